@@ -1,0 +1,27 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+CORE := $(shell find dsurv/_core -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
+
+.PHONY: study test lint bench
+
+study: $(VENV)/installed
+	$(VENV)/bin/dsurv reproduce lasso-vs-boosting --out results/lasso-vs-boosting
+
+test: $(VENV)/installed
+	$(VENV)/bin/python -m pytest
+
+lint: $(VENV)/installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/cython-lint $(filter-out %.h,$(CORE))
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+bench: $(VENV)/installed
+	$(VENV)/bin/python -m bench $(ARGS)
+
+$(VENV)/installed: pyproject.toml setup.py $(CORE)
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	touch $@

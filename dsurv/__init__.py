@@ -1,0 +1,50 @@
+"""Regularised survival models with a compiled core."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dsurv import metrics as metrics
+    from dsurv import plot as plot
+    from dsurv import simulate as simulate
+    from dsurv.data.outcome import make_target as make_target
+    from dsurv.models.boosting import HazardBoosting as HazardBoosting
+    from dsurv.models.lasso import HazardLasso as HazardLasso
+    from dsurv.solvers.baseline import PerPeriod as PerPeriod
+    from dsurv.solvers.baseline import PSpline as PSpline
+    from dsurv.solvers.boosting import BoostPath as BoostPath
+    from dsurv.solvers.boosting import boost_path as boost_path
+    from dsurv.solvers.lasso import LassoPath as LassoPath
+    from dsurv.solvers.lasso import lasso_path as lasso_path
+    from dsurv.solvers.problem import ConvergenceWarning as ConvergenceWarning
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the array-level functions never load scikit-learn or pandas.
+_HOMES = {
+    "BoostPath": "solvers.boosting",
+    "ConvergenceWarning": "solvers.problem",
+    "HazardBoosting": "models.boosting",
+    "HazardLasso": "models.lasso",
+    "LassoPath": "solvers.lasso",
+    "PSpline": "solvers.baseline",
+    "PerPeriod": "solvers.baseline",
+    "boost_path": "solvers.boosting",
+    "lasso_path": "solvers.lasso",
+    "make_target": "data.outcome",
+}
+_SUBPACKAGES = ["metrics", "plot", "simulate"]
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"dsurv.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dsurv' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"dsurv.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES, "__version__"]

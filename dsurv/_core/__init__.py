@@ -1,0 +1,1 @@
+"""The compiled core: arrays in, arrays out, without the GIL."""

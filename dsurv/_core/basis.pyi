@@ -1,0 +1,6 @@
+from dsurv._core.arrays import Floats, Indices
+
+class Basis:
+    def __init__(
+        self, first: Indices, values: Floats, size: int, order: int, strength: float, ridge: float
+    ) -> None: ...

@@ -1,0 +1,20 @@
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.basis import Basis
+from dsurv._core.cells import Cells
+from dsurv._core.design import Design
+
+class Booster:
+    def __init__(
+        self,
+        cells: Cells,
+        held_out: Cells | None,
+        design: Design,
+        basis: Basis,
+        at_risk: Floats,
+        coef: Floats,
+        baseline: Floats,
+    ) -> None: ...
+    def score(self, count: int, rate: float, caution: float) -> Floats: ...
+    def record(
+        self, count: int, rate: float, caution: float
+    ) -> tuple[Indices, Floats, Floats, Floats]: ...

@@ -1,0 +1,262 @@
+"""Componentwise gradient boosting on the sweep."""
+
+cimport cython
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memcpy, memset
+
+from dsurv._core.basis cimport Basis
+from dsurv._core.cells cimport Cells
+from dsurv._core.design cimport Design
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport LOSS, SLOPE, padded
+from dsurv._core.penalty cimport norm
+from dsurv._core.runtime cimport Arena, doubles_of, indices_of
+
+import numpy as np
+
+cdef enum:
+    TIME = -1
+    MAX_HALVINGS = 60
+
+# Widens every bound, so that rounding never rules out the true winner.
+cdef double SLACK = 1.0 + 1e-9
+
+
+@cython.final
+cdef class Booster:
+    """Advances `coef` (standardised) and `baseline` in place, so that a run can be resumed.
+
+    The weights of `cells` sum to one over its cells, as `at_risk` does over periods.
+    `held_out` covers the design's held-out rows, or is None.
+
+    A learner's score is the root of the fall in the residual sum of squares that it offers.
+    No score moves further than the residuals do, so a learner is read only when its last score
+    plus their `drift` since could win. The choice stays exact.
+    """
+
+    cdef Arena arena
+    cdef object arrays
+    cdef Cells cells, held_out
+    cdef Design design
+    cdef Basis basis
+    cdef double* coef
+    cdef double* baseline
+    cdef const double* at_risk
+    cdef double* offset
+    cdef double loss
+    # For the linear learners:
+    cdef double* last_rows
+    cdef double* row_metric
+    cdef double* keys  # score less the drift when it was read
+    cdef double* balance
+    cdef double* slopes
+    cdef Py_ssize_t* candidates
+    cdef Py_ssize_t* columns
+    cdef double drift, leading_score
+    # For the time learner:
+    cdef double* last_periods
+    cdef double* period_metric
+    cdef double* spline
+    cdef double* curve
+    cdef double time_bound
+    # The chosen learner's fit to the negative gradient:
+    cdef double* step
+    cdef double descent
+
+    def __init__(
+        self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, coef, baseline
+    ):
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t p = design.n_columns, q = cells.n_periods, n = cells.n_rows, i
+        self.arena, self.arrays = arena, (at_risk, coef, baseline)
+        self.cells, self.held_out, self.design, self.basis = cells, held_out, design, basis
+        self.coef, self.baseline = doubles_of(coef, p), doubles_of(baseline, q)
+        self.at_risk = doubles_of(at_risk, q)
+        self.offset = arena.doubles(design.n_all_rows)
+        self.last_rows, self.row_metric = arena.doubles(n), arena.doubles(n)
+        self.keys, self.balance = arena.doubles(p), arena.doubles(p)
+        self.slopes, self.step = arena.doubles(p), arena.doubles(p)
+        self.candidates = arena.indices(p + 1)
+        self.columns = self.candidates if design.n_groups == p else arena.indices(p)
+        self.last_periods, self.period_metric = arena.doubles(padded(q)), arena.doubles(padded(q))
+        self.spline, self.curve = arena.doubles(basis.size), arena.doubles(q)
+        self.time_bound = INFINITY
+        with nogil:
+            for i in range(n):
+                self.row_metric[i] = 1.0 / design.weight[i] if design.weight[i] > 1e-300 else 0.0
+            for i in range(q):
+                self.period_metric[i] = 1.0 / self.at_risk[i] if self.at_risk[i] > 1e-300 else 0.0
+            for i in range(design.n_groups):
+                # A ridge holds k orthonormal columns to one degree of freedom, and so to 1/k
+                # of their least-squares gain.
+                self.keys[i] = INFINITY if design.rank[i] else -INFINITY
+                self.balance[i] = 1.0 / sqrt(max(design.rank[i], 1))
+            basis.factorize(self.at_risk)
+            kernels.combine(design.block(0, NULL, p), self.coef, design.n_all_rows, self.offset)
+            self.loss = self.sweep()
+
+    def score(self, Py_ssize_t count, double rate, double caution):
+        """Run `count` iterations; return the held-out loss before each and after the last."""
+        risks = np.empty(count + 1)
+        cdef double* risk = doubles_of(risks, count + 1)
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(count + 1):
+                if i:
+                    self.move(self.choose(), rate, caution)
+                memcpy(
+                    self.held_out.state.baseline, self.baseline,
+                    self.cells.n_periods * sizeof(double),
+                )
+                risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
+        return risks
+
+    def record(self, Py_ssize_t count, double rate, double caution):
+        """Run `count` iterations, and return them.
+
+        That is the learners, the loss before each and after the last, what each added to the
+        baseline at X = 0 through centring, and their increments end to end: coefficients in
+        X's units, or those of the basis.
+        """
+        learners, losses, shifts = np.empty(count, np.intp), np.empty(count + 1), np.zeros(count)
+        cdef:
+            Py_ssize_t* learner = indices_of(learners, count)
+            double* loss = doubles_of(losses, count + 1)
+            double* shift = doubles_of(shifts, count)
+            double* kept = NULL
+            Py_ssize_t used = 0, room = 0, size, i, j
+            double taken
+        with nogil:
+            loss[0] = self.loss
+            for i in range(count):
+                learner[i] = self.choose()
+                taken = self.move(learner[i], rate, caution)
+                loss[i + 1] = self.loss
+                size = self.basis.size if learner[i] == TIME else self.size(learner[i])
+                if used + size > room:
+                    kept = self.arena.regrow(kept, 1, room, 1, 2 * (used + size) + count)
+                    room = 2 * (used + size) + count
+                if learner[i] == TIME:
+                    memcpy(kept + used, self.spline, size * sizeof(double))
+                else:
+                    shift[i] = -taken * self.design.to_user(learner[i], self.step, kept + used)
+                for j in range(used, used + size):
+                    kept[j] *= taken
+                used += size
+        increments = np.empty(used)
+        if used:
+            memcpy(doubles_of(increments, used), kept, used * sizeof(double))
+        return learners, losses, shifts, increments
+
+    cdef inline Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
+        return self.design.starts[group + 1] - self.design.starts[group]
+
+    cdef double sweep(self) noexcept nogil:
+        memcpy(self.cells.state.baseline, self.baseline, self.cells.n_periods * sizeof(double))
+        return self.cells.sweep_all(SLOPE, self.offset)
+
+    cdef Py_ssize_t choose(self) except -2 nogil:
+        """Return the best learner, the first on ties, with its fit ready for `move`."""
+        cdef Py_ssize_t winner = self.choose_linear()
+        self.time_bound += SLACK * sqrt(kernels.track(
+            self.cells.by_period, self.last_periods, self.period_metric,
+            padded(self.cells.n_periods),
+        ))
+        if SLACK * self.time_bound < self.leading_score:
+            return winner
+        return TIME if self.fit_time(self.leading_score) else winner
+
+    cdef Py_ssize_t choose_linear(self) except -2 nogil:
+        cdef:
+            const Py_ssize_t* starts = self.design.starts
+            const double* keys = self.keys
+            Py_ssize_t* candidates = self.candidates
+            Py_ssize_t n = self.cells.n_rows, count = 0, n_columns = 0, i, g, j
+            Py_ssize_t winner = TIME, position = 0, winning_position = 0
+            double moved = SLACK * sqrt(
+                kernels.track(self.cells.state.by_row, self.last_rows, self.row_metric, n)
+            )
+            double best = 0.0, score, shrink
+        self.drift += moved
+        # The last leader still scores at least its old score less what moved.
+        cdef double threshold = (self.leading_score - moved) / SLACK - self.drift * (1.0 + 1e-14)
+        for g in range(self.design.n_groups):
+            candidates[count] = g
+            count += keys[g] >= threshold
+        if self.columns == candidates:
+            n_columns = count
+        else:
+            for i in range(count):
+                for j in range(starts[candidates[i]], starts[candidates[i] + 1]):
+                    self.columns[n_columns] = j
+                    n_columns += 1
+        self.design.watch.spend(
+            2.0 * self.cells.work + 8.0 * (n * n_columns + self.design.n_groups) + 4000.0
+        )
+        memset(self.slopes, 0, n_columns * sizeof(double))
+        kernels.dots(
+            self.design.block(0, self.columns, n_columns), self.cells.state.by_row, n, self.slopes
+        )
+        for i in range(count):
+            g = candidates[i]
+            score = norm(self.slopes + position, starts[g + 1] - starts[g]) * self.balance[g]
+            self.keys[g] = score - self.drift
+            if score > best:
+                best, winner, winning_position = score, g, position
+            position += starts[g + 1] - starts[g]
+        self.leading_score = best
+        if winner != TIME:
+            shrink = 1.0 - sqrt(1.0 - 1.0 / self.design.rank[winner])
+            for j in range(self.size(winner)):
+                self.step[j] = -shrink * self.slopes[winning_position + j]
+            self.descent = shrink * best * best * self.design.rank[winner]
+        return winner
+
+    cdef bint fit_time(self, double rival) noexcept nogil:
+        """Fit the time learner, and return whether it scores at least `rival`."""
+        cdef double along = 0.0, square = 0.0
+        cdef Py_ssize_t t
+        self.basis.project(self.cells.by_period, self.spline)
+        for t in range(self.basis.size):
+            self.spline[t] = -self.spline[t]
+        self.basis.forward(self.spline)
+        self.basis.backward(self.spline)
+        self.basis.expand(self.spline, self.curve)
+        for t in range(self.cells.n_periods):
+            along -= self.curve[t] * self.cells.by_period[t]
+            square += self.curve[t] * self.curve[t] * self.at_risk[t]
+        self.time_bound = sqrt(max(2.0 * along - square, 0.0))
+        if self.time_bound < rival:
+            return False
+        self.descent = along
+        return True
+
+    cdef double move(self, Py_ssize_t learner, double rate, double caution) noexcept nogil:
+        """Add the learner's fit times `rate`, and return the rate taken.
+
+        It is halved until the loss falls by at least `caution` times what its slope promises.
+        """
+        cdef double before = self.loss
+        cdef Py_ssize_t _
+        self.add(learner, rate)
+        for _ in range(MAX_HALVINGS):
+            self.loss = self.sweep()
+            if self.loss <= before - caution * rate * self.descent + 1e-14 * (1.0 + before):
+                break
+            rate *= 0.5
+            self.add(learner, -rate)
+        return rate
+
+    cdef void add(self, Py_ssize_t learner, double rate) noexcept nogil:
+        cdef Py_ssize_t j, start
+        if learner == TIME:
+            for j in range(self.cells.n_periods):
+                self.baseline[j] += rate * self.curve[j]
+            return
+        start = self.design.starts[learner]
+        for j in range(self.size(learner)):
+            self.coef[start + j] += rate * self.step[j]
+            kernels.axpy(
+                rate * self.step[j], self.design.column(start + j), self.offset,
+                self.design.n_all_rows,
+            )

@@ -1,0 +1,106 @@
+"""The cells at risk, as tiles of spells: the person-period table is never built."""
+
+cimport cython
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, padded
+from dsurv._core.runtime cimport doubles_of, indices_of
+
+import numpy as np
+
+LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
+
+
+@cython.final
+cdef class Cells:
+    """Spells over the periods first <= t < stop, best sorted by (first, stop).
+
+    To sweep them, write `state.baseline` and point `state.offset` at a value per row, then
+    call `start`, `sweep` on each block of rows, and `finish`. The losses that these return
+    add up to the weighted negative log-likelihood.
+    """
+
+    def __init__(self, first, stop, weight, event_weight, Py_ssize_t n_periods, str link):
+        cdef:
+            Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
+            const Py_ssize_t* firsts = indices_of(first, n)
+            const Py_ssize_t* stops = indices_of(stop, n)
+            const double* weights = doubles_of(weight, n)
+            const double* events = doubles_of(event_weight, n)
+            Arena arena = Arena()
+            Tiles* tiles = &self.tiles
+        self.arena, self.n_rows, self.n_periods = arena, rows, n_periods
+        tiles.link = LINKS[link]
+        self.has_event_cells = tiles.link != LOGIT
+        tiles.first = arena.doubles(rows)
+        tiles.stop = arena.doubles(rows)
+        tiles.weight = arena.doubles(rows)
+        tiles.event_weight = arena.doubles(rows)
+        tiles.event_period = arena.indices(rows if self.has_event_cells else 0)
+        tiles.tile_first = arena.indices(rows // lanes)
+        tiles.tile_stop = arena.indices(rows // lanes)
+        self.events = arena.doubles(n_periods)
+        self.by_period = arena.doubles(padded(n_periods))
+        self.state.baseline = arena.doubles(padded(n_periods))
+        self.state.exp_baseline = arena.doubles(padded(n_periods))
+        self.state.by_period = arena.doubles(n_periods * lanes)
+        self.state.by_row = arena.doubles(rows)
+        with nogil:
+            for i in range(n):
+                end = stops[i]
+                if events[i] > 0.0:
+                    self.events[end - 1] += events[i]
+                    if self.has_event_cells:
+                        end -= 1
+                        tiles.event_period[i] = end
+                tiles.first[i], tiles.stop[i] = firsts[i], end
+                tiles.weight[i], tiles.event_weight[i] = weights[i], events[i]
+                if end > firsts[i]:
+                    tile = i // lanes
+                    if tiles.tile_stop[tile] == 0 or firsts[i] < tiles.tile_first[tile]:
+                        tiles.tile_first[tile] = firsts[i]
+                    tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
+                self.work += 40.0 + (40.0 if tiles.link == PROBIT else 6.0) * (end - firsts[i])
+
+    cdef void start(self) noexcept nogil:
+        kernels.start_sweep(&self.state, self.n_periods)
+
+    cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+        return kernels.sweep(&self.tiles, &self.state, want, begin, end)
+
+    cdef double finish(self, int want) noexcept nogil:
+        """Fill `by_period`, and return the rest of the loss."""
+        cdef Py_ssize_t t
+        if want != LOSS:
+            kernels.sum_periods(&self.state, self.n_periods, self.by_period)
+        if self.has_event_cells or want == CURVATURE:
+            return 0.0
+        for t in range(self.n_periods if want == SLOPE else 0):
+            self.by_period[t] -= self.events[t]
+        return -kernels.dot(self.events, self.state.baseline, self.n_periods)
+
+    cdef double sweep_all(self, int want, const double* offset) noexcept nogil:
+        self.state.offset = offset
+        self.start()
+        cdef double loss = self.sweep(want, 0, self.n_rows)
+        return loss + self.finish(want)
+
+    def evaluate(self, baseline, offset):
+        """Return the loss at baseline[period] + offset[row], and its slopes in both."""
+        cdef Py_ssize_t n = len(offset), i
+        cdef const double* values = doubles_of(baseline, self.n_periods)
+        cdef double loss
+        rows = np.zeros(padded(n))
+        rows[:n] = offset
+        cdef const double* offsets = doubles_of(rows, self.n_rows)
+        periods = np.empty(self.n_periods)
+        cdef double* by_period = doubles_of(periods, self.n_periods)
+        with nogil:
+            for i in range(self.n_periods):
+                self.state.baseline[i] = values[i]
+            loss = self.sweep_all(SLOPE, offsets)
+            for i in range(self.n_periods):
+                by_period[i] = self.by_period[i]
+            for i in range(n):
+                (<double*>offsets)[i] = self.state.by_row[i]
+        return loss, periods, rows[:n]

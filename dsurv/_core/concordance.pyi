@@ -1,0 +1,3 @@
+from dsurv._core.arrays import Floats, Indices
+
+def count_controls(ranks: Indices, changes: Floats, n_ranks: int) -> Floats: ...

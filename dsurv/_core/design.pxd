@@ -1,0 +1,33 @@
+cimport cython
+
+from dsurv._core.kernels.table cimport Columns
+from dsurv._core.runtime cimport Arena, Watch
+
+
+@cython.final
+cdef class Design:
+    cdef Arena arena
+    cdef object arrays
+    cdef Watch watch
+    cdef double* values
+    cdef Py_ssize_t stride, n_columns, n_groups
+    cdef Py_ssize_t n_rows, n_all_rows  # padded; the second counts held-out rows too
+    cdef const Py_ssize_t* order
+    cdef const Py_ssize_t* starts
+    cdef double* weight
+    cdef double* centre
+    cdef double* scale
+    cdef Py_ssize_t* rank
+    cdef double* rotation
+    cdef Py_ssize_t* rotation_starts
+    cdef int orthonormalize(self, Py_ssize_t group, double* scratch) except -1 nogil
+    cdef void share_scale(self, Py_ssize_t group) noexcept nogil
+    cdef double unit(self, Py_ssize_t group) noexcept nogil
+
+    cdef inline const double* column(self, Py_ssize_t j) noexcept nogil:
+        return self.values + j * self.stride
+
+    cdef Columns block(
+        self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
+    ) noexcept nogil
+    cdef double to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil

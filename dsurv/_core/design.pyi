@@ -1,0 +1,16 @@
+from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.runtime import Watch
+
+class Design:
+    def __init__(
+        self,
+        X: Matrix,
+        rows: Indices,
+        weight: Floats,
+        held_out: Indices,
+        order: Indices,
+        starts: Indices,
+        rotate: bool,
+        watch: Watch,
+    ) -> None: ...
+    def groups(self) -> tuple[Indices, Floats]: ...

@@ -1,0 +1,196 @@
+"""The one working copy of X: rows in sweep order, columns centred and orthonormal by group."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport sqrt
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy, memset
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport PAD, columns_of, padded
+from dsurv._core.runtime cimport doubles_of, indices_of
+
+import numpy as np
+
+cnp.import_array()
+
+# A column that keeps less of its length than this beside its group's others adds nothing.
+cdef double DEPENDENT = 1e-6
+
+cdef struct Source:
+    const char* data
+    Py_ssize_t row_stride
+    Py_ssize_t column_stride
+    bint is_single
+
+
+cdef void gather(
+    Source source, const Py_ssize_t* rows, Py_ssize_t n, const Py_ssize_t* columns,
+    Py_ssize_t p, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """out[j, i] = X[rows[i], columns[j]]; the last row repeats as padding."""
+    cdef Py_ssize_t[PAD] offsets
+    cdef Py_ssize_t begin, i, j, band
+    cdef const char* column
+    # Few columns at a time where they are contiguous, so that they stay in the cache.
+    cdef Py_ssize_t width = 4 if llabs(source.row_stride) < llabs(source.column_stride) else 256
+    for band from 0 <= band < p by width:
+        for begin from 0 <= begin < n by PAD:
+            for i in range(PAD):
+                offsets[i] = source.row_stride * rows[min(begin + i, n - 1)]
+            for j in range(band, min(band + width, p)):
+                column = source.data + source.column_stride * columns[j]
+                for i in range(PAD):
+                    if source.is_single:
+                        out[j * stride + begin + i] = (<const float*>(column + offsets[i]))[0]
+                    else:
+                        out[j * stride + begin + i] = (<const double*>(column + offsets[i]))[0]
+
+
+@cython.final
+cdef class Design:
+    """Rows `rows` of X, standardised under `weight`, followed by the rows `held_out`.
+
+    Column j is X's column order[j], and group g owns columns starts[g] to starts[g + 1].
+    With `rotate` a group is orthonormalised; without, its columns share one scale, which
+    keeps a penalty on their raw coefficients round.
+    """
+
+    def __init__(
+        self, cnp.ndarray X, rows, weight, held_out, order, starts, bint rotate, Watch watch
+    ):
+        cdef:
+            Py_ssize_t n = len(rows), n_held = len(held_out), p = len(order), i, g, size
+            const Py_ssize_t* fitted = indices_of(rows, n)
+            const Py_ssize_t* held = indices_of(held_out, n_held)
+            const double* weights = doubles_of(weight, n)
+            Arena arena = Arena()
+            double total = 0.0
+            Source source
+        source.is_single = cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT
+        if not (source.is_single or cnp.PyArray_TYPE(X) == cnp.NPY_DOUBLE) or X.ndim != 2:
+            raise TypeError("The core needs X as a matrix of float32 or float64.")
+        source.data = <const char*>cnp.PyArray_DATA(X)
+        source.row_stride, source.column_stride = X.strides[0], X.strides[1]
+
+        self.n_columns, self.n_groups, self.n_rows = p, len(starts) - 1, padded(n)
+        self.n_all_rows = self.n_rows + padded(n_held)
+        self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
+        storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
+        self.arena, self.arrays, self.watch = arena, (storage, order, starts), watch
+        self.values = doubles_of(storage, p * self.stride + PAD)
+        self.values += -(<size_t>self.values // sizeof(double)) % PAD
+        self.order, self.starts = indices_of(order, p), indices_of(starts, self.n_groups + 1)
+        self.weight = arena.doubles(self.n_rows)
+        self.centre, self.scale = arena.doubles(p), arena.doubles(p)
+        self.rank = arena.indices(self.n_groups)
+        self.rotation_starts = arena.indices(self.n_groups + 1)
+        for g in range(self.n_groups):
+            size = self.starts[g + 1] - self.starts[g]
+            self.rotation_starts[g + 1] = self.rotation_starts[g] + size * size
+        self.rotation = arena.doubles(self.rotation_starts[self.n_groups])
+        cdef double* scratch = arena.doubles(self.n_rows + p if p > self.n_groups else 0)
+
+        with nogil:
+            for i in range(n):
+                total += weights[i]
+            for i in range(n):
+                self.weight[i] = weights[i] / total
+            gather(source, fitted, n, self.order, p, self.values, self.stride)
+            gather(source, held, n_held, self.order, p, self.values + self.n_rows, self.stride)
+            for i in range(p):
+                watch.spend(50.0 * self.n_all_rows)
+                self.scale[i] = kernels.standardize(
+                    self.values + i * self.stride, self.weight, self.n_rows, self.n_all_rows,
+                    self.centre + i,
+                )
+            for g in range(self.n_groups):
+                if rotate:
+                    self.orthonormalize(g, scratch)
+                else:
+                    self.share_scale(g)
+        arena.release(scratch)
+
+    cdef int orthonormalize(self, Py_ssize_t group, double* scratch) except -1 nogil:
+        """Gram-Schmidt. Row k of the group's rotation makes new column k from the old ones."""
+        cdef:
+            Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start
+            double* rotation = self.rotation + self.rotation_starts[group]
+            double* overlap = scratch + self.n_rows
+            double* x
+            double length
+            Py_ssize_t k, i, j, _
+            Columns earlier
+        for k in range(size):
+            if self.scale[start + k] == 0.0:
+                continue
+            x = self.values + (start + k) * self.stride
+            rotation[k * size + k] = length = 1.0
+            if self.rank[group]:
+                self.watch.spend(4.0 * k * self.n_all_rows)
+                earlier = columns_of(self.values + start * self.stride, self.stride, NULL, k)
+                for _ in range(2):  # the second pass removes what rounding left of the first
+                    kernels.multiply(x, self.weight, scratch, self.n_rows)
+                    memset(overlap, 0, k * sizeof(double))
+                    kernels.dots(earlier, scratch, self.n_rows, overlap)
+                    for i in range(k):
+                        overlap[i] = -overlap[i]
+                        for j in range(i + 1):
+                            rotation[k * size + j] += overlap[i] * rotation[i * size + j]
+                    kernels.combine(earlier, overlap, self.n_all_rows, x)
+                kernels.multiply(x, self.weight, scratch, self.n_rows)
+                length = sqrt(kernels.dot(x, scratch, self.n_rows))
+                length = 1.0 / length if length > DEPENDENT else 0.0
+                for i in range(self.n_all_rows):
+                    x[i] *= length
+                for j in range(k + 1):
+                    rotation[k * size + j] *= length
+            self.rank[group] += length > 0.0
+        return 0
+
+    cdef void share_scale(self, Py_ssize_t group) noexcept nogil:
+        cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, i, k
+        cdef double factor, unit = self.unit(group)
+        for k in range(size):
+            if self.scale[start + k] > 0.0:
+                self.rank[group] += 1
+                factor = self.scale[start + k] / unit
+                self.rotation[self.rotation_starts[group] + k * size + k] = factor
+                for i in range(self.n_all_rows if size > 1 else 0):
+                    self.values[(start + k) * self.stride + i] *= factor
+
+    cdef double unit(self, Py_ssize_t group) noexcept nogil:
+        """The largest standard deviation among a group's raw columns."""
+        cdef double largest = 0.0
+        cdef Py_ssize_t j
+        for j in range(self.starts[group], self.starts[group + 1]):
+            largest = max(largest, self.scale[j])
+        return largest
+
+    cdef Columns block(
+        self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
+    ) noexcept nogil:
+        return columns_of(self.values + row, self.stride, index, count)
+
+    cdef double to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil:
+        """Write a group's coefficients in X's units; return what centring took off eta."""
+        cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, j, k
+        cdef const double* rotation = self.rotation + self.rotation_starts[group]
+        cdef double value, shift = 0.0
+        for j in range(size):
+            value = 0.0
+            for k in range(j, size):
+                value += rotation[k * size + j] * coef[k]
+            out[j] = value / self.scale[start + j] if value != 0.0 else 0.0
+            shift += out[j] * self.centre[start + j]
+        return shift
+
+    def groups(self):
+        """Return each group's rank, and its `unit`."""
+        ranks, units = np.empty(self.n_groups, np.intp), np.empty(self.n_groups)
+        cdef double* out = doubles_of(units, self.n_groups)
+        cdef Py_ssize_t g
+        memcpy(indices_of(ranks, self.n_groups), self.rank, self.n_groups * sizeof(Py_ssize_t))
+        for g in range(self.n_groups):
+            out[g] = self.unit(g)
+        return ranks, units

@@ -1,0 +1,3 @@
+from dsurv._core.kernels.table cimport Kernels
+
+cdef const Kernels* kernels

@@ -1,0 +1,1 @@
+"""Leaf loops, written once and compiled for each instruction set."""

@@ -1,0 +1,182 @@
+# The sweep over the cells at risk, on which every discrete-time fit stands.
+
+# Up to here exp(baseline) * exp(offset) cannot overflow, and saves an exp per cell.
+cdef double SPLIT_RANGE = 300.0
+# A running product is folded into its logarithm before it falls below exp(-LOG_RANGE).
+cdef double LOG_RANGE = 700.0
+
+
+cdef void start_sweep(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
+    """Prepare for `state.baseline`, which is padded with zeros."""
+    cdef vec value, low = splat(0.0), high = splat(0.0)
+    cdef Py_ssize_t t
+    for t from 0 <= t < n_periods by LANES:
+        value = load(state.baseline + t)
+        low = larger(low, -value)
+        high = larger(high, value)
+        store(state.exp_baseline + t, exp_clamped(value))
+    state.baseline_low = -max_lanes(low)
+    state.baseline_high = max_lanes(high)
+    for t in range(n_periods):
+        store(state.by_period + t * LANES, splat(0.0))
+
+
+cdef void sum_periods(const Sweep* state, Py_ssize_t n_periods, double* sums) noexcept nogil:
+    cdef Py_ssize_t t
+    for t in range(n_periods):
+        sums[t] = sum_lanes(load(state.by_period + t * LANES))
+
+
+cdef inline vec sweep_survived(
+    const Tiles* tiles, const Sweep* state, int link, bint split, int want,
+    Py_ssize_t row, double* by_basis, Py_ssize_t run,
+) noexcept nogil:
+    """Sweep the tile that starts at `row`, and return its weighted losses."""
+    cdef:
+        const double* baseline = state.exp_baseline if split else state.baseline
+        double* by_period = state.by_period
+        Band band = state.band
+        Py_ssize_t stride = state.by_basis_stride
+        Py_ssize_t start = tiles.tile_first[row // LANES]
+        Py_ssize_t end = tiles.tile_stop[row // LANES]
+        Py_ssize_t t, k
+        vec zero = splat(0.0)
+        vec first = load(tiles.first + row), stop = load(tiles.stop + row)
+        vec weight = load(tiles.weight + row), offset = load(state.offset + row)
+        vec period = splat(<double>start)
+        vec loss = zero, total = zero, chance, value, inside
+        Cell cell
+    if split:
+        offset = exp_in_range(offset)
+    while start < end:
+        chance = splat(1.0)
+        for t in range(start, min(start + run, end)):
+            inside = if_less(period, stop, offset if split else splat(1.0), zero)
+            inside = if_less(period, first, zero, inside)
+            period = period + 1.0
+            if split and link == LOGIT:
+                cell = logit_survived_odds(inside * baseline[t])
+            elif split:
+                cell = cloglog_survived_rate(inside * baseline[t])
+            else:
+                value = offset + baseline[t]
+                if link == LOGIT:
+                    cell = logit_survived(value)
+                elif link == CLOGLOG:
+                    cell = cloglog_survived_rate(exp_clamped(value))
+                else:
+                    cell = probit_survived(value)
+                cell.loss = cell.loss * inside
+                cell.chance = if_less(zero, inside, cell.chance, splat(1.0))
+                cell.slope = cell.slope * inside
+                cell.curvature = cell.curvature * inside
+            if not (split and link == LOGIT):
+                loss = loss + cell.loss
+            if want == LOSS and split and link == LOGIT:
+                chance = chance * (1.0 + inside * baseline[t])  # inverted, to spare a division
+            else:
+                chance = chance * cell.chance
+            if want != LOSS:
+                value = weight * (cell.slope if want == SLOPE else cell.curvature)
+                total = total + value
+                add_to(by_period + t * LANES, value)
+            if want == CURVATURE:
+                for k in range(band.width):
+                    add_to(
+                        by_basis + (band.first[t] + k) * stride,
+                        value * band.values[t * band.width + k],
+                    )
+        if want != CURVATURE and link != CLOGLOG:
+            loss = loss + magnitude(log_positive(chance))
+        start += run
+    if link == LOGIT:
+        # An event adds -eta to the loss of surviving; the caller adds the baseline's share.
+        value = load(tiles.event_weight + row)
+        if want != LOSS:
+            store(state.by_row + row, total - value if want == SLOPE else total)
+        return weight * loss - value * load(state.offset + row)
+    if want != LOSS:
+        store(state.by_row + row, total)
+    return weight * loss
+
+
+cdef inline vec sweep_failed(
+    const Tiles* tiles, const Sweep* state, int link, int want, Py_ssize_t row, double* by_basis
+) noexcept nogil:
+    """Add the cells in which the tile's events happen, and return their weighted losses."""
+    cdef:
+        double[PAD] lanes
+        const Py_ssize_t* periods = tiles.event_period + row
+        vec weight = load(tiles.event_weight + row), value
+        Band band = state.band
+        Py_ssize_t lane, k, t
+        Cell cell
+    if max_lanes(weight) == 0.0:
+        return weight
+    for lane in range(LANES):
+        lanes[lane] = state.baseline[periods[lane]]
+    value = load(lanes) + load(state.offset + row)
+    cell = cloglog_failed(value) if link == CLOGLOG else probit_failed(value)
+    if want != LOSS:
+        value = weight * (cell.slope if want == SLOPE else cell.curvature)
+        add_to(state.by_row + row, value)
+        store(lanes, value)
+        for lane in range(LANES):
+            if lanes[lane] == 0.0:
+                continue
+            t = periods[lane]
+            state.by_period[t * LANES + lane] += lanes[lane]
+            for k in range(band.width if want == CURVATURE else 0):
+                by_basis[(band.first[t] + k) * state.by_basis_stride + lane] += (
+                    lanes[lane] * band.values[t * band.width + k]
+                )
+    return weight * (cell.loss - log_positive(cell.chance))
+
+
+cdef inline double sweep_rows(
+    const Tiles* tiles, const Sweep* state, int link, bint split, int want,
+    Py_ssize_t begin, Py_ssize_t end, Py_ssize_t run,
+) noexcept nogil:
+    cdef vec loss = splat(0.0)
+    cdef double* by_basis = NULL
+    cdef Py_ssize_t row
+    for row from begin <= row < end by LANES:
+        if want == CURVATURE:
+            by_basis = state.by_basis + (row - begin)
+        loss = loss + sweep_survived(tiles, state, link, split, want, row, by_basis, run)
+        if link != LOGIT:
+            loss = loss + sweep_failed(tiles, state, link, want, row, by_basis)
+    return sum_lanes(loss)
+
+
+cdef inline double sweep_link(
+    const Tiles* tiles, const Sweep* state, int want, Py_ssize_t begin, Py_ssize_t end
+) noexcept nogil:
+    cdef vec extent = splat(0.0)
+    cdef Py_ssize_t row, run
+    for row from begin <= row < end by LANES:
+        extent = larger(extent, magnitude(load(state.offset + row)))
+    cdef double reach = max_lanes(extent)
+    cdef bint split = max(reach, state.baseline_high, -state.baseline_low) < SPLIT_RANGE
+    # With every link, -log(chance) < 1 + max(eta, 0).
+    reach += state.baseline_high
+    run = <Py_ssize_t>(LOG_RANGE / (1.0 + reach)) if reach < LOG_RANGE - 1.0 else 1
+    # The constants let the compiler specialise each loop.
+    if tiles.link == LOGIT and split:
+        return sweep_rows(tiles, state, LOGIT, True, want, begin, end, run)
+    if tiles.link == CLOGLOG and split:
+        return sweep_rows(tiles, state, CLOGLOG, True, want, begin, end, run)
+    if tiles.link == PROBIT:
+        return sweep_rows(tiles, state, PROBIT, False, want, begin, end, run)
+    return sweep_rows(tiles, state, tiles.link, False, want, begin, end, run)
+
+
+cdef double sweep(
+    const Tiles* tiles, const Sweep* state, int want, Py_ssize_t begin, Py_ssize_t end
+) noexcept nogil:
+    """Sweep the padded range of rows from `begin` to `end`, and return its loss."""
+    if want == LOSS:
+        return sweep_link(tiles, state, LOSS, begin, end)
+    if want == SLOPE:
+        return sweep_link(tiles, state, SLOPE, begin, end)
+    return sweep_link(tiles, state, CURVATURE, begin, end)

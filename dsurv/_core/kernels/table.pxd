@@ -1,0 +1,89 @@
+"""What every build of the kernels offers, and the data it works on.
+
+A "padded" length is a multiple of PAD, so that loops need no scalar tail.
+"""
+
+cdef enum:
+    PAD = 8
+
+cdef enum:
+    LOGIT = 0
+    CLOGLOG = 1
+    PROBIT = 2
+
+cdef enum:  # what a sweep returns
+    LOSS = 0
+    SLOPE = 1  # the loss and its first derivative
+    CURVATURE = 2  # the second derivative alone
+
+cdef struct Columns:
+    # Column j starts at data + stride * index[j], or data + stride * j without an index.
+    const double* data
+    Py_ssize_t stride
+    const Py_ssize_t* index
+    Py_ssize_t count
+
+cdef struct Band:
+    # Row t of a banded basis holds `width` values from column first[t] on.
+    const Py_ssize_t* first
+    const double* values
+    Py_ssize_t width
+
+cdef struct Tiles:
+    # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
+    # first <= t < stop as if it survived them, and its event is accounted for after that.
+    int link
+    double* first
+    double* stop
+    double* weight
+    double* event_weight
+    Py_ssize_t* event_period
+    Py_ssize_t* tile_first
+    Py_ssize_t* tile_stop
+
+cdef struct Sweep:
+    # A cell's linear predictor is baseline[period] + offset[row].
+    double* baseline
+    double* exp_baseline
+    double baseline_low
+    double baseline_high
+    const double* offset
+    double* by_row  # derivatives summed over each row's periods
+    double* by_period  # and over each period's rows, one partial sum per lane
+    # Curvature only: each row's cells projected on `band`, a line per basis function.
+    Band band
+    double* by_basis
+    Py_ssize_t by_basis_stride
+
+cdef struct Kernels:
+    Py_ssize_t lanes
+    void (*start_sweep)(Sweep*, Py_ssize_t) noexcept nogil
+    double (*sweep)(const Tiles*, const Sweep*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
+    void (*sum_periods)(const Sweep*, Py_ssize_t, double*) noexcept nogil
+    double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
+    void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
+    void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
+    double (*track)(const double*, double*, const double*, Py_ssize_t) noexcept nogil
+    void (*dots)(Columns, const double*, Py_ssize_t, double*) noexcept nogil
+    void (*combine)(Columns, const double*, Py_ssize_t, double*) noexcept nogil
+    void (*gram)(
+        Columns, Columns, const double*, Py_ssize_t, double, Py_ssize_t, double*, Py_ssize_t
+    ) noexcept nogil
+    void (*forward)(const double*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    void (*backward)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    double (*standardize)(double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t length) noexcept nogil:
+    return (length + PAD - 1) & -PAD
+
+
+cdef inline Columns columns_of(
+    const double* data, Py_ssize_t stride, const Py_ssize_t* index, Py_ssize_t count
+) noexcept nogil:
+    cdef Columns columns
+    columns.data = data
+    columns.stride = stride
+    columns.index = index
+    columns.count = count
+    return columns

@@ -1,0 +1,64 @@
+/* A vector of doubles as wide as the build allows, which Cython cannot declare.
+   Compilers without GNU vector types get a vector of one. */
+#include <string.h>
+
+#if defined(__GNUC__)
+#if defined(__AVX512F__)
+#define LANES 8
+#elif defined(__AVX2__)
+#define LANES 4
+#else
+#define LANES 2
+#endif
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef unsigned long long vec_bits __attribute__((vector_size(8 * LANES)));
+#define IS_LESS(a, b) ((vec_bits)((a) < (b)))
+#else
+#define LANES 1
+typedef double vec;
+typedef unsigned long long vec_bits;
+#define IS_LESS(a, b) (0ULL - ((a) < (b)))
+#endif
+
+static CYTHON_INLINE vec load(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+static CYTHON_INLINE void store(double *p, vec v) { memcpy(p, &v, sizeof v); }
+static CYTHON_INLINE vec splat(double x) { const vec zero = {0}; return x - zero; }
+static CYTHON_INLINE vec_bits to_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
+static CYTHON_INLINE vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+
+#if LANES == 8
+#include <immintrin.h>
+static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes);
+}
+#define larger _mm512_max_pd
+#define smaller _mm512_min_pd
+#define sum_lanes _mm512_reduce_add_pd
+#define max_lanes _mm512_reduce_max_pd
+#else
+static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
+    const vec_bits less = IS_LESS(a, b);
+    return from_bits((less & to_bits(yes)) | (~less & to_bits(no)));
+}
+#if LANES == 4
+#include <immintrin.h>
+#define larger _mm256_max_pd
+#define smaller _mm256_min_pd
+#else
+static CYTHON_INLINE vec larger(vec a, vec b) { return if_less(b, a, a, b); }
+static CYTHON_INLINE vec smaller(vec a, vec b) { return if_less(a, b, a, b); }
+#endif
+static CYTHON_INLINE double sum_lanes(vec v) {
+    double x[LANES];
+    store(x, v);
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) x[i] += x[i + half];
+    return x[0];
+}
+static CYTHON_INLINE double max_lanes(vec v) {
+    double x[LANES];
+    store(x, v);
+    for (int i = 1; i < LANES; i++) x[0] = x[i] > x[0] ? x[i] : x[0];
+    return x[0];
+}
+#endif

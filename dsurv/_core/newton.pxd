@@ -1,0 +1,45 @@
+from dsurv._core.basis cimport Basis
+from dsurv._core.cells cimport Cells
+from dsurv._core.descent cimport Descent
+from dsurv._core.design cimport Design
+from dsurv._core.runtime cimport Arena
+from dsurv._core.working_set cimport WorkingSet
+
+
+cdef class Newton:
+    cdef Arena arena
+    cdef Cells cells
+    cdef Design design
+    cdef Basis basis
+    cdef WorkingSet working
+    cdef Descent descent
+    cdef Py_ssize_t p, m
+    cdef double* l1  # by group
+    cdef double* l2  # by column
+    # These four hold the p columns, then the m basis functions.
+    cdef double* coef
+    cdef double* slope  # of the loss and the baseline's penalty
+    cdef double* origin
+    cdef double* packed
+    cdef double* offset
+    cdef double* baseline
+    cdef double* whitened
+    cdef double* scores
+    cdef Py_ssize_t* outside
+    cdef double loss, roughness, n_cells
+    cdef double margin  # groups within this share of their l1 are kept at hand
+    cdef double wasted_steps
+    cdef bint is_fresh
+    cdef readonly Py_ssize_t n_sweeps, n_hessians
+    cdef int solve(self, double tolerance, double precision) except -1 nogil
+    cdef int evaluate(self) except -1 nogil
+    cdef double objective(self) noexcept nogil
+    cdef double distance(self, double tolerance, double precision) noexcept nogil
+    cdef int slopes_outside(self, bint everywhere) except -1 nogil
+    cdef bint admit(self, double share, double slack) noexcept nogil
+    cdef double hessian_cost(self) noexcept nogil
+    cdef int refresh(self) except -1 nogil
+    cdef void load(self) noexcept nogil
+    cdef int propose(self, double tolerance) except -1 nogil
+    cdef int search(self, double before, Py_ssize_t tries) except -1 nogil
+    cdef void report(self, double* coef, double* baseline) noexcept nogil

@@ -1,0 +1,296 @@
+"""Proximal Newton for one penalty: the solver under the lasso and the refit.
+
+It minimises loss + baseline penalty + sum over groups of (l1 |b| + sum(l2 b^2) / 2), and
+stops on the optimality conditions over all columns. A Hessian is kept while it makes progress.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.string cimport memcpy, memset
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport SLOPE, columns_of, padded
+from dsurv._core.penalty cimport group_penalty, group_violation, norm
+
+cdef enum:
+    MAX_STEPS = 300
+    MAX_HALVINGS = 60
+    BLOCK_SIZE = 49152  # doubles of X that stay in the L2 cache from X @ b to X.T @ r
+    MIN_BLOCK_ROWS = 512  # shorter runs defeat the prefetcher
+    MIN_ADMITTED = 64
+
+# A step that leaves more of the violation than this calls for a new Hessian at once.
+cdef double SLOW = 0.4
+
+
+@cython.final
+cdef class Newton:
+    """Starts from a constant baseline, with every column shut out by an infinite l1.
+
+    The weights of `cells` sum to one over its `n_cells` cells.
+    """
+
+    def __init__(self, Cells cells, Design design, Basis basis, double start, double n_cells):
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t p = design.n_columns, m = basis.size, j
+        self.arena, self.cells, self.design, self.basis = arena, cells, design, basis
+        self.p, self.m, self.n_cells = p, m, n_cells
+        self.working = WorkingSet(cells, design, basis)
+        self.descent = Descent(self.working)
+        self.l1, self.l2 = arena.doubles(design.n_groups), arena.doubles(p)
+        self.coef, self.slope = arena.doubles(p + m), arena.doubles(p + m)
+        self.origin, self.packed = arena.doubles(p + m), arena.doubles(p + m)
+        self.offset, self.baseline = arena.doubles(cells.n_rows), arena.doubles(cells.n_periods)
+        self.whitened = arena.doubles(padded(m))
+        self.scores, self.outside = arena.doubles(p), arena.indices(p)
+        with nogil:
+            for j in range(design.n_groups):
+                self.l1[j] = INFINITY
+            for j in range(m):
+                self.coef[p + j] = start
+            self.evaluate()
+            self.refresh()
+
+    cdef int solve(self, double tolerance, double precision) except -1 nogil:
+        """Return whether the conditions of `distance` were met, from an evaluated point."""
+        cdef double distance, previous = INFINITY, before
+        cdef Py_ssize_t step = 0
+        cdef bint was_fresh
+        cdef int halvings = 0
+        while step < MAX_STEPS:
+            distance = self.distance(tolerance, precision)
+            if distance <= 1.0:
+                self.slopes_outside(False)
+                if not self.admit(1.0, tolerance):
+                    return True
+                previous = INFINITY
+                continue
+            # Buy a Hessian once stale ones have cost as much in extra steps.
+            self.wasted_steps += previous < INFINITY
+            if halvings or distance > SLOW * previous or self.wasted_steps > self.hessian_cost():
+                self.refresh()
+            previous, was_fresh, before = distance, self.is_fresh, self.objective()
+            memcpy(self.origin, self.coef, (self.p + self.m) * sizeof(double))
+            self.propose(tolerance * max(0.3, 0.003 * distance))
+            halvings = self.search(before, MAX_HALVINGS)
+            if halvings == MAX_HALVINGS and was_fresh:
+                break
+            step += 1
+        self.slopes_outside(False)
+        return False
+
+    cdef int evaluate(self) except -1 nogil:
+        """Sweep at `coef`: the loss, and the slopes of the baseline and the working set."""
+        cdef:
+            Py_ssize_t size = self.working.size, n = self.cells.n_rows, begin = 0, rows, j
+            const Py_ssize_t* columns = self.working.columns
+            Py_ssize_t block = max(padded(BLOCK_SIZE // (size + 1)), <Py_ssize_t>MIN_BLOCK_ROWS)
+            double loss = 0.0
+        self.design.watch.spend(self.cells.work + 8.0 * n * size)
+        for j in range(size):
+            self.packed[j], self.scores[j] = self.coef[columns[j]], 0.0
+        self.basis.expand(self.coef + self.p, self.baseline)
+        memcpy(self.cells.state.baseline, self.baseline, self.cells.n_periods * sizeof(double))
+        self.cells.state.offset = self.offset
+        self.cells.start()
+        while begin < n:
+            rows = min(block, n - begin)
+            memset(self.offset + begin, 0, rows * sizeof(double))
+            kernels.combine(
+                self.design.block(begin, columns, size), self.packed, rows, self.offset + begin
+            )
+            loss += self.cells.sweep(SLOPE, begin, begin + rows)
+            kernels.dots(
+                self.design.block(begin, columns, size), self.cells.state.by_row + begin, rows,
+                self.scores,
+            )
+            begin += rows
+        self.loss = loss + self.cells.finish(SLOPE)
+        for j in range(size):
+            self.slope[columns[j]] = self.scores[j]
+        self.basis.project(self.cells.by_period, self.slope + self.p)
+        self.roughness = self.basis.penalize(self.coef + self.p, self.slope + self.p)
+        self.is_fresh = False
+        self.n_sweeps += 1
+        return 0
+
+    cdef double objective(self) noexcept nogil:
+        cdef double total = self.loss + self.roughness
+        cdef Py_ssize_t i, g, j
+        for i in range(self.working.n_groups):
+            g = self.working.groups[i]
+            j = self.design.starts[g]
+            total += group_penalty(
+                self.coef + j, self.design.starts[g + 1] - j, self.l1[g], self.l2 + j
+            )
+        return total
+
+    cdef double distance(self, double tolerance, double precision) noexcept nogil:
+        """At most 1 when no member's violation exceeds `tolerance`, and the baseline is within
+        `precision` standard errors of its optimum: a small slope says little where few are at risk.
+        """
+        cdef double worst = 0.0, rounding
+        cdef Py_ssize_t i, g, j
+        for i in range(self.working.n_groups):
+            g = self.working.groups[i]
+            j = self.design.starts[g]
+            worst = max(worst, group_violation(
+                self.coef + j, self.slope + j, self.design.starts[g + 1] - j, self.l1[g],
+                self.l2 + j,
+            ))
+        # A huge penalty magnifies the coefficients' last bits into a slope.
+        rounding = 1e-15 * self.basis.strength * (1 << 2 * self.basis.order)
+        rounding *= norm(self.coef + self.p, self.m)
+        for j in range(self.m):
+            self.whitened[j] = self.slope[self.p + j]
+            worst = max(worst, fabs(self.whitened[j]) - rounding)
+        self.basis.forward(self.whitened)
+        if isnan(self.loss):
+            return INFINITY
+        return max(
+            worst / tolerance, norm(self.whitened, self.m) * sqrt(self.n_cells) / precision
+        )
+
+    cdef int slopes_outside(self, bint everywhere) except -1 nogil:
+        """Compute the slopes outside the working set; shut-out groups too if `everywhere`."""
+        cdef Py_ssize_t count = 0, g, j
+        for g in range(self.design.n_groups):
+            if not self.working.is_member[g] and (everywhere or self.l1[g] < INFINITY):
+                for j in range(self.design.starts[g], self.design.starts[g + 1]):
+                    self.outside[count], self.scores[count] = j, 0.0
+                    count += 1
+        self.design.watch.spend(8.0 * count * self.cells.n_rows)
+        kernels.dots(
+            self.design.block(0, self.outside, count), self.cells.state.by_row, self.cells.n_rows,
+            self.scores,
+        )
+        for j in range(count):
+            self.slope[self.outside[j]] = self.scores[j]
+        return 0
+
+    cdef bint admit(self, double share, double slack) noexcept nogil:
+        """If a group outside has a slope above share * l1 + slack, admit all within the margin.
+
+        The strongest come first, and the set at most doubles, in case many are near-copies.
+        """
+        cdef:
+            Py_ssize_t room = max(self.working.n_groups, <Py_ssize_t>MIN_ADMITTED)
+            Py_ssize_t count = 0, above, g, j, _
+            double length, low = 0.0, high = 0.0, middle
+            bint needed = False
+        for g in range(self.design.n_groups):
+            j = self.design.starts[g]
+            length = norm(self.slope + j, self.design.starts[g + 1] - j)
+            if length > (1.0 - self.margin) * self.l1[g] and not self.working.is_member[g]:
+                needed |= length > share * self.l1[g] + slack
+                if self.l1[g] == 0.0:
+                    self.working.add(g)
+                    continue
+                self.outside[count], self.scores[count] = g, length / self.l1[g]
+                high = max(high, self.scores[count])
+                count += 1
+        if not needed:
+            return False
+        for _ in range(30 if count > room else 0):
+            middle, above = 0.5 * (low + high), 0
+            for j in range(count):
+                above += self.scores[j] >= middle
+            low, high = (middle, high) if above >= room else (low, middle)
+        for j in range(count):
+            if self.scores[j] >= high or (self.scores[j] >= low and room > 0):
+                self.working.add(self.outside[j])
+                room -= 1
+        return True
+
+    cdef double hessian_cost(self) noexcept nogil:
+        """Roughly what a new Hessian and its factor cost, in steps."""
+        cdef double n = self.cells.n_rows, k = self.working.size, active = self.descent.factor.size
+        if not self.working.has_gram:
+            return 1.0
+        cdef double hessian = 2.0 * self.cells.work + 0.2 * n * k * (k + 2.0 * self.m)
+        hessian += active * active * (0.3 * active + 30.0)
+        return hessian / (self.cells.work + 2.0 * n * k + 3.0 * k * active + 100.0 * k + 1000.0)
+
+    cdef int refresh(self) except -1 nogil:
+        """Take the Hessian at the current point, and let go of groups far from entering."""
+        cdef Py_ssize_t i, g, j, size
+        if self.is_fresh:
+            return 0
+        for i in range(self.working.n_groups):
+            g = self.working.groups[i]
+            j, size = self.design.starts[g], self.design.starts[g + 1] - self.design.starts[g]
+            if norm(self.coef + j, size) == 0.0:
+                self.working.is_member[g] = (
+                    norm(self.slope + j, size) >= (1.0 - self.margin) * self.l1[g]
+                )
+        self.working.freeze(self.baseline, self.offset)
+        self.descent.forget_factor()
+        self.is_fresh, self.wasted_steps = True, 0.0
+        self.n_hessians += 1
+        return 0
+
+    cdef void load(self) noexcept nogil:
+        """Hand the descent the current point, with the baseline at its conditional optimum."""
+        cdef Py_ssize_t size = self.working.size, m = self.working.cross_stride, i, j
+        for j in range(self.m):
+            self.whitened[j] = -self.slope[self.p + j]
+        self.basis.forward(self.whitened)
+        for i in range(self.working.n_groups):
+            self.descent.l1[i] = self.l1[self.working.groups[i]]
+        for i in range(size):
+            j = self.working.columns[i]
+            self.descent.value[i], self.descent.slope[i] = self.coef[j], self.slope[j]
+            if self.descent.l2[i] != self.l2[j] and self.descent.factor.is_member[i]:
+                self.descent.factor_is_inexact = True
+            self.descent.l2[i] = self.l2[j]
+        kernels.dots(
+            columns_of(self.working.cross, m, NULL, size), self.whitened, m, self.descent.slope
+        )
+
+    cdef int propose(self, double tolerance) except -1 nogil:
+        """Move `coef` to the minimum of the quadratic model that `slope` and the Hessian make."""
+        cdef Py_ssize_t m = self.working.cross_stride, i, j
+        self.working.extend(False)
+        self.load()
+        self.descent.minimize(tolerance)
+        for i in range(self.working.size):
+            j = self.working.columns[i]
+            self.packed[i] = self.coef[j] - self.descent.value[i]
+            self.coef[j] = self.descent.value[i]
+        kernels.combine(
+            columns_of(self.working.cross, m, NULL, self.working.size), self.packed, m,
+            self.whitened,
+        )
+        self.basis.backward(self.whitened)
+        for j in range(self.m):
+            self.coef[self.p + j] += self.whitened[j]
+        return 0
+
+    cdef int search(self, double before, Py_ssize_t tries) except -1 nogil:
+        """Halve the way back to `origin` until the objective is below `before`.
+
+        Returns the number of halvings; after `tries` of them the point is `origin`.
+        """
+        cdef Py_ssize_t halvings, j
+        for halvings in range(tries):
+            self.evaluate()
+            if self.objective() <= before + 1e-14 * (1.0 + before):
+                return halvings
+            for j in range(self.p + self.m):
+                self.coef[j] = 0.5 * (self.coef[j] + self.origin[j])
+        memcpy(self.coef, self.origin, (self.p + self.m) * sizeof(double))
+        self.evaluate()
+        return tries
+
+    cdef void report(self, double* coef, double* baseline) noexcept nogil:
+        """Write the fit in the user's units and column order; `coef` arrives zeroed."""
+        cdef double shift = 0.0
+        cdef Py_ssize_t i, g, j, start
+        for i in range(self.working.n_groups):
+            g = self.working.groups[i]
+            start = self.design.starts[g]
+            shift += self.design.to_user(g, self.coef + start, self.packed)
+            for j in range(start, self.design.starts[g + 1]):
+                coef[self.design.order[j]] = self.packed[j - start]
+        for j in range(self.cells.n_periods):
+            baseline[j] = self.baseline[j] - shift

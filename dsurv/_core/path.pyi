@@ -1,0 +1,26 @@
+from dsurv._core.arrays import Floats
+from dsurv._core.newton import Newton
+
+class Fits:
+    coefs: Floats
+    baselines: Floats
+    loss: Floats
+    df: Floats
+    converged: Floats
+
+class Path:
+    entry: float
+    alpha_max: float
+    def __init__(
+        self, solver: Newton, weights: Floats, ridges: Floats, l1_ratio: float, floor: float
+    ) -> None: ...
+    def fit(self, alphas: Floats, tol: float, unit: float, wants_df: bool) -> Fits: ...
+
+def refit(
+    solver: Newton,
+    supports: Floats,
+    ridge: float,
+    tolerance: float,
+    precision: float,
+    wants_df: bool,
+) -> Fits: ...

@@ -1,0 +1,1 @@
+"""From what users bring to checked arrays. Nothing here loads pandas."""

@@ -1,0 +1,109 @@
+"""X as a checked matrix, with its column names and groups."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsurv._core.arrays import Indices, Matrix
+from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, listed
+
+MAX_MAGNITUDE = 1e140  # squares stay finite
+
+_ENCODE = (
+    "Convert numbers read as text, code a factor as 0/1 columns (and tie them with `groups`), "
+    "or drop an id column."
+)
+
+
+class Covariates(NamedTuple):
+    values: Matrix  # float32 or float64, and often the caller's own array: never write to it
+    names: list[Any] | None
+
+
+def read_covariates(X: Any) -> Covariates:
+    """Take an array, a sparse matrix, or a pandas or polars DataFrame of numbers."""
+    names = list(X.columns) if hasattr(X, "columns") else None
+    if names is not None:
+        values = _from_frame(X, names)
+    else:
+        values = _from_array(X.toarray() if hasattr(X, "toarray") else X)
+    if values.size and not -MAX_MAGNITUDE <= float(values.min()) <= float(values.max()) <= (
+        MAX_MAGNITUDE
+    ):
+        unusable = ~(np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE)
+        columns = np.flatnonzero(unusable.any(axis=0))
+        row = first_row(unusable[:, columns[0]])
+        raise ValueError(
+            f"X is missing, infinite or beyond {MAX_MAGNITUDE:g} in column "
+            f"{listed(names[j] if names else j for j in columns)}, first in row {row} "
+            f"({values[row, columns[0]]}). Fill those values in, or drop their rows."
+        )
+    return Covariates(values, names)
+
+
+def _from_array(X: Any) -> Matrix:
+    values = np.asanyarray(X)
+    if values.ndim != 2:
+        raise ValueError(
+            f"X must have a row per spell and a column per covariate, but has shape "
+            f"{values.shape}. Use X.reshape(-1, 1) for one covariate, X.reshape(1, -1) for one "
+            "row, or numpy.empty((n, 0)) for no covariate."
+        )
+    if values.dtype.kind not in "biuf" or isinstance(values, np.ma.MaskedArray):
+        return _by_column(values.shape, [(j, column) for j, column in enumerate(values.T)])
+    is_ready = values.dtype in (np.float32, np.float64) and values.flags.aligned
+    return np.asarray(values) if is_ready else np.array(values, dtype=np.float64)
+
+
+def _from_frame(X: Any, names: list[Any]) -> Matrix:
+    if len(set(names)) < len(names):
+        repeated = (name for name, count in Counter(names).items() if count > 1)
+        raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(X.dtypes)):
+        return _from_array(X.to_numpy(dtype=np.float64))
+    return _by_column(X.shape, [(name, X[name]) for name in names])
+
+
+def _by_column(shape: tuple[int, ...], columns: list[tuple[Any, Any]]) -> Matrix:
+    values = np.empty(shape, order="F")
+    for j, (name, column) in enumerate(columns):
+        label = f"Column {name!r} of X"
+        if str(column.dtype) == "category":  # its codes may look like numbers
+            raise TypeError(f"{label} is categorical. {_ENCODE}")
+        values[:, j] = as_numbers(label, column, _ENCODE)
+    return values
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Group g is the columns order[starts[g]:starts[g + 1]]; groups keep X's order."""
+
+    order: Indices
+    starts: Indices
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def any(self, coefs: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which groups have a non-zero coefficient, along the last axis."""
+        if len(self) == len(self.order):
+            return coefs != 0
+        return np.logical_or.reduceat(coefs[..., self.order] != 0, self.starts[:-1], axis=-1)
+
+
+def read_groups(groups: Any, p: int) -> Groups:
+    if groups is None:
+        return Groups(np.arange(p), np.arange(p + 1))
+    labels = as_column("groups", np.asarray(groups, dtype=object)).tolist()
+    if len(labels) != p or any(is_missing(label) or np.ndim(label) for label in labels):
+        raise ValueError(
+            f"groups must hold one label for each of X's {p} columns, as in [0, 1, 1, 2] to tie "
+            f"the second to the third, but it is {listed(labels)}."
+        )
+    numbers: dict[Any, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
+    starts = np.concatenate([[0], np.cumsum(np.bincount(codes))]).astype(np.intp)
+    return Groups(np.argsort(codes, kind="stable"), starts)

@@ -1,0 +1,170 @@
+"""The outcome: one spell per row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv.data.checks import (
+    as_column,
+    as_finite,
+    check_length,
+    check_same_index,
+    first_row,
+    is_missing,
+    plain,
+)
+
+Target = NDArray[np.void]
+
+_RECODE = "Recode it so that True or 1 marks the event, as in event=(status == {!r})."
+_AS_DURATION = "Give it as numbers; for dates, as in (end - start).dt.days."
+
+
+class Outcome(NamedTuple):
+    time: Floats
+    event: Flags
+    entry: Floats
+    subject: Indices | None  # codes from 0, in order of first appearance
+
+
+def make_target(time: Any, event: Any, *, entry: Any = 0, subject: Any = None) -> Target:
+    """Build the outcome `y`, a structured array with a row per spell.
+
+    Parameters
+    ----------
+    time : array-like
+        The spell's last period. A censored row survived that period in full.
+    event : array-like of bool or 0/1
+        Whether the event happened in period `time`.
+    entry : number or array-like
+        The spell covers the periods `entry + 1` to `time`.
+    subject : array-like, optional
+        Who each spell belongs to, where a subject has several. Resampling keeps them together.
+
+    Returns
+    -------
+    A structured array with the fields `event` and `time`, as in scikit-survival, and then
+    `entry` and `subject` where they are given.
+    """
+    check_same_index(time=time, event=event, entry=entry, subject=subject)
+    labels = None if subject is None else _subject_labels(subject)
+    outcome = _checked(time, event, entry, labels)
+    fields: dict[str, NDArray[Any]] = {"event": outcome.event, "time": outcome.time}
+    if np.ndim(entry) or outcome.entry.any():
+        fields["entry"] = outcome.entry
+    if labels is not None:
+        fields["subject"] = labels
+    y = np.empty(len(outcome.time), [(name, column.dtype) for name, column in fields.items()])
+    for name, column in fields.items():
+        y[name] = column
+    return y
+
+
+def read_outcome(y: Any) -> Outcome:
+    """Check an array from `make_target` or scikit-survival, which may have been edited since."""
+    names = y.dtype.names if isinstance(y, np.ndarray) else None
+    if names and {"event", "time"} <= set(names) <= {"event", "time", "entry", "subject"}:
+        return _checked(
+            y["time"],
+            y["event"],
+            y["entry"] if "entry" in names else 0,
+            y["subject"] if "subject" in names else None,
+        )
+    if names and len(names) == 2 and y.dtype[0].kind == "b":
+        return _checked(y[names[1]], y[names[0]], 0, None)
+    raise TypeError(
+        "y must be a structured array of events and times: "
+        "build it with dsurv.make_target(time=..., event=...)."
+    )
+
+
+def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None) -> Outcome:
+    times = as_finite("time", time, _AS_DURATION)
+    if not len(times):
+        raise ValueError("time has no rows, so there is nothing to fit.")
+    if np.asarray(time).dtype.kind == "b":
+        raise TypeError("time holds True and False. Were time and event given the other way round?")
+    events = _event_flags(event)
+    check_length("event", events, "time", len(times))
+    if np.ndim(entry):
+        entries = as_finite("entry", entry, _AS_DURATION)
+        check_length("entry", entries, "time", len(times))
+    else:
+        entries = np.full(len(times), as_finite("entry", [entry], _AS_DURATION)[0])
+    for name, column in (("time", times), ("entry", entries)):
+        if column.min() < 0:
+            row = first_row(column < 0)
+            raise ValueError(
+                f"{name} is negative in row {row} ({column[row]:g}). "
+                "Correct it, or count time and entry from an earlier origin."
+            )
+    check_nonempty_spells(entries, times)
+    codes = None
+    if labels is not None:
+        check_length("subject", labels, "time", len(times))
+        codes = _subject_codes(labels)
+        _check_no_overlap(entries, times, codes, labels)
+    return Outcome(times, events, entries, codes)
+
+
+def check_nonempty_spells(entry: Floats, time: Floats) -> None:
+    if (time <= entry).any():
+        row = first_row(time <= entry)
+        raise ValueError(
+            f"time must be after entry, but row {row} has time {time[row]:g} and entry "
+            f"{entry[row]:g}. A spell covers the periods entry + 1 to time. If your periods start "
+            "at 0, pass time + 1; if entry is the first period at risk, pass entry - 1."
+        )
+
+
+def _event_flags(event: Any) -> Flags:
+    column = as_column("event", event)
+    if column.dtype.kind == "b":
+        return column
+    example = next((item for item in column[:1].tolist() if isinstance(item, str)), 1)
+    codes = as_finite("event", column, _RECODE.format(example))
+    unknown = (codes != 0) & (codes != 1)
+    if unknown.any():
+        row = first_row(unknown)
+        value = int(codes[row]) if codes[row].is_integer() else float(codes[row])
+        raise ValueError(f"event must be 0 or 1, but row {row} is {value}. {_RECODE.format(value)}")
+    return codes == 1
+
+
+def _subject_labels(subject: Any) -> NDArray[Any]:
+    labels = as_column("subject", subject)
+    if labels.dtype.kind in "iubU":
+        return labels
+    if labels.dtype.kind in "fmM":
+        missing = labels != labels
+    else:
+        missing = np.array([is_missing(label) for label in labels.tolist()], dtype=bool)
+        labels = labels.astype(str)
+    if missing.any():
+        raise ValueError(f"subject is missing in row {first_row(missing)}. Give every row its own.")
+    return labels
+
+
+def _subject_codes(labels: NDArray[Any]) -> Indices:
+    # Neighbours usually share a subject, so only the first of each run is sorted.
+    is_new = np.concatenate([[True], labels[1:] != labels[:-1]])
+    _, first, codes = np.unique(labels[is_new], return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes][np.cumsum(is_new) - 1]
+
+
+def _check_no_overlap(entry: Floats, time: Floats, codes: Indices, labels: NDArray[Any]) -> None:
+    steps = np.diff(codes)
+    in_order = ((steps > 0) | ((steps == 0) & (np.diff(entry) >= 0))).all()
+    order = np.arange(len(codes)) if in_order else np.lexsort((entry, codes))
+    earlier, later = order[:-1], order[1:]
+    # The allowance is for a time and the next entry that differ only by rounding.
+    overlaps = (codes[earlier] == codes[later]) & (entry[later] < time[earlier] * (1 - 1e-14))
+    if overlaps.any():
+        a, b = earlier[first_row(overlaps)], later[first_row(overlaps)]
+        raise ValueError(
+            f"The spells of subject {plain(labels[a])!r} overlap: row {a} covers "
+            f"({entry[a]:g}, {time[a]:g}] and row {b} covers ({entry[b]:g}, {time[b]:g}]. Set each "
+            "spell's entry to the time of the one before; in a person-period table, entry=time - 1."
+        )

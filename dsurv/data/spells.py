@@ -1,0 +1,130 @@
+"""Spells on a grid of periods, in the order in which the core sweeps them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv.data.checks import first_row
+from dsurv.data.outcome import Outcome, check_nonempty_spells
+
+MAX_PERIODS = 100_000
+MAX_CELLS = 10**10
+
+
+@dataclass(frozen=True)
+class Spells:
+    """Row `rows[i]` of the data is at risk over `times[first[i]:stop[i]]`."""
+
+    times: Indices
+    rows: Indices
+    first: Indices
+    stop: Indices
+    event: Flags
+    weight: Floats  # positive
+
+    @cached_property
+    def cell_weight(self) -> Floats:
+        return self.weight * (self.stop - self.first)
+
+    @cached_property
+    def n_cells(self) -> float:
+        return float(self.cell_weight.sum())
+
+    @cached_property
+    def n_events(self) -> float:
+        return float(self.weight @ self.event)
+
+    @property
+    def hazard(self) -> float:
+        """Events per cell, kept off 0 and 1 so that every link of it is finite."""
+        return min(max(self.n_events / self.n_cells, 1e-12), 1 - 1e-6)
+
+    @cached_property
+    def sample_size(self) -> float:
+        """The number of cells as a yardstick for tolerances, whatever the weights' scale."""
+        return min(max(self.n_cells, float((self.stop - self.first).sum())), 1e10)
+
+    def at_risk(self, weighted: bool = True) -> Floats:
+        size, weight = len(self.times) + 1, self.weight if weighted else None
+        changes = np.bincount(self.first, weight, size) - np.bincount(self.stop, weight, size)
+        return np.maximum(changes.cumsum()[:-1], 0.0)
+
+    def events(self, weighted: bool = True) -> Floats:
+        weight = self.weight * self.event if weighted else self.event
+        return np.bincount(self.stop, weight, len(self.times) + 1)[1:].astype(np.float64)
+
+    def reweighted(self, weight: Floats) -> Self:
+        """The spells with new weights, given in this order; those with none are left out."""
+        kept = np.flatnonzero(weight)
+        return type(self)(
+            self.times,
+            self.rows[kept],
+            self.first[kept],
+            self.stop[kept],
+            self.event[kept],
+            weight[kept],
+        )
+
+    def within(self, periods: Flags) -> Self:
+        """The same rows without their cells in the other periods; some may be left empty."""
+        before = np.concatenate([[0], np.cumsum(periods)])
+        return replace(
+            self,
+            times=self.times[periods],
+            first=before[self.first],
+            stop=before[self.stop],
+            event=self.event & periods[self.stop - 1],
+        )
+
+
+def whole_periods(name: str, values: Floats) -> Floats:
+    """Round off floating-point error, and refuse anything more."""
+    rounded = np.rint(values)
+    fractional = np.abs(values - rounded) > 1e-9
+    if fractional.any():
+        row = first_row(fractional)
+        raise ValueError(
+            f"{name} must be a whole period for a discrete-time model, but row {row} is "
+            f"{values[row]}. First discretize it, as in numpy.ceil({name} / width)."
+        )
+    return rounded
+
+
+def make_spells(outcome: Outcome, weight: Floats) -> Spells:
+    time, entry = whole_periods("time", outcome.time), whole_periods("entry", outcome.entry)
+    check_nonempty_spells(entry, time)
+    event, rows = outcome.event, np.flatnonzero(weight)
+    if len(rows) < len(weight):
+        time, entry, event, weight = time[rows], entry[rows], event[rows], weight[rows]
+    origin, end = entry.min(), time.max()
+    if end - origin > MAX_PERIODS or end > 2**53:
+        raise ValueError(
+            f"time reaches {end:,.0f} in row {rows[np.argmax(time)]}, which is past the limit of "
+            f"{MAX_PERIODS:,} periods. Count time from each subject's start, in a coarser unit."
+        )
+    first, stop = (entry - origin).astype(np.intp), (time - origin).astype(np.intp)
+    if (n_cells := int(stop.sum() - first.sum())) > MAX_CELLS:
+        raise ValueError(
+            f"The spells cover {n_cells:,} person-periods, past the limit of {MAX_CELLS:,}. "
+            "Give time in a coarser unit."
+        )
+    if not event.any():
+        raise ValueError(
+            "event is False in every row that has weight, so no hazard can be estimated. "
+            "Check that True or 1 marks the event, and not the censoring."
+        )
+    n_periods = int(end - origin)
+    key = (first * n_periods + stop) * 2 - event
+    # A narrow type gets NumPy's radix sort.
+    order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")
+    return Spells(
+        np.arange(int(origin) + 1, int(end) + 1),
+        rows[order],
+        first[order],
+        stop[order],
+        event[order],
+        weight[order],
+    )

@@ -1,0 +1,152 @@
+"""How the baseline hazard depends on time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import exp
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import BSpline
+from scipy.linalg import eigh
+from scipy.optimize import brentq
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.basis import Basis
+from dsurv.data.checks import check_count, check_number
+
+MAX_BASIS = 500
+
+# Relative to the data's weight. A stiffer penalty fits the same curve, and breaks the factor.
+_STIFFEST = 1e10
+
+
+@dataclass(frozen=True)
+class PSpline:
+    """A smooth baseline: B-splines on equally spaced knots, with a difference penalty.
+
+    Parameters
+    ----------
+    n_basis : int, optional
+        The number of B-splines: by default 10 for the lasso and 24 for boosting.
+    degree : int
+        3 is cubic.
+    order : int
+        The order of the differences. A huge penalty leaves a polynomial of degree `order - 1`.
+    penalty : float, optional
+        The weight of the summed squared differences: against the log-likelihood in the lasso,
+        and against the residual sum of squares in boosting's time learner.
+    df : float, optional
+        Sets the penalty from the degrees of freedom tr(2S - S'S) instead. With neither, the
+        lasso takes `penalty=15` and boosting `df=4`.
+    """
+
+    n_basis: int | None = None
+    degree: int = 3
+    order: int = 2
+    penalty: float | None = None
+    df: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("degree", self.degree, 0, 7)
+        check_count("order", self.order, 1, 5)
+        if self.n_basis is not None:
+            check_count("n_basis", self.n_basis, self.degree + 1, MAX_BASIS)
+        if self.penalty is not None:
+            check_number("penalty", self.penalty)
+        if self.df is not None:
+            check_number("df", self.df, self.order)
+            if self.penalty is not None:
+                raise ValueError("PSpline takes penalty or df, not both: each sets the other.")
+
+
+@dataclass(frozen=True)
+class PerPeriod:
+    """One intercept per period.
+
+    Parameters
+    ----------
+    penalty : float
+        A ridge on the intercepts, taken at the covariates' means. Without it, the lasso gives
+        a period with no event hazard 0, and one that nobody survives hazard 1.
+    """
+
+    penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("penalty", self.penalty)
+
+
+Baseline = PSpline | PerPeriod
+
+
+class TimeBasis(NamedTuple):
+    """Row t of the basis holds values[t] from column first[t] on."""
+
+    first: Indices
+    values: Floats
+    size: int
+    order: int
+
+    def dense(self) -> Floats:
+        matrix = np.zeros((len(self.first), self.size))
+        np.put_along_axis(matrix, self._columns(), self.values, axis=1)
+        return matrix
+
+    def expand(self, coef: Floats) -> Floats:
+        """The curve that each row of `coef` gives over the periods."""
+        return np.einsum("...tk,tk->...t", coef[..., self._columns()], self.values)
+
+    def _columns(self) -> Indices:
+        return self.first[:, None] + np.arange(self.values.shape[1])
+
+    def compiled(self, strength: float, scale: float, ridge: float) -> Basis:
+        """With the penalty's Hessian `strength` D'D, beside data of weight about `scale`."""
+        strength = min(strength, _STIFFEST * scale)
+        return Basis(self.first, self.values, self.size, self.order, strength, ridge)
+
+
+def check_baseline(baseline: object) -> Baseline:
+    if baseline is None:
+        return PSpline()
+    if not isinstance(baseline, Baseline):
+        raise TypeError(f"baseline must be dsurv.PSpline() or dsurv.PerPeriod(), not {baseline!r}.")
+    return baseline
+
+
+def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBasis:
+    if isinstance(baseline, PerPeriod):
+        return TimeBasis(np.arange(n_periods), np.ones((n_periods, 1)), n_periods, 0)
+    if n_periods == 1:
+        return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
+    size = baseline.n_basis or default_size
+    return TimeBasis(*_b_splines(n_periods, size, baseline.degree), size, baseline.order)
+
+
+@lru_cache(maxsize=32)
+def _b_splines(n_periods: int, size: int, degree: int) -> tuple[Indices, Floats]:
+    positions = np.linspace(0, size - degree, n_periods)
+    matrix = BSpline.design_matrix(positions, np.arange(-degree, size + 1.0), degree)
+    return matrix.indices[:: degree + 1].astype(np.intp), matrix.data.reshape(n_periods, -1)
+
+
+def penalty_for_df(basis: TimeBasis, weight: Floats, df: float) -> float:
+    """The lambda for which S = B inverse(B'WB + lambda D'D) B'W has tr(2S - S^2) = df.
+
+    A `df` that the periods cannot supply gets the nearest that they can.
+    """
+    matrix, total = basis.dense(), float(weight.sum())
+    differences = np.diff(np.eye(basis.size), basis.order, axis=0)
+    gram = matrix.T @ (matrix * (weight / total)[:, None])
+    # Each direction's share of data in data + penalty; the ridge is for fewer periods than `order`.
+    both = gram + differences.T @ differences + 1e-13 * np.eye(basis.size)
+    shares = eigh(gram, both, eigvals_only=True, check_finite=False)
+    shares = np.minimum(shares[shares > 1e-14], 1.0)
+
+    def excess(log_penalty: float) -> float:
+        kept = shares / (shares + exp(log_penalty) * (1 - shares))
+        return float(kept @ (2 - kept)) - df
+
+    low, high = -20.0, 20.0
+    if excess(low) <= 0 or excess(high) >= 0:
+        return total * exp(low if excess(low) <= 0 else high)
+    return total * exp(brentq(excess, low, high, xtol=1e-10))

@@ -1,0 +1,284 @@
+"""Componentwise boosting, and the search for its stopping point."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.boost import Booster
+from dsurv.data.checks import Seed, check_choice, check_count, check_number
+from dsurv.data.covariates import Groups
+from dsurv.data.resampling import Resample
+from dsurv.data.spells import Spells
+from dsurv.solvers.baseline import Baseline, PSpline, TimeBasis, make_basis, penalty_for_df
+from dsurv.solvers.problem import ConvergenceWarning, Problem, check_output_size, make_problem
+from dsurv.solvers.threads import map_threads
+
+TIME = -1  # the time learner's number
+DEFAULT_RESAMPLES = 25
+DEFAULT_MAX_ESTIMATORS = 50_000
+MAX_ESTIMATORS = 1_000_000
+
+# mboost's defaults for a P-spline.
+_BASIS_SIZE = 24
+_TIME_DF = 4.0
+
+_FIRST_ROUND = 200
+# The default rate aims at a tenth of a Newton step. Where the curvature has grown since the
+# start, asking for this share of the slope's promise keeps a step to half of one.
+_NEWTON_SHARE = 0.1
+_CAUTION = 0.75
+# A gain in the whole sample's log-likelihood that is not worth more iterations.
+_NEGLIGIBLE = 0.01
+_KEPT_BYTES = 2**25  # resamples this small in all stay prepared between rounds
+
+
+@dataclass(frozen=True)
+class BoostPath:
+    """A boosting run, from which any iteration can be replayed.
+
+    Attributes
+    ----------
+    learners : (n_estimators,)
+        The column chosen at each iteration (a group's number with `groups`), or -1 for time.
+    train_risk : (n_estimators + 1,)
+        The negative log-likelihood per cell at iterations 0, 1, ...
+    cv_risk, resample_risks : (searched + 1,) and (resamples, searched + 1), or None
+        The same on the subjects left out: the mean, and each resample's.
+    times : (periods,)
+    learning_rate : float
+    """
+
+    learners: Indices
+    train_risk: Floats
+    resample_risks: Floats | None
+    times: Indices
+    learning_rate: float
+    _groups: Groups
+    _basis: TimeBasis
+    _intercepts: Floats
+    _increments: Floats
+
+    @property
+    def n_estimators(self) -> int:
+        return len(self.learners)
+
+    @property
+    def cv_risk(self) -> Floats | None:
+        return None if self.resample_risks is None else self.resample_risks.mean(axis=0)
+
+    def at(self, iteration: int) -> tuple[Floats, Floats]:
+        """Return the coefficients and the baseline after `iteration` iterations."""
+        check_count("iteration", iteration, 0, self.n_estimators)
+        iterations, targets = self._targets
+        count, p = np.searchsorted(iterations, iteration, side="right"), len(self._groups.order)
+        sums = np.zeros(p + self._basis.size)
+        np.add.at(sums, targets[:count], self._increments[:count])
+        return sums[:p], self._basis.expand(sums[p:]) + self._intercepts[iteration]
+
+    @property
+    def coefs(self) -> Floats:
+        """(n_estimators + 1, p): the coefficients at iterations 0, 1, ..."""
+        return self._running[:, : len(self._groups.order)]
+
+    @cached_property
+    def baselines(self) -> Floats:
+        """(n_estimators + 1, periods): the baseline at X = 0, at iterations 0, 1, ..."""
+        self._check_size(len(self.times) * self._basis.values.shape[1])
+        splines = self._running[:, len(self._groups.order) :]
+        return self._basis.expand(splines) + self._intercepts[:, None]
+
+    @cached_property
+    def _running(self) -> Floats:
+        width = len(self._groups.order) + self._basis.size
+        self._check_size(width)
+        steps = np.zeros((self.n_estimators + 1, width))
+        steps[self._targets] = self._increments
+        return np.cumsum(steps, axis=0, out=steps)
+
+    def _check_size(self, width: int) -> None:
+        check_output_size("The path", self.n_estimators + 1, width, "Use at(iteration).")
+
+    @cached_property
+    def _targets(self) -> tuple[Indices, Indices]:
+        """Each increment's iteration and parameter: X's columns, then the basis functions."""
+        p, m = len(self._groups.order), self._basis.size
+        parameters = np.concatenate([self._groups.order, p + np.arange(m)])
+        sizes = np.append(np.diff(self._groups.starts), m)[self.learners]
+        shifts = self._groups.starts[self.learners] - (np.cumsum(sizes) - sizes)
+        iterations = np.repeat(np.arange(1, self.n_estimators + 1), sizes)
+        return iterations, parameters[np.arange(sizes.sum()) + np.repeat(shifts, sizes)]
+
+
+def boost_path(
+    X: Any,
+    y: Any,
+    *,
+    baseline: Baseline | None = None,
+    n_estimators: int | str = "cv",
+    learning_rate: float | None = None,
+    link: str = "logit",
+    groups: Any = None,
+    cv: Any = None,
+    max_estimators: int = DEFAULT_MAX_ESTIMATORS,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: Seed = 0,
+) -> BoostPath:
+    """Boost a discrete-time hazard with a linear learner per column and one learner for time.
+
+    Parameters
+    ----------
+    X : array or DataFrame of numbers, (n, p)
+    y : array from `make_target`
+    baseline : PSpline or PerPeriod, default PSpline()
+        The time learner.
+    n_estimators : int or "cv"
+        "cv" stops where the mean loss on resampled subjects is least.
+    learning_rate : float, optional
+        By default 0.1 over the loss's curvature at the start. mboost's default is 0.4 / ln 2.
+        A step that would raise the loss is halved until it does not.
+    link : {"logit", "cloglog", "probit"}
+    groups : array-like, (p,), optional
+        Columns with one label are one learner, held to one degree of freedom.
+    cv : int, splitter or (train, test) pairs, optional
+        The number of bootstrap resamples, 25 by default. Given with a number of iterations,
+        it adds `cv_risk` over exactly those.
+    max_estimators : int
+        Where the search for the stopping point gives up.
+    sample_weight : array-like, (n,), optional
+        Frequencies: weight 2 is the row twice.
+    n_jobs : int, optional
+        Threads for the resamples. Results do not depend on it.
+    random_state : int, Generator or None
+    """
+    problem = make_problem(X, y, sample_weight, link, baseline, groups)
+    return boost(problem, n_estimators, learning_rate, cv, max_estimators, n_jobs, random_state)
+
+
+def boost(
+    problem: Problem,
+    n_estimators: int | str,
+    learning_rate: float | None,
+    cv: Any,
+    max_estimators: int,
+    n_jobs: int | None,
+    random_state: Seed,
+) -> BoostPath:
+    learners, risks = _Learners(problem, learning_rate), None
+    if isinstance(n_estimators, str):
+        check_choice("n_estimators", n_estimators, ["cv"])
+        limit = check_count("max_estimators", max_estimators, 1, MAX_ESTIMATORS)
+        resampled = _Resampled(learners, DEFAULT_RESAMPLES if cv is None else cv, random_state)
+        risks = resampled.search(limit, n_jobs)
+        count = int(np.argmin(risks.mean(axis=0)))
+    else:
+        count = check_count("n_estimators", n_estimators, 0, MAX_ESTIMATORS)
+        if cv is not None:
+            risks = _Resampled(learners, cv, random_state).advance(count, n_jobs)
+    check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
+    coef, baseline = learners.start(problem.spells)
+    start = baseline[0]
+    booster = learners.booster(problem, None, coef, baseline)
+    chosen, losses, shifts, increments = booster.record(count, learners.rate, learners.caution)
+    return BoostPath(
+        chosen,
+        losses,
+        risks,
+        problem.spells.times,
+        learners.rate,
+        problem.groups,
+        learners.basis,
+        np.cumsum(np.append(start, shifts)),
+        increments,
+    )
+
+
+class _Learners:
+    """The settings that are fixed on the whole sample, and shared by its resamples."""
+
+    def __init__(self, problem: Problem, learning_rate: float | None) -> None:
+        self.problem, spells, baseline = problem, problem.spells, problem.baseline
+        if learning_rate is None:
+            self.rate = _NEWTON_SHARE / problem.link.information(spells.hazard)
+            self.caution = _CAUTION
+        else:
+            self.rate = check_number("learning_rate", learning_rate, 0, 1e6, above=True)
+            self.caution = 0.0
+        self.basis = make_basis(baseline, len(spells.times), _BASIS_SIZE)
+        if baseline.penalty is not None:
+            self.strength = baseline.penalty / spells.n_cells
+        else:
+            df = baseline.df if isinstance(baseline, PSpline) else None
+            df = df or max(_TIME_DF, self.basis.order + 1)
+            self.strength = penalty_for_df(self.basis, spells.at_risk() / spells.n_cells, df)
+
+    def start(self, spells: Spells) -> tuple[Floats, Floats]:
+        # A resample with no event borrows the whole sample's hazard.
+        hazard = spells.hazard if spells.n_events else self.problem.spells.hazard
+        constant = np.full(len(spells.times), self.problem.link.predictor(hazard))
+        return np.zeros(len(self.problem.groups.order)), constant
+
+    def booster(
+        self, problem: Problem, held_out: Spells | None, coef: Floats, baseline: Floats
+    ) -> Booster:
+        return Booster(
+            problem.cells(problem.spells),
+            None if held_out is None else problem.cells(held_out),
+            problem.design(held_out=held_out),
+            self.basis.compiled(self.strength, 1.0, 1e-14),
+            problem.spells.at_risk() / problem.spells.n_cells,
+            coef,
+            baseline,
+        )
+
+
+class _Resampled:
+    """A run on each resample, which can be taken further."""
+
+    def __init__(self, learners: _Learners, cv: Any, random_state: Seed) -> None:
+        self.learners, self.problem = learners, learners.problem
+        self.resamples: list[Resample] = self.problem.resamples(cv, random_state, bootstrap=True)
+        self.states: dict[int, tuple[Floats, Floats]] = {}
+        self.boosters: dict[int, Booster] = {}
+        n, p = self.problem.covariates.values.shape
+        self.keeps_boosters = 8 * n * (p + 12) * len(self.resamples) <= _KEPT_BYTES
+
+    def advance(self, count: int, n_jobs: int | None) -> Floats:
+        """Each resample's held-out loss now, and after each of `count` more iterations."""
+        check_output_size("cv_risk", len(self.resamples), count, "Use fewer resamples.")
+
+        def run(number: int) -> Floats:
+            booster = self.boosters.get(number)
+            if booster is None:
+                problem, held_out = self.problem.split(self.resamples[number])
+                state = self.states.setdefault(number, self.learners.start(problem.spells))
+                booster = self.learners.booster(problem, held_out, *state)
+                if self.keeps_boosters:
+                    self.boosters[number] = booster
+            return booster.score(count, self.learners.rate, self.learners.caution)
+
+        return np.array(map_threads(run, range(len(self.resamples)), n_jobs, self.problem.watch))
+
+    def search(self, limit: int, n_jobs: int | None) -> Floats:
+        """Go on until the last third of the run has not improved on what came before."""
+        risks = self.advance(min(_FIRST_ROUND, limit), n_jobs)
+        negligible = _NEGLIGIBLE / self.problem.spells.sample_size
+        while True:
+            mean, done = risks.mean(axis=0), risks.shape[1] - 1
+            reached = int(np.argmax(mean <= mean.min() + negligible))
+            if 3 * reached <= 2 * done:
+                return risks
+            if done == limit:
+                warnings.warn(
+                    f"The held-out loss was still falling near max_estimators={limit:,}. "
+                    "Raise it, or raise learning_rate.",
+                    ConvergenceWarning,
+                    stacklevel=4,
+                )
+                return risks
+            more = self.advance(min(reached * 8 // 5 + 1, limit) - done, n_jobs)
+            risks = np.hstack([risks, more[:, 1:]])

@@ -1,0 +1,193 @@
+"""The lasso's path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.path import Path
+from dsurv.data.checks import (
+    as_finite,
+    as_numbers,
+    check_count,
+    check_flag,
+    check_number,
+    first_row,
+)
+from dsurv.data.covariates import Groups
+from dsurv.solvers.baseline import Baseline
+from dsurv.solvers.likelihood import Fits, Likelihood
+from dsurv.solvers.problem import Problem, check_output_size, make_problem
+
+DEFAULT_TOL = 1e-4
+MAX_ALPHAS = 10_000
+
+
+@dataclass(frozen=True)
+class LassoPath:
+    """A row per penalty.
+
+    Attributes
+    ----------
+    alphas : (n_alphas,)
+    coefs : (n_alphas, p), in X's units
+    baselines : (n_alphas, periods), on the link scale at X = 0
+    times : (periods,)
+    deviances : (n_alphas,), minus twice the log-likelihood
+    """
+
+    alphas: Floats
+    coefs: Floats
+    baselines: Floats
+    times: Indices
+    deviances: Floats
+
+
+@dataclass(frozen=True)
+class Penalty:
+    l1_ratio: float
+    factors: Floats  # by group
+    standardize: bool
+    tol: float
+
+
+def lasso_path(
+    X: Any,
+    y: Any,
+    *,
+    baseline: Baseline | None = None,
+    alphas: Any = None,
+    n_alphas: int = 100,
+    alpha_min_ratio: float | None = None,
+    link: str = "logit",
+    l1_ratio: float = 1.0,
+    groups: Any = None,
+    penalty_factor: Any = None,
+    standardize: bool = True,
+    tol: float = DEFAULT_TOL,
+    sample_weight: Any = None,
+) -> LassoPath:
+    """Fit the lasso for a discrete-time hazard along a path of penalties, without a refit.
+
+    With N cells at risk and b_g the coefficients of group g's standardised, orthonormal
+    columns, each fit minimises
+
+        (-loglik + baseline penalty) / N
+        + alpha * sum_g factor_g * (l1_ratio * sqrt(size_g) |b_g| + (1 - l1_ratio) |b_g|^2 / 2)
+
+    Parameters
+    ----------
+    X : array or DataFrame of numbers, (n, p)
+    y : array from `make_target`
+    baseline : PSpline or PerPeriod, default PSpline()
+    alphas : array-like, optional
+        The penalties, on glmnet's scale. Results come in the order given.
+    n_alphas, alpha_min_ratio : int, float
+        Without `alphas`, the path falls geometrically from the penalty that zeroes every
+        penalised column to this share of it: by default 0.01, or 0.05 when p >= n.
+    link : {"logit", "cloglog", "probit"}
+    l1_ratio : float
+        1 is the lasso, 0 the ridge.
+    groups : array-like, (p,), optional
+        Columns with one label enter and leave together.
+    penalty_factor : array-like, (p,), optional
+        Multiplies each column's penalty: 0 leaves it free, inf shuts it out.
+    standardize : bool
+        If False, the penalty is on the coefficients in X's units.
+    tol : float
+        A fit stops when no optimality condition is violated by more than `tol * alpha`.
+    sample_weight : array-like, (n,), optional
+        Frequencies: weight 2 is the row twice.
+    """
+    problem = make_problem(X, y, sample_weight, link, baseline, groups)
+    lasso = Lasso(problem, make_penalty(problem.groups, l1_ratio, penalty_factor, standardize, tol))
+    grid = lasso.grid(n_alphas, alpha_min_ratio) if alphas is None else check_alphas(alphas)
+    return lasso.as_path(grid, lasso.fit(grid))
+
+
+def check_alphas(alphas: Any) -> Floats:
+    grid = np.array(as_finite("alphas", np.atleast_1d(alphas)))
+    check_count("The number of alphas", len(grid), 1, MAX_ALPHAS)
+    if grid.min() < 0:
+        raise ValueError(f"alphas cannot be negative, but holds {grid.min():g}.")
+    return grid
+
+
+def make_penalty(
+    groups: Groups, l1_ratio: float, penalty_factor: Any, standardize: bool, tol: float
+) -> Penalty:
+    factors = np.ones(len(groups))
+    if penalty_factor is not None:
+        given = as_numbers("penalty_factor", penalty_factor)
+        if len(given) != len(groups.order) or not (given >= 0).all():
+            raise ValueError(
+                f"penalty_factor must hold one number of at least 0 for each of X's "
+                f"{len(groups.order)} columns."
+            )
+        factors = given[groups.order[groups.starts[:-1]]]
+        differs = given[groups.order] != np.repeat(factors, np.diff(groups.starts))
+        if differs.any():
+            raise ValueError(
+                f"penalty_factor differs within the group of column "
+                f"{groups.order[first_row(differs)]}. Give a group's columns one factor."
+            )
+    return Penalty(
+        check_number("l1_ratio", l1_ratio, 0, 1),
+        factors,
+        check_flag("standardize", standardize),
+        check_number("tol", tol, 0, 0.1, above=True),
+    )
+
+
+class Lasso:
+    """One pass down the path. Creating it fits the unpenalised part."""
+
+    def __init__(self, problem: Problem, penalty: Penalty) -> None:
+        self.problem, self.penalty = problem, penalty
+        self.likelihood = Likelihood(problem, problem.design(rotate=penalty.standardize))
+        ranks, units = self.likelihood.design.groups()
+        usable = (ranks > 0) & (penalty.factors < np.inf)
+        # The core always standardises, so a penalty in X's units is rescaled to match.
+        units = np.where(usable & (not penalty.standardize), units, 1.0)
+        factors = self._factors = np.where(usable, penalty.factors, 0.0) / units
+        self._solver = self.likelihood.solver()
+        self._path = Path(
+            self._solver,
+            np.where(usable, factors * np.sqrt(ranks), np.inf),
+            factors * (1 - penalty.l1_ratio) / units,
+            penalty.l1_ratio,
+            self.likelihood.slope_floor,
+        )
+        # The tolerance answers to the weakest penalty.
+        self._unit = factors.min(where=factors > 0, initial=1.0) * max(penalty.l1_ratio, 1e-3)
+
+    def grid(self, n_alphas: int, alpha_min_ratio: float | None, to_choose: bool = False) -> Floats:
+        check_count("n_alphas", n_alphas, 1, MAX_ALPHAS)
+        if alpha_min_ratio is None:
+            is_wide = len(self.problem.groups.order) >= self.problem.n_subjects
+            alpha_min_ratio = 0.05 if is_wide else 0.01
+            if to_choose and self._path.entry:
+                # In a large sample, an effect a hundredth of the largest can still be clear.
+                noise = self.likelihood.slope_error * (1.0 if is_wide else 0.25)
+                reach = noise / (self._path.entry * np.median(self._factors[self._factors > 0]))
+                alpha_min_ratio = min(alpha_min_ratio, max(reach, 1e-4))
+        check_number("alpha_min_ratio", alpha_min_ratio, 0, 1, above=True)
+        falls = alpha_min_ratio ** (np.arange(n_alphas) / max(n_alphas - 1, 1))
+        return (self._path.alpha_max or 1.0) * falls  # with nothing to penalise, any grid will do
+
+    def fit(self, alphas: Floats, *, with_df: bool = False) -> Fits:
+        width = len(self.problem.groups.order) + len(self.problem.spells.times)
+        check_output_size("The path", len(alphas), width, "Ask for fewer alphas.")
+        order = np.argsort(-alphas, kind="stable")
+        fits = self.likelihood.collect(
+            self._path.fit(alphas[order], self.penalty.tol, self._unit, with_df), "lasso fits"
+        )
+        if (order[1:] < order[:-1]).any():
+            fits = Fits(*(column[np.argsort(order)] for column in vars(fits).values()))
+        return fits
+
+    def as_path(self, alphas: Floats, fits: Fits) -> LassoPath:
+        return LassoPath(
+            alphas, fits.coefs, fits.baselines, self.problem.spells.times, fits.deviances
+        )

@@ -1,0 +1,127 @@
+"""A checked discrete-time problem, and the core's objects for it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv._core.cells import Cells
+from dsurv._core.design import Design
+from dsurv._core.runtime import Watch
+from dsurv.data.checks import Seed, check_length, check_same_index, check_weights
+from dsurv.data.covariates import Covariates, Groups, read_covariates, read_groups
+from dsurv.data.links import Link, get_link
+from dsurv.data.outcome import Outcome, read_outcome
+from dsurv.data.resampling import Resample, make_resamples
+from dsurv.data.spells import Spells, make_spells
+from dsurv.solvers.baseline import Baseline, check_baseline
+
+MAX_OUTPUT = 10**9  # numbers in one path or prediction: 8 GB
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit or a search stopped before it met its own test."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    covariates: Covariates
+    groups: Groups
+    outcome: Outcome
+    weight: Floats  # in the user's row order
+    spells: Spells
+    link: Link
+    baseline: Baseline
+    watch: Watch = field(default_factory=Watch)
+
+    @property
+    def n_subjects(self) -> float:
+        """Counted with their frequencies, so that repeated rows and split spells agree."""
+        if self.outcome.subject is None:
+            return float(np.maximum(self.spells.weight, 1.0).sum())
+        largest = np.zeros(len(self.weight))
+        np.maximum.at(largest, self.outcome.subject, self.weight)
+        return float(np.maximum(largest[largest > 0], 1.0).sum())
+
+    def design(self, *, rotate: bool = True, held_out: Spells | None = None) -> Design:
+        return Design(
+            self.covariates.values,
+            self.spells.rows,
+            self.spells.cell_weight,
+            self.spells.rows[:0] if held_out is None else held_out.rows,
+            self.groups.order,
+            self.groups.starts,
+            rotate,
+            self.watch,
+        )
+
+    def cells(self, spells: Spells, n_cells: float | None = None) -> Cells:
+        """Weighted so that the loss is a mean over `n_cells` cells, by default their own."""
+        weight = spells.weight / (n_cells or spells.n_cells)
+        return Cells(
+            spells.first,
+            spells.stop,
+            weight,
+            weight * spells.event,
+            len(spells.times),
+            self.link.name,
+        )
+
+    def resamples(self, cv: Any, random_state: Seed, *, bootstrap: bool) -> list[Resample]:
+        return make_resamples(
+            cv,
+            bootstrap=bootstrap,
+            subject=self.outcome.subject,
+            event=self.outcome.event,
+            weight=self.weight,
+            random_state=random_state,
+        )
+
+    def split(self, resample: Resample) -> tuple[Self, Spells]:
+        """The problem to fit and the spells to score on, both on the whole grid of periods."""
+        fitted, held_out = (self.spells.reweighted(side[self.spells.rows]) for side in resample())
+        return replace(self, spells=fitted), held_out
+
+
+def make_problem(
+    X: Any, y: Any, sample_weight: Any, link: object, baseline: object, groups: Any
+) -> Problem:
+    check_same_index(X=X, sample_weight=sample_weight)
+    outcome = read_outcome(y)
+    weight = check_weights(sample_weight, len(outcome.time))
+    spells = make_spells(outcome, weight)
+    covariates = read_covariates(X)
+    check_length("X", covariates.values, "y", len(weight))
+    return Problem(
+        covariates,
+        read_groups(groups, covariates.values.shape[1]),
+        outcome,
+        weight,
+        spells,
+        get_link(link),
+        check_baseline(baseline),
+    )
+
+
+def check_output_size(what: str, rows: int, columns: int, advice: str) -> None:
+    if rows * columns > MAX_OUTPUT:
+        raise ValueError(
+            f"{what} would hold {rows:,} by {columns:,} numbers, past the limit of "
+            f"{MAX_OUTPUT:,}. {advice}"
+        )
+
+
+def mean_loss(problem: Problem, spells: Spells, coefs: Floats, baselines: Floats) -> Floats:
+    """The negative log-likelihood per cell of `spells`, under each fit."""
+    used = np.flatnonzero(coefs.any(axis=0))
+    X = problem.covariates.values[np.ix_(spells.rows, used)]
+    centre = X.mean(axis=0, dtype=np.float64)  # keeps the sweep on its fast route
+    X = X - centre
+    cells = problem.cells(spells)
+    return np.array(
+        [
+            cells.evaluate(baseline + centre @ coef, X @ coef)[0]
+            for coef, baseline in zip(coefs[:, used], baselines, strict=True)
+        ]
+    )

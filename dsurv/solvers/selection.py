@@ -1,0 +1,89 @@
+"""Chooses the lasso's penalty, by an information criterion or by cross-validation."""
+
+from dataclasses import dataclass
+from math import log
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv.data.checks import Seed
+from dsurv.data.resampling import Resample
+from dsurv.solvers.baseline import PerPeriod
+from dsurv.solvers.lasso import Lasso
+from dsurv.solvers.likelihood import Fits
+from dsurv.solvers.problem import mean_loss
+from dsurv.solvers.threads import map_threads
+
+CRITERIA = ("bic", "aic", "ebic", "cv")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`prior_scale` is the refit's, or None to judge the lasso's own estimates."""
+
+    prior_scale: float | None
+    ebic_gamma: float
+    cv: Any
+    random_state: Seed
+    n_jobs: int | None
+
+
+def score_path(lasso: Lasso, alphas: Floats, criterion: str, tuning: Tuning) -> tuple[Fits, Floats]:
+    """Fit the path, and return it with the criterion at each penalty; less is better."""
+    if criterion == "cv":
+        return lasso.fit(alphas), _held_out_loss(lasso, alphas, tuning)
+    fits = lasso.fit(alphas, with_df=tuning.prior_scale is None)
+    supports = lasso.problem.groups.any(fits.coefs)
+    deviances, df = fits.deviances, fits.df
+    if tuning.prior_scale is not None:
+        refits, index = _refit_distinct(lasso, supports, tuning.prior_scale)
+        deviances, df = refits.deviances[index], refits.df[index]
+    # Weights that sum to less than e would turn BIC's price into a reward.
+    price = 2.0 if criterion == "aic" else max(log(lasso.problem.spells.n_cells), 1.0)
+    values = deviances + price * df
+    if criterion == "ebic":
+        candidates = (lasso.penalty.factors > 0) & (lasso.penalty.factors < np.inf)
+        p, k = candidates.sum(), supports[:, candidates].sum(axis=1)
+        values += 2 * tuning.ebic_gamma * (gammaln(p + 1) - gammaln(k + 1) - gammaln(p - k + 1))
+    if np.isnan(values).all():
+        raise ValueError(
+            f"alpha={criterion!r} cannot judge fits with far more coefficients than rows. "
+            "Use alpha='cv', or a larger l1_ratio."
+        )
+    return fits, np.nan_to_num(values, nan=np.inf)
+
+
+def _refit_distinct(lasso: Lasso, supports: Flags, prior_scale: float) -> tuple[Fits, Indices]:
+    """Refit each distinct support once, in the path's order; return where each one is."""
+    seen: dict[bytes, int] = {}
+    index = np.array([seen.setdefault(support.tobytes(), len(seen)) for support in supports])
+    distinct = supports[np.unique(index, return_index=True)[1]]
+    return lasso.likelihood.refit(distinct, prior_scale, to_compare=True), index
+
+
+def _held_out_loss(lasso: Lasso, alphas: Floats, tuning: Tuning) -> Floats:
+    """The negative log-likelihood per held-out cell, pooled over the folds."""
+
+    def score(resample: Resample) -> tuple[Floats, float]:
+        problem, held_out = lasso.problem.split(resample)
+        fold = Lasso(problem, lasso.penalty)
+        fits, index = fold.fit(alphas), np.arange(len(alphas))
+        if tuning.prior_scale is not None:
+            fits, index = _refit_distinct(fold, problem.groups.any(fits.coefs), tuning.prior_scale)
+        baselines, n_cells = fits.baselines, held_out.n_cells
+        if isinstance(problem.baseline, PerPeriod):
+            # A hazard of 0 or 1 would give every penalty the same infinite loss.
+            finite = np.isfinite(baselines[0])
+            held_out, baselines = held_out.within(finite), baselines[:, finite]
+            n_cells = held_out.n_cells
+        if not n_cells:
+            return np.zeros(len(alphas)), 0.0
+        return mean_loss(problem, held_out, fits.coefs, baselines)[index] * n_cells, n_cells
+
+    resamples = lasso.problem.resamples(tuning.cv, tuning.random_state, bootstrap=False)
+    losses, counts = zip(
+        *map_threads(score, resamples, tuning.n_jobs, lasso.problem.watch), strict=True
+    )
+    return np.sum(losses, axis=0) / (sum(counts) or 1.0)

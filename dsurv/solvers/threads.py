@@ -1,0 +1,36 @@
+"""Spreads compiled fits over threads; they release the GIL."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from dsurv._core.runtime import Watch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def check_n_jobs(n_jobs: object) -> int | None:
+    if n_jobs is None:
+        return None
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
+    return int(n_jobs)
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
+) -> list[Result]:
+    if check_n_jobs(n_jobs) in (None, 1):
+        return [function(item) for item in items]
+    # joblib's own pool polls for results every 10 ms, which is longer than many of these jobs.
+    from concurrent.futures import ThreadPoolExecutor
+
+    from joblib import effective_n_jobs
+
+    with ThreadPoolExecutor(effective_n_jobs(n_jobs)) as pool:
+        try:
+            return list(pool.map(function, items))
+        except BaseException:
+            watch.cancel()  # Ctrl-C reaches the main thread only
+            raise

@@ -1,0 +1,1 @@
+"""Simulation studies: replicates, their summaries, and the papers' own."""
