@@ -1,6 +1,7 @@
 # Each target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
 CORE := $(shell find dsurv/_core -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
 .PHONY: study test lint bench

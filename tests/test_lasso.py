@@ -51,8 +51,8 @@ def test_optimality(link, seed, n, p, baseline, l1_ratio, correlation, grouped, 
         (60, 300, 8, {"groups": np.arange(300) // 4}),
         (3000, 130, 12, {"n_alphas": 10, "link": "cloglog"}),  # several blocks of rows
         (1200, 3, 300, {"n_alphas": 10, "baseline": PerPeriod(0.1)}),
-        (30, 1700, 5, {"n_alphas": 8, "l1_ratio": 0.0}),  # too wide for a Gram matrix
-        (30, 1700, 5, {"n_alphas": 8, "l1_ratio": 0.002, "groups": np.arange(1700) // 2}),
+        (30, 2600, 5, {"n_alphas": 8, "l1_ratio": 0.0}),  # too wide for a Gram matrix
+        (30, 2600, 5, {"n_alphas": 8, "l1_ratio": 0.002, "groups": np.arange(2600) // 2}),
     ],
 )
 def test_optimality_on_awkward_shapes(n, p, n_periods, settings):

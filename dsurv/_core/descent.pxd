@@ -8,6 +8,7 @@ cdef class Descent:
     cdef WorkingSet working
     cdef Cholesky factor
     cdef bint factor_is_inexact
+    cdef Py_ssize_t wasted_rounds
     cdef double* l1  # by member of the working set
     cdef double* l2  # this and the rest by position in it
     cdef double* value
@@ -26,5 +27,5 @@ cdef class Descent:
     cdef void forget_factor(self) noexcept nogil
     cdef int factor_active(self) except -1 nogil
     cdef int find_target(self) except -1 nogil
-    cdef bint move_to_target(self) noexcept nogil
+    cdef void move_to_target(self) noexcept nogil
     cdef double penalty(self, const double* value) noexcept nogil

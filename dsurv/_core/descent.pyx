@@ -44,7 +44,10 @@ cdef class Descent:
                     self.update_group(g)
             self.factor_active()
             self.find_target()
-            if (not self.move_to_target() or round_ % 4 == 3) and self.factor_is_inexact:
+            self.move_to_target()
+            # Factor anew once an outdated factor has cost about as much in extra rounds.
+            self.wasted_rounds += round_ > 0 and self.factor_is_inexact
+            if self.wasted_rounds > 2 + self.factor.size // 8:
                 self.forget_factor()
             worst = 0.0
             for g in range(self.working.n_groups):
@@ -123,7 +126,7 @@ cdef class Descent:
 
     cdef void forget_factor(self) noexcept nogil:
         self.factor.clear()
-        self.factor_is_inexact = False
+        self.factor_is_inexact, self.wasted_rounds = False, 0
 
     cdef int factor_active(self) except -1 nogil:
         """Make the factor hold the Hessian, penalty included, of the groups free to move."""
@@ -204,9 +207,9 @@ cdef class Descent:
                     self.target[members[slot]] = 0.0
                     self.factor.remove(slot)
 
-    cdef bint move_to_target(self) noexcept nogil:
-        """Go as far towards the target as lowers the model; return whether that was all."""
-        cdef Py_ssize_t size = self.working.size, j, halvings
+    cdef void move_to_target(self) noexcept nogil:
+        """Go as far towards the target as lowers the model."""
+        cdef Py_ssize_t size = self.working.size, j, _
         cdef double step = 1.0, before = self.penalty(self.value)
         for j in range(size):
             self.change[j] = self.target[j] - self.value[j]
@@ -217,15 +220,14 @@ cdef class Descent:
         )
         cdef double linear = kernels.dot(self.change, self.slope, size)
         cdef double square = 0.5 * kernels.dot(self.change, self.scratch, size)
-        for halvings in range(30):
+        for _ in range(30):
             if step * (linear + step * square) + self.penalty(self.target) <= before * (1 + 1e-14):
                 memcpy(self.value, self.target, size * sizeof(double))
                 kernels.axpy(step, self.scratch, self.slope, padded(size))
-                return halvings == 0
+                return
             step *= 0.5
             for j in range(size):
                 self.target[j] = self.value[j] + step * self.change[j]
-        return False
 
     cdef double penalty(self, const double* value) noexcept nogil:
         cdef const Py_ssize_t* starts = self.working.starts

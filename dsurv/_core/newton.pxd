@@ -32,6 +32,7 @@ cdef class Newton:
     cdef bint is_fresh
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
+    cdef double rounding(self, double objective) noexcept nogil
     cdef int evaluate(self) except -1 nogil
     cdef double objective(self) noexcept nogil
     cdef double distance(self, double tolerance, double precision) noexcept nogil

@@ -15,12 +15,15 @@ from dsurv._core.penalty cimport group_penalty, group_violation, norm
 cdef enum:
     MAX_STEPS = 300
     MAX_HALVINGS = 60
+    MAX_IDLE_STEPS = 20  # in a row, with no gain that rounding could not explain
     BLOCK_SIZE = 49152  # doubles of X that stay in the L2 cache from X @ b to X.T @ r
     MIN_BLOCK_ROWS = 512  # shorter runs defeat the prefetcher
     MIN_ADMITTED = 64
 
 # A step that leaves more of the violation than this calls for a new Hessian at once.
 cdef double SLOW = 0.4
+# Where rounding stops progress, a baseline this many standard errors off still counts.
+cdef double ROUGH_PRECISION = 0.01
 
 
 @cython.final
@@ -54,10 +57,10 @@ cdef class Newton:
     cdef int solve(self, double tolerance, double precision) except -1 nogil:
         """Return whether the conditions of `distance` were met, from an evaluated point."""
         cdef double distance, previous = INFINITY, before
-        cdef Py_ssize_t step = 0
+        cdef Py_ssize_t step = 0, idle = 0
         cdef bint was_fresh
         cdef int halvings = 0
-        while step < MAX_STEPS:
+        while step < MAX_STEPS and idle < MAX_IDLE_STEPS:
             distance = self.distance(tolerance, precision)
             if distance <= 1.0:
                 self.slopes_outside(False)
@@ -75,9 +78,17 @@ cdef class Newton:
             halvings = self.search(before, MAX_HALVINGS)
             if halvings == MAX_HALVINGS and was_fresh:
                 break
+            idle = idle + 1 if before - self.objective() <= self.rounding(before) else 0
             step += 1
+        if precision < ROUGH_PRECISION:
+            return self.solve(tolerance, ROUGH_PRECISION)
         self.slopes_outside(False)
         return False
+
+    cdef double rounding(self, double objective) noexcept nogil:
+        """The objective's rounding error, which grows with the linear predictor."""
+        cdef double size = sqrt(kernels.dot(self.origin, self.origin, self.p + self.m))
+        return 1e-14 * (1.0 + objective) + 1e-15 * size
 
     cdef int evaluate(self) except -1 nogil:
         """Sweep at `coef`: the loss, and the slopes of the baseline and the working set."""
@@ -272,9 +283,10 @@ cdef class Newton:
         Returns the number of halvings; after `tries` of them the point is `origin`.
         """
         cdef Py_ssize_t halvings, j
+        cdef double bar = before + self.rounding(before)
         for halvings in range(tries):
             self.evaluate()
-            if self.objective() <= before + 1e-14 * (1.0 + before):
+            if self.objective() <= bar:
                 return halvings
             for j in range(self.p + self.m):
                 self.coef[j] = 0.5 * (self.coef[j] + self.origin[j])

@@ -159,6 +159,7 @@ def refit(Newton solver, supports, double ridge, double tolerance, double precis
         Py_ssize_t count = len(supports), n_groups = solver.design.n_groups, i, g, j
         const double* used = doubles_of(supports, count * n_groups)
         Fits fits = Fits(solver, count, wants_df)
+        double null_loss = solver.loss, start = solver.coef[solver.p] if solver.m else 0.0
         bint moved
     with nogil:
         for j in range(solver.p):
@@ -174,6 +175,10 @@ def refit(Newton solver, supports, double ridge, double tolerance, double precis
                         solver.coef[j] = 0.0
             if moved:
                 solver.evaluate()
+                if solver.loss > null_loss:  # what was dropped balanced the rest: start over
+                    for j in range(solver.p + solver.m):
+                        solver.coef[j] = 0.0 if j < solver.p else start
+                    solver.evaluate()
             solver.slopes_outside(False)
             solver.admit(1.0, 0.0)
             fits.record(solver, i, solver.solve(tolerance, precision))

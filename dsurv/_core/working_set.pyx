@@ -10,7 +10,7 @@ cdef enum:
     BLOCK_ROWS = 512
     PROJECTION_SIZE = 65536  # doubles: a block's projection stays in the L2 cache
     # Past this many columns, and past twice the rows, a Gram matrix would dwarf the data.
-    GRAM_COLUMNS = 1500
+    GRAM_COLUMNS = 2500
     GRAM_STRIP = 256  # columns per kernel call, so that Ctrl-C gets a look in between
 
 

@@ -35,7 +35,7 @@ class Spells:
 
     @cached_property
     def n_events(self) -> float:
-        return float(self.weight @ self.event)
+        return float(self.weight[self.event].sum())
 
     @property
     def hazard(self) -> float:

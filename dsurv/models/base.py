@@ -29,7 +29,7 @@ class SurvivalModel(BaseEstimator):
     def _remember_columns(self, covariates: Covariates) -> None:
         self._columns = covariates.names
         self.n_features_in_ = covariates.values.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if covariates.names and all(isinstance(name, str) for name in covariates.names):
             self.feature_names_in_ = np.array(covariates.names, dtype=object)
 

@@ -16,8 +16,9 @@ from dsurv.data.checks import check_count, check_number
 
 MAX_BASIS = 500
 
-# Relative to the data's weight. A stiffer penalty fits the same curve, and breaks the factor.
-_STIFFEST = 1e10
+# The most that the smoothest penalised curve is held back, relative to the data's weight.
+# A stiffer penalty fits the same polynomial, and only costs the factorisation its digits.
+_STIFFEST = 1e6
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class TimeBasis(NamedTuple):
 
     def compiled(self, strength: float, scale: float, ridge: float) -> Basis:
         """With the penalty's Hessian `strength` D'D, beside data of weight about `scale`."""
-        strength = min(strength, _STIFFEST * scale)
+        smoothest = min(3 * self.order / self.size, 1.0) ** (2 * self.order) if self.order else 1.0
+        strength = min(strength, scale * _STIFFEST / max(smoothest, 1e-6))
         return Basis(self.first, self.values, self.size, self.order, strength, ridge)
 
 

@@ -106,7 +106,7 @@ def run(replicates: int, seed: int, jobs: int) -> tuple[pd.DataFrame, pd.DataFra
 
 def report(summary: pd.DataFrame) -> str:
     errors, counts = {"mse_beta": "MSE beta", "mse_gamma": "MSE gamma"}, {"fn": "FN", "fp": "FP"}
-    parts = []
+    parts: list[str] = []
     for kind in _KINDS:
         for measures, title in ((errors, "mean (sd) of squared errors"), (counts, "selection")):
             heading = f"Table {len(parts) + 1}. {kind.capitalize()} covariates: {title}"

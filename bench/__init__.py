@@ -1,0 +1,1 @@
+"""Measures dsurv beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,74 @@
+# The R peers. The protocol is that of harness.py.
+arguments <- commandArgs(trailingOnly = TRUE)
+folder <- arguments[2]
+REPEAT_FOR <- 3
+
+load_array <- function(name) {
+  shape <- jsonlite::fromJSON(file.path(folder, "shapes.json"))[[name]]
+  values <- readBin(file.path(folder, name), "double", prod(shape))
+  if (length(shape) == 2) dim(values) <- shape
+  values
+}
+
+memory <- function(field) {
+  line <- grep(field, readLines("/proc/self/status"), value = TRUE)
+  1024 * as.numeric(gsub("\\D", "", line))
+}
+
+measure <- function(call) {
+  gc()
+  cat("5", file = "/proc/self/clear_refs")
+  before <- memory("VmRSS")
+  times <- c()
+  while (sum(times) < REPEAT_FOR) {
+    start <- Sys.time()
+    result <- call()
+    times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+    if (length(times) == 1) peak <- memory("VmHWM") - before
+  }
+  list(result = result, seconds = median(if (length(times) > 1) times[-1] else times), peak = peak)
+}
+
+answer <- function(package, cost, ...) {
+  version <- as.character(packageVersion(package))
+  values <- list(version = version, seconds = cost$seconds, peak = cost$peak, ...)
+  jsonlite::write_json(values, file.path(folder, "answer.json"), auto_unbox = TRUE, digits = NA)
+}
+
+jobs <- list(
+  glmnet = function(n_splines) {
+    suppressMessages(library(glmnet))
+    design <- load_array("design")
+    outcome <- load_array("outcome")
+    penalty <- as.numeric(seq_len(ncol(design)) > n_splines)
+    # glmnet rescales the penalty factors to average one.
+    lambda <- load_array("alphas") * mean(penalty)
+    cost <- measure(function() {
+      glmnet(design, outcome, "binomial",
+        lambda = lambda, penalty.factor = penalty, standardize = FALSE
+      )
+    })
+    answer("glmnet", cost, coefs = t(as.matrix(coef(cost$result))))
+  },
+  glmboost = function(iterations, resamples, timed) {
+    suppressMessages(library(mboost))
+    design <- cbind(1, load_array("design"))
+    colnames(design) <- seq_len(ncol(design))
+    outcome <- factor(load_array("outcome"))
+    subject <- load_array("subject") + 1
+    fit <- function(count) {
+      glmboost(design, outcome, family = Binomial(), control = boost_control(mstop = count))
+    }
+    if (timed == iterations) {
+      set.seed(1)
+      folds <- cv(rep(1, max(subject)), "bootstrap", resamples)[subject, ]
+      cost <- measure(function() cvrisk(fit(iterations), folds, papply = lapply))
+    } else {
+      cost <- measure(function() fit(1 + timed))
+      each <- (cost$seconds - measure(function() fit(1))$seconds) / timed
+      cost$seconds <- each * iterations * (resamples + 1)
+    }
+    answer("mboost", cost)
+  }
+)
+do.call(jobs[[arguments[1]]], jsonlite::fromJSON(arguments[3]))

@@ -1,0 +1,36 @@
+from typing import Any
+
+import numpy as np
+from harness import JOB, SETTINGS, answer, load, measure
+
+import dsurv
+
+X, time, event = np.ascontiguousarray(load("X")), load("time"), load("event")
+small = dsurv.simulate.bere_design(random_state=0)  # a first call loads the code, unmeasured
+
+
+def lasso(n_basis: int, tol: float) -> None:
+    def fit(X: Any, y: Any) -> dsurv.LassoPath:
+        return dsurv.lasso_path(X, y, baseline=dsurv.PSpline(n_basis, penalty=0), tol=tol)
+
+    fit(small.X, small.y)
+    path, cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+    answer(coefs=path.coefs, baselines=path.baselines, **cost)
+
+
+def boosting(iterations: int, resamples: int) -> None:
+    def fit(X: Any, y: Any) -> dsurv.BoostPath:
+        rate = 0.4 / np.log(2)
+        return dsurv.boost_path(X, y, n_estimators=iterations, cv=resamples, learning_rate=rate)
+
+    fit(small.X, small.y)
+    answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
+
+
+def estimator(model: str, **settings: Any) -> None:
+    fit = getattr(dsurv, model)(**settings).fit
+    fit(small.X, small.y)
+    answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
+
+
+globals()[JOB](**SETTINGS)
