@@ -11,7 +11,9 @@ from bench import peers, table, workloads
 PEERS = {"glmnet": "r", "adelie": "adelie", "glum": "glum"}
 
 
-def violation(cells: workloads.Table, alphas: np.ndarray, eta_of: Callable, coefs: np.ndarray) -> float:
+def violation(
+    cells: workloads.Table, alphas: np.ndarray, eta_of: Callable, coefs: np.ndarray
+) -> float:
     """The worst violation of the optimality conditions along a path, as a share of alpha."""
     worst = 0.0
     for chunk in np.array_split(np.arange(len(coefs)), 10):

@@ -11,7 +11,9 @@ def row(*cells: object) -> None:
 
 
 def seconds(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{float(f'{value:.3g}'):.6f}".rstrip("0").rstrip(".")
+    return (
+        f"{value:,.0f}" if value >= 100 else f"{float(f'{value:.3g}'):.6f}".rstrip("0").rstrip(".")
+    )
 
 
 def ratio(value: float) -> str:

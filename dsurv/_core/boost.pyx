@@ -8,7 +8,7 @@ from dsurv._core.basis cimport Basis
 from dsurv._core.cells cimport Cells
 from dsurv._core.design cimport Design
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport LOSS, SLOPE, padded
+from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
 from dsurv._core.penalty cimport norm
 from dsurv._core.runtime cimport Arena, doubles_of, indices_of
 
@@ -17,6 +17,7 @@ import numpy as np
 cdef enum:
     TIME = -1
     MAX_HALVINGS = 60
+    DENSE_PERIODS = 48  # up to here a product with the smoother beats two banded solves
 
 # Widens every bound, so that rounding never rules out the true winner.
 cdef double SLACK = 1.0 + 1e-9
@@ -58,6 +59,7 @@ cdef class Booster:
     cdef double* period_metric
     cdef double* spline
     cdef double* curve
+    cdef double* smoother
     cdef double time_bound
     # The chosen learner's fit to the negative gradient:
     cdef double* step
@@ -79,7 +81,8 @@ cdef class Booster:
         self.candidates = arena.indices(p + 1)
         self.columns = self.candidates if design.n_groups == p else arena.indices(p)
         self.last_periods, self.period_metric = arena.doubles(padded(q)), arena.doubles(padded(q))
-        self.spline, self.curve = arena.doubles(basis.size), arena.doubles(q)
+        self.spline, self.curve = arena.doubles(basis.size), arena.doubles(padded(q))
+        self.smoother = arena.doubles(q * padded(q)) if q <= DENSE_PERIODS else NULL
         self.time_bound = INFINITY
         with nogil:
             for i in range(n):
@@ -92,8 +95,14 @@ cdef class Booster:
                 self.keys[i] = INFINITY if design.rank[i] else -INFINITY
                 self.balance[i] = 1.0 / sqrt(max(design.rank[i], 1))
             basis.factorize(self.at_risk)
+            for i in range(q if self.smoother else 0):
+                self.curve[i] = 1.0
+                self.fit_spline(self.curve)
+                self.curve[i] = 0.0
+                basis.expand(self.spline, self.smoother + i * padded(q))
             kernels.combine(design.block(0, NULL, p), self.coef, design.n_all_rows, self.offset)
-            self.loss = self.sweep()
+            self.set_baseline()
+            self.loss = cells.sweep_all(SLOPE, self.offset)
 
     def score(self, Py_ssize_t count, double rate, double caution):
         """Run `count` iterations; return the held-out loss before each and after the last."""
@@ -104,10 +113,6 @@ cdef class Booster:
             for i in range(count + 1):
                 if i:
                     self.move(self.choose(), rate, caution)
-                memcpy(
-                    self.held_out.state.baseline, self.baseline,
-                    self.cells.n_periods * sizeof(double),
-                )
                 risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
         return risks
 
@@ -130,6 +135,8 @@ cdef class Booster:
             loss[0] = self.loss
             for i in range(count):
                 learner[i] = self.choose()
+                if learner[i] == TIME:
+                    self.fit_spline(self.cells.by_period)
                 taken = self.move(learner[i], rate, caution)
                 loss[i + 1] = self.loss
                 size = self.basis.size if learner[i] == TIME else self.size(learner[i])
@@ -151,9 +158,10 @@ cdef class Booster:
     cdef inline Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
         return self.design.starts[group + 1] - self.design.starts[group]
 
-    cdef double sweep(self) noexcept nogil:
-        memcpy(self.cells.state.baseline, self.baseline, self.cells.n_periods * sizeof(double))
-        return self.cells.sweep_all(SLOPE, self.offset)
+    cdef void set_baseline(self) noexcept nogil:
+        self.cells.set_baseline(self.baseline)
+        if self.held_out is not None:
+            self.held_out.set_baseline(self.baseline)
 
     cdef Py_ssize_t choose(self) except -2 nogil:
         """Return the best learner, the first on ties, with its fit ready for `move`."""
@@ -212,16 +220,28 @@ cdef class Booster:
             self.descent = shrink * best * best * self.design.rank[winner]
         return winner
 
+    cdef void fit_spline(self, const double* slope) noexcept nogil:
+        """The basis's coefficients in the penalised least-squares fit to minus `slope`."""
+        cdef Py_ssize_t j
+        self.basis.project(slope, self.spline)
+        for j in range(self.basis.size):
+            self.spline[j] = -self.spline[j]
+        self.basis.forward(self.spline)
+        self.basis.backward(self.spline)
+
     cdef bint fit_time(self, double rival) noexcept nogil:
         """Fit the time learner, and return whether it scores at least `rival`."""
         cdef double along = 0.0, square = 0.0
-        cdef Py_ssize_t t
-        self.basis.project(self.cells.by_period, self.spline)
-        for t in range(self.basis.size):
-            self.spline[t] = -self.spline[t]
-        self.basis.forward(self.spline)
-        self.basis.backward(self.spline)
-        self.basis.expand(self.spline, self.curve)
+        cdef Py_ssize_t q = self.cells.n_periods, t
+        if self.smoother:
+            memset(self.curve, 0, q * sizeof(double))
+            kernels.dots(
+                columns_of(self.smoother, padded(q), NULL, q), self.cells.by_period, padded(q),
+                self.curve,
+            )
+        else:
+            self.fit_spline(self.cells.by_period)
+            self.basis.expand(self.spline, self.curve)
         for t in range(self.cells.n_periods):
             along -= self.curve[t] * self.cells.by_period[t]
             square += self.curve[t] * self.curve[t] * self.at_risk[t]
@@ -240,7 +260,7 @@ cdef class Booster:
         cdef Py_ssize_t _
         self.add(learner, rate)
         for _ in range(MAX_HALVINGS):
-            self.loss = self.sweep()
+            self.loss = self.cells.sweep_all(SLOPE, self.offset)
             if self.loss <= before - caution * rate * self.descent + 1e-14 * (1.0 + before):
                 break
             rate *= 0.5
@@ -252,6 +272,7 @@ cdef class Booster:
         if learner == TIME:
             for j in range(self.cells.n_periods):
                 self.baseline[j] += rate * self.curve[j]
+            self.set_baseline()
             return
         start = self.design.starts[learner]
         for j in range(self.size(learner)):

@@ -12,7 +12,7 @@ cdef class Cells:
     cdef double work  # the cost of a sweep, in multiply-adds
     cdef double* events  # weighted, by period
     cdef double* by_period
-    cdef void start(self) noexcept nogil
+    cdef void set_baseline(self, const double* baseline) noexcept nogil
     cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
     cdef double finish(self, int want) noexcept nogil
     cdef double sweep_all(self, int want, const double* offset) noexcept nogil

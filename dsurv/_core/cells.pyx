@@ -1,6 +1,7 @@
 """The cells at risk, as tiles of spells: the person-period table is never built."""
 
 cimport cython
+from libc.string cimport memcpy
 
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, padded
@@ -15,8 +16,8 @@ LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
 cdef class Cells:
     """Spells over the periods first <= t < stop, best sorted by (first, stop).
 
-    To sweep them, write `state.baseline` and point `state.offset` at a value per row, then
-    call `start`, `sweep` on each block of rows, and `finish`. The losses that these return
+    To sweep them, call `set_baseline` and point `state.offset` at a value per row, then
+    call `sweep` on each block of rows, and `finish`. The losses that these return
     add up to the weighted negative log-likelihood.
     """
 
@@ -62,8 +63,9 @@ cdef class Cells:
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += 40.0 + (40.0 if tiles.link == PROBIT else 6.0) * (end - firsts[i])
 
-    cdef void start(self) noexcept nogil:
-        kernels.start_sweep(&self.state, self.n_periods)
+    cdef void set_baseline(self, const double* baseline) noexcept nogil:
+        memcpy(self.state.baseline, baseline, self.n_periods * sizeof(double))
+        kernels.set_baseline(&self.state, self.n_periods)
 
     cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
         return kernels.sweep(&self.tiles, &self.state, want, begin, end)
@@ -81,26 +83,22 @@ cdef class Cells:
 
     cdef double sweep_all(self, int want, const double* offset) noexcept nogil:
         self.state.offset = offset
-        self.start()
         cdef double loss = self.sweep(want, 0, self.n_rows)
         return loss + self.finish(want)
 
     def evaluate(self, baseline, offset):
         """Return the loss at baseline[period] + offset[row], and its slopes in both."""
-        cdef Py_ssize_t n = len(offset), i
+        cdef Py_ssize_t n = len(offset)
         cdef const double* values = doubles_of(baseline, self.n_periods)
         cdef double loss
         rows = np.zeros(padded(n))
         rows[:n] = offset
-        cdef const double* offsets = doubles_of(rows, self.n_rows)
+        cdef double* offsets = doubles_of(rows, self.n_rows)
         periods = np.empty(self.n_periods)
         cdef double* by_period = doubles_of(periods, self.n_periods)
         with nogil:
-            for i in range(self.n_periods):
-                self.state.baseline[i] = values[i]
+            self.set_baseline(values)
             loss = self.sweep_all(SLOPE, offsets)
-            for i in range(self.n_periods):
-                by_period[i] = self.by_period[i]
-            for i in range(n):
-                (<double*>offsets)[i] = self.state.by_row[i]
+            memcpy(by_period, self.by_period, self.n_periods * sizeof(double))
+            memcpy(offsets, self.state.by_row, n * sizeof(double))
         return loss, periods, rows[:n]

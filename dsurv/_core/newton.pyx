@@ -101,9 +101,8 @@ cdef class Newton:
         for j in range(size):
             self.packed[j], self.scores[j] = self.coef[columns[j]], 0.0
         self.basis.expand(self.coef + self.p, self.baseline)
-        memcpy(self.cells.state.baseline, self.baseline, self.cells.n_periods * sizeof(double))
+        self.cells.set_baseline(self.baseline)
         self.cells.state.offset = self.offset
-        self.cells.start()
         while begin < n:
             rows = min(block, n - begin)
             memset(self.offset + begin, 0, rows * sizeof(double))

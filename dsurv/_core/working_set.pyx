@@ -93,18 +93,17 @@ cdef class WorkingSet:
         cdef Py_ssize_t old = self.n_built, stride = self.gram_stride, begin = 0, i, j
         cdef double* residual = self.cells.state.by_row
         cdef double* row
-        memcpy(self.cells.state.baseline, self.baseline, self.cells.n_periods * sizeof(double))
+        self.cells.set_baseline(self.baseline)
         self.cells.state.offset, self.cells.state.by_row = self.offset, self.curvature
         self.cells.state.band = self.basis.band
         self.cells.state.by_basis = self.projected
         self.cells.state.by_basis_stride = self.block_rows
-        self.cells.start()
         while begin < self.cells.n_rows:
             self.add_block(begin, min(begin + self.block_rows, self.cells.n_rows))
             begin += self.block_rows
         self.cells.state.by_row = residual
+        self.cells.finish(CURVATURE)
         if fresh:
-            self.cells.finish(CURVATURE)
             self.basis.factorize(self.cells.by_period)
         for i in range(old, self.size):
             row = self.cross + i * self.cross_stride

@@ -14,7 +14,7 @@ include "sweep.pxi"
 include "dense.pxi"
 
 cdef Kernels table = Kernels(
-    lanes=LANES, start_sweep=start_sweep, sweep=sweep, sum_periods=sum_periods, dot=dot,
+    lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize,
 )

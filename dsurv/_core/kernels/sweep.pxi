@@ -6,7 +6,7 @@ cdef double SPLIT_RANGE = 300.0
 cdef double LOG_RANGE = 700.0
 
 
-cdef void start_sweep(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
+cdef void set_baseline(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
     """Prepare for `state.baseline`, which is padded with zeros."""
     cdef vec value, low = splat(0.0), high = splat(0.0)
     cdef Py_ssize_t t
@@ -17,14 +17,14 @@ cdef void start_sweep(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
         store(state.exp_baseline + t, exp_clamped(value))
     state.baseline_low = -max_lanes(low)
     state.baseline_high = max_lanes(high)
-    for t in range(n_periods):
-        store(state.by_period + t * LANES, splat(0.0))
 
 
 cdef void sum_periods(const Sweep* state, Py_ssize_t n_periods, double* sums) noexcept nogil:
+    """Collect the lanes' sums, and clear them for the next sweep."""
     cdef Py_ssize_t t
     for t in range(n_periods):
         sums[t] = sum_lanes(load(state.by_period + t * LANES))
+        store(state.by_period + t * LANES, splat(0.0))
 
 
 cdef inline vec sweep_survived(

@@ -57,7 +57,7 @@ cdef struct Sweep:
 
 cdef struct Kernels:
     Py_ssize_t lanes
-    void (*start_sweep)(Sweep*, Py_ssize_t) noexcept nogil
+    void (*set_baseline)(Sweep*, Py_ssize_t) noexcept nogil
     double (*sweep)(const Tiles*, const Sweep*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
     void (*sum_periods)(const Sweep*, Py_ssize_t, double*) noexcept nogil
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
