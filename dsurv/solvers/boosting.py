@@ -31,8 +31,10 @@ _FIRST_ROUND = 200
 # start, asking for this share of the slope's promise keeps a step to half of one.
 _NEWTON_SHARE = 0.1
 _CAUTION = 0.75
-# A gain in the whole sample's log-likelihood that is not worth more iterations.
-_NEGLIGIBLE = 0.01
+# A gain is not worth more iterations if it is below both of these: in the whole sample's
+# log-likelihood, and as a share of all that was gained. The time learner can creep on for ever.
+_NEGLIGIBLE = 0.25
+_NEGLIGIBLE_SHARE = 1e-3
 _KEPT_BYTES = 2**25  # resamples this small in all stay prepared between rounds
 
 
@@ -266,9 +268,10 @@ class _Resampled:
     def search(self, limit: int, n_jobs: int | None) -> Floats:
         """Go on until the last third of the run has not improved on what came before."""
         risks = self.advance(min(_FIRST_ROUND, limit), n_jobs)
-        negligible = _NEGLIGIBLE / self.problem.spells.sample_size
+        most = _NEGLIGIBLE / self.problem.spells.sample_size
         while True:
             mean, done = risks.mean(axis=0), risks.shape[1] - 1
+            negligible = min(most, _NEGLIGIBLE_SHARE * (mean[0] - mean.min()))
             reached = int(np.argmax(mean <= mean.min() + negligible))
             if 3 * reached <= 2 * done:
                 return risks
