@@ -2,10 +2,16 @@ import argparse
 import platform
 from pathlib import Path
 
-from bench import boosting, lasso, scaling
+from bench import aalen, aalen_levels, boosting, lasso, scaling
 from bench.peers import install
 
-SUITES = {"lasso": lasso.run, "boosting": boosting.run, "workers": scaling.run}
+SUITES = {
+    "lasso": lasso.run,
+    "boosting": boosting.run,
+    "aalen": aalen.run,
+    "aalen-levels": aalen_levels.run,
+    "workers": scaling.run,
+}
 
 
 def main() -> None:

@@ -17,9 +17,14 @@ from dsurv._core.dispatch import SUPPORTED
 
 HERE = Path(__file__).parent
 HOME = HERE / ".peers"
-R_PACKAGES = ["r-base=4.4", "r-glmnet", "r-mboost", "r-jsonlite"]
+R_PACKAGES = ["r-base=4.4", "r-glmnet", "r-mboost", "r-jsonlite", "r-survival", "r-timereg"]
 # An environment each: adelie needs NumPy 1, and pins its process to one CPU.
-PYTHON_PACKAGES = {"adelie": ["adelie", "numpy<2"], "glum": ["glum"]}
+PYTHON_PACKAGES = {
+    "adelie": ["adelie", "numpy<2"],
+    "glum": ["glum"],
+    "survival": ["survival", "pandas"],
+    "lifelines": ["lifelines"],
+}
 # The best build, and AVX2 beside it where that is another.
 BUILDS = list(dict.fromkeys([SUPPORTED[-1], *(b for b in SUPPORTED if b == "avx2")]))
 

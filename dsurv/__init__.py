@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from dsurv import plot as plot
     from dsurv import simulate as simulate
     from dsurv.data.outcome import make_target as make_target
+    from dsurv.models.aalen import AalenRidge as AalenRidge
     from dsurv.models.boosting import HazardBoosting as HazardBoosting
     from dsurv.models.lasso import HazardLasso as HazardLasso
+    from dsurv.solvers.aalen.path import AalenPath as AalenPath
+    from dsurv.solvers.aalen.path import aalen_path as aalen_path
     from dsurv.solvers.baseline import PerPeriod as PerPeriod
     from dsurv.solvers.baseline import PSpline as PSpline
     from dsurv.solvers.boosting import BoostPath as BoostPath
@@ -22,6 +25,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the array-level functions never load scikit-learn or pandas.
 _HOMES = {
+    "AalenPath": "solvers.aalen.path",
+    "AalenRidge": "models.aalen",
     "BoostPath": "solvers.boosting",
     "ConvergenceWarning": "solvers.problem",
     "HazardBoosting": "models.boosting",
@@ -29,6 +34,7 @@ _HOMES = {
     "LassoPath": "solvers.lasso",
     "PSpline": "solvers.baseline",
     "PerPeriod": "solvers.baseline",
+    "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
     "lasso_path": "solvers.lasso",
     "make_target": "data.outcome",

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from dsurv import __version__
 
-_STUDIES = {"lasso-vs-boosting": "the simulation of Bere et al.: Tables 1 to 4 and Figure 1"}
+_STUDIES = {
+    "lasso-vs-boosting": "the simulation of Bere et al.: Tables 1 to 4 and Figure 1",
+    "aalen-ridge": "bias and variance of the ridge estimators for Aalen's model",
+}
 
 
 def _parser() -> argparse.ArgumentParser:

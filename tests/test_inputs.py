@@ -9,7 +9,7 @@ from oracle import LINKS
 from problems import random_problem
 from scipy import sparse
 
-from dsurv import HazardBoosting, HazardLasso, PerPeriod, PSpline, make_target
+from dsurv import AalenRidge, HazardBoosting, HazardLasso, PerPeriod, PSpline, make_target
 
 BAD = (TypeError, ValueError)
 X, Y, _ = random_problem(0, n=60, p=4, entry=False)
@@ -18,9 +18,12 @@ NAMES = ["age (years)", "größe", "x[1]", "a b"]
 FRAME = pd.DataFrame(X, columns=NAMES)
 
 
-@pytest.fixture(params=[HazardLasso, HazardBoosting])
+@pytest.fixture(params=[HazardLasso, HazardBoosting, AalenRidge])
 def estimator(request):
     return request.param
+
+
+discrete = pytest.mark.parametrize("estimator", [HazardLasso, HazardBoosting])
 
 
 def is_survival(curves):
@@ -68,6 +71,7 @@ def test_bad_outcomes(arguments, message):
         ([1e300, 1, 1], [1, 0, 1], "limit of 100,000 periods"),
     ],
 )
+@discrete
 def test_outcomes_that_a_discrete_model_refuses(estimator, time, event, message):
     with pytest.raises(ValueError, match=message):
         estimator().fit(X[:3], make_target(time, event))
@@ -84,7 +88,7 @@ def test_outcomes_as_people_type_them(estimator):
         make_target(time[:, None].astype(np.uint8), event, subject=[f"s{i}" for i in range(60)]),
         np.array(list(zip(event, time, strict=True)), dtype=[("died", "?"), ("days", "f4")]),
     ]:
-        assert np.array_equal(estimator().fit(X, y).coef_, expected)
+        assert_allclose(estimator().fit(X, y).coef_, expected, rtol=1e-12)
     assert make_target(time, event).dtype.names == ("event", "time")
 
 
@@ -177,6 +181,10 @@ def test_bad_weights(estimator, weight, message):
         HazardBoosting(cv="loo"),
         HazardBoosting(n_jobs=0),
         HazardBoosting(random_state=-1),
+        AalenRidge(alpha=-1),
+        AalenRidge(alpha="bic"),
+        AalenRidge(standardize="yes"),
+        AalenRidge(robust="yes"),
     ],
     ids=str,
 )
@@ -194,15 +202,15 @@ def test_bad_baselines():
 
 def test_names_stay_as_typed_and_match_columns_at_prediction(estimator):
     model = estimator().fit(FRAME, Y)
-    assert model.summary().index.tolist() == NAMES
-    assert_allclose(model.summary()["estimate"], model.coef_)
+    assert model.summary().index.tolist()[-4:] == NAMES
+    assert_allclose(model.summary()["estimate"][-4:], model.coef_)
     for given in (FRAME[NAMES[::-1]].assign(id="text"), pl.DataFrame(X, schema=NAMES)[NAMES[::-1]]):
         assert_allclose(model.predict(given), model.predict(X))
     with pytest.raises(ValueError, match="lacks the column 'a b'"):
         model.predict(FRAME[NAMES[:3]])
     with pytest.raises(ValueError, match="expecting 4 features"):
         model.predict(X[:, :3])
-    with pytest.raises(ValueError, match="periods 1 to 8"):
+    with pytest.raises(ValueError, match=r"knows only the .* to 8"):
         model.predict_survival(X, [9])
 
 
@@ -221,6 +229,7 @@ def test_periods_without_events_stay_on_the_grid():
 @pytest.mark.parametrize("baseline", [PSpline(), PSpline(order=3), PerPeriod()])
 @pytest.mark.parametrize("last", [1, 2, 3])
 @pytest.mark.parametrize("all_fail", [False, True])
+@discrete
 def test_few_periods(estimator, link, baseline, last, all_fail):
     y = make_target(np.minimum(Y["time"], last), Y["event"] | all_fail)
     model = estimator(link=link, baseline=baseline).fit(X, y)

@@ -11,7 +11,13 @@ import pytest
 
 from dsurv._core.dispatch import ACTIVE, SUPPORTED
 
-NUMERICAL = ["test_sweep.py", "test_references.py", "test_lasso.py", "test_boosting.py"]
+NUMERICAL = [
+    "test_sweep.py",
+    "test_references.py",
+    "test_lasso.py",
+    "test_boosting.py",
+    "test_aalen.py",
+]
 
 
 def python(*arguments, **environment):
@@ -41,6 +47,7 @@ def test_array_level_functions_load_no_heavy_library():
 import sys, dsurv
 draw = dsurv.simulate.bere_design(random_state=0)
 dsurv.lasso_path(draw.X, draw.y), dsurv.boost_path(draw.X, draw.y, n_jobs=2)
+dsurv.aalen_path(draw.X, draw.y, alpha="cv")
 print({"pandas", "sklearn", "matplotlib"} & set(sys.modules))
 """
     assert python("-c", script).stdout.strip() == "set()"
@@ -53,12 +60,13 @@ print({"pandas", "sklearn", "matplotlib"} & set(sys.modules))
         "lasso_path(X, y, n_alphas=10_000, link='probit')",
         "boost_path(X, y, n_estimators=10**6)",
         "boost_path(X, y, n_estimators=10**6, cv=4, n_jobs=2)",
+        "aalen_path(rng.normal(size=(50_000, 300)), y)",
     ],
 )
 def test_ctrl_c_stops_a_fit_that_would_take_many_minutes(call):
     script = f"""
 import signal, numpy as np
-from dsurv import boost_path, lasso_path, make_target
+from dsurv import aalen_path, boost_path, lasso_path, make_target
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rng = np.random.default_rng(0)
 X = rng.normal(size=(50_000, 5))

@@ -57,6 +57,26 @@ def test_reproduce(tmp_path, capsys):
     assert (tmp_path / "summary.csv").read_bytes() == before
 
 
+def test_reproduce_aalen_ridge(tmp_path, capsys):
+    assert (
+        main(["reproduce", "aalen-ridge", "--out", str(tmp_path), "--replicates=3", "--jobs=1"])
+        == 0
+    )
+    assert "dsurv's own" in capsys.readouterr().out
+    keys = ["n", "correlation", "method"]
+    means = pd.read_csv(tmp_path / "summary.csv").pivot(
+        index=keys, columns="measure", values="mean"
+    )
+    errors = (
+        pd.read_csv(tmp_path / "replicates.csv").set_index(keys).filter(like="error_").groupby(keys)
+    )
+    assert len(means) == 4 * 3 * 4
+    assert_allclose(means["squared_bias"], (errors.mean() ** 2).sum(axis=1) / 10)
+    assert_allclose(means["variance"], errors.var(ddof=0).sum(axis=1) / 10)
+    assert_allclose(means["mse"], means["squared_bias"] + means["variance"])
+    assert (tmp_path / "figure1.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_users_own_file_is_not_overwritten(tmp_path):
     (tmp_path / "summary.csv").write_text("mine")
     assert reproduce(tmp_path) == 2

@@ -27,6 +27,7 @@ def measure(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     Path("/proc/self/clear_refs").write_text("5")
     before, times, peak = _memory("VmRSS:"), [], 0
     while sum(times) < REPEAT_FOR:
+        result = None  # or its memory would still be held during the next call
         start = perf_counter()
         result = call()
         times.append(perf_counter() - start)

@@ -69,6 +69,20 @@ jobs <- list(
       cost$seconds <- each * iterations * (resamples + 1)
     }
     answer("mboost", cost)
+  },
+  timereg = function(until) {
+    suppressMessages(library(timereg))
+    data <- list(X = load_array("X"), time = load_array("time"), event = load_array("event"))
+    cost <- measure(function() aalen(Surv(time, event) ~ X, data, robust = 0, n.sim = 0))
+    steps <- cost$result$cum
+    answer("timereg", cost, coef = unname(steps[sum(steps[, 1] <= until), -1]))
+  },
+  aareg = function(until) {
+    library(survival)
+    data <- list(X = load_array("X"), time = load_array("time"), event = load_array("event"))
+    cost <- measure(function() aareg(Surv(time, event) ~ X, data))
+    fit <- cost$result
+    answer("survival", cost, coef = unname(colSums(fit$coefficient[fit$times <= until, ])))
   }
 )
 do.call(jobs[[arguments[1]]], jsonlite::fromJSON(arguments[3]))

@@ -27,6 +27,19 @@ def boosting(iterations: int, resamples: int) -> None:
     answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
 
 
+def aalen(until: float, alpha: float | str, estimator: bool = False) -> None:
+    def fit(X: Any, y: Any) -> tuple[Any, Any]:
+        if estimator:
+            model = dsurv.AalenRidge(alpha=alpha).fit(X, y)
+            return model.times_, model.cumulative_coef_
+        path = dsurv.aalen_path(X, y, alpha=alpha)
+        return path.times, path.cumulative_coefs
+
+    fit(small.X, small.y)
+    (times, coefs), cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+    answer(coef=coefs[times <= until][-1] if alpha == 0 else None, **cost)
+
+
 def estimator(model: str, **settings: Any) -> None:
     fit = getattr(dsurv, model)(**settings).fit
     fit(small.X, small.y)

@@ -185,6 +185,13 @@ cdef class Design:
             shift += out[j] * self.centre[start + j]
         return shift
 
+    def moments(self):
+        """Return each column's mean and standard deviation, which is 0 for a constant one."""
+        centre, scale = np.empty((2, self.n_columns))
+        memcpy(doubles_of(centre, self.n_columns), self.centre, self.n_columns * sizeof(double))
+        memcpy(doubles_of(scale, self.n_columns), self.scale, self.n_columns * sizeof(double))
+        return centre, scale
+
     def groups(self):
         """Return each group's rank, and its `unit`."""
         ranks, units = np.empty(self.n_groups, np.intp), np.empty(self.n_groups)

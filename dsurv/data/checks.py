@@ -13,6 +13,8 @@ from dsurv._core.arrays import Flags, Floats
 
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 
+MAX_OUTPUT = 10**9  # numbers in one path or prediction: 8 GB
+
 _NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
 
 
@@ -48,6 +50,14 @@ def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def check_output_size(what: str, rows: int, columns: int, advice: str) -> None:
+    if rows * columns > MAX_OUTPUT:
+        raise ValueError(
+            f"{what} would hold {rows:,} by {columns:,} numbers, past the limit of "
+            f"{MAX_OUTPUT:,}. {advice}"
+        )
 
 
 def listed(items: Iterable[object], most: int = 5) -> str:

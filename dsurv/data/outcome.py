@@ -49,7 +49,7 @@ def make_target(time: Any, event: Any, *, entry: Any = 0, subject: Any = None) -
     `entry` and `subject` where they are given.
     """
     check_same_index(time=time, event=event, entry=entry, subject=subject)
-    labels = None if subject is None else _subject_labels(subject)
+    labels = None if subject is None else read_labels("subject", subject)
     outcome = _checked(time, event, entry, labels)
     fields: dict[str, NDArray[Any]] = {"event": outcome.event, "time": outcome.time}
     if np.ndim(entry) or outcome.entry.any():
@@ -104,7 +104,7 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None) -> 
     codes = None
     if labels is not None:
         check_length("subject", labels, "time", len(times))
-        codes = _subject_codes(labels)
+        codes = label_codes(labels)
         _check_no_overlap(entries, times, codes, labels)
     return Outcome(times, events, entries, codes)
 
@@ -133,8 +133,8 @@ def _event_flags(event: Any) -> Flags:
     return codes == 1
 
 
-def _subject_labels(subject: Any) -> NDArray[Any]:
-    labels = as_column("subject", subject)
+def read_labels(name: str, values: Any) -> NDArray[Any]:
+    labels = as_column(name, values)
     if labels.dtype.kind in "iubU":
         return labels
     if labels.dtype.kind in "fmM":
@@ -143,12 +143,13 @@ def _subject_labels(subject: Any) -> NDArray[Any]:
         missing = np.array([is_missing(label) for label in labels.tolist()], dtype=bool)
         labels = labels.astype(str)
     if missing.any():
-        raise ValueError(f"subject is missing in row {first_row(missing)}. Give every row its own.")
+        raise ValueError(f"{name} is missing in row {first_row(missing)}. Give every row its own.")
     return labels
 
 
-def _subject_codes(labels: NDArray[Any]) -> Indices:
-    # Neighbours usually share a subject, so only the first of each run is sorted.
+def label_codes(labels: NDArray[Any]) -> Indices:
+    """Codes from 0, in order of first appearance."""
+    # Neighbours usually share a label, so only the first of each run is sorted.
     is_new = np.concatenate([[True], labels[1:] != labels[:-1]])
     _, first, codes = np.unique(labels[is_new], return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[codes][np.cumsum(is_new) - 1]

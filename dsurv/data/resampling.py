@@ -31,15 +31,21 @@ class Subjects:
         return drawn[self.of_row] * self.weight_per_copy
 
 
+def frequencies(subject: Indices, weight: Floats) -> Floats:
+    """How many people each subject stands for: its rows' least positive weight, or else inf."""
+    least = np.full(subject.max() + 1, np.inf)
+    np.minimum.at(least, subject, np.where(weight > 0, weight, np.inf))
+    return least
+
+
 def _subjects(subject: Indices | None, weight: Floats) -> Subjects:
     codes = np.arange(len(weight)) if subject is None else subject
-    least = np.full(len(weight), np.inf)
-    np.minimum.at(least, codes, np.where(weight > 0, weight, np.inf))
+    least = frequencies(codes, weight)
     present = least < np.inf
     frequency = least[present] * min(1.0, MAX_COPIES / least[present].sum())
-    copies = np.zeros(len(weight), np.intp)
+    copies = np.zeros(len(least), np.intp)
     copies[present] = np.maximum(frequency, 1.0)
-    of_copy = np.repeat(np.arange(len(weight)), copies)
+    of_copy = np.repeat(np.arange(len(least)), copies)
     if len(of_copy) < 2:
         raise ValueError("Resampling needs at least two subjects. Give a fixed number instead.")
     return Subjects(codes, of_copy, weight / np.maximum(copies, 1)[codes])

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import first_row
@@ -18,7 +19,7 @@ MAX_CELLS = 10**10
 class Spells:
     """Row `rows[i]` of the data is at risk over `times[first[i]:stop[i]]`."""
 
-    times: Indices
+    times: NDArray[Any]  # whole periods, or event times
     rows: Indices
     first: Indices
     stop: Indices
@@ -110,11 +111,6 @@ def make_spells(outcome: Outcome, weight: Floats) -> Spells:
         raise ValueError(
             f"The spells cover {n_cells:,} person-periods, past the limit of {MAX_CELLS:,}. "
             "Give time in a coarser unit."
-        )
-    if not event.any():
-        raise ValueError(
-            "event is False in every row that has weight, so no hazard can be estimated. "
-            "Check that True or 1 marks the event, and not the censoring."
         )
     n_periods = int(end - origin)
     key = (first * n_periods + stop) * 2 - event

@@ -6,9 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Matrix
-from dsurv.data.checks import listed
+from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv.data.checks import check_flag, listed
+from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.covariates import Covariates, read_covariates
+from dsurv.data.outcome import label_codes, read_labels
+from dsurv.data.sample import Sample
 from dsurv.metrics import concordance_index
 
 
@@ -52,3 +55,26 @@ class SurvivalModel(BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return values
+
+
+def take_cluster(X: Any, name: Any) -> tuple[Any, Indices | None]:
+    """X without the column `name`, and that column's codes."""
+    if name is None:
+        return X, None
+    if not hasattr(X, "columns") or np.ndim(name) or name not in list(X.columns):
+        raise ValueError(f"cluster must name a column of a DataFrame X, but is {name!r}.")
+    codes = label_codes(read_labels(f"The cluster column {name!r}", X[name]))
+    return X[[column for column in X.columns if column != name]], codes
+
+
+def robust_clusters(
+    sample: Sample, cluster: Indices | None, robust: bool | None
+) -> Clusters | None:
+    """The units of a robust variance, or None for the model's own."""
+    _, outcome, weight = sample
+    if robust is None:
+        robust = cluster is not None or (
+            outcome.subject is not None
+            and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
+        )
+    return make_clusters(cluster, outcome.subject, weight) if check_flag("robust", robust) else None

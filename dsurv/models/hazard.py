@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Floats, Indices
-from dsurv.data.checks import as_finite, first_row
+from dsurv.data.checks import as_finite, check_output_size, first_row
 from dsurv.data.links import get_link
 from dsurv.data.spells import whole_periods
 from dsurv.models.base import SurvivalModel
-from dsurv.solvers.problem import Problem, check_output_size
+from dsurv.solvers.problem import Problem
 
 _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
 

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+GREY = "#555555"
 
 
 def prepare(ax: Axes | None) -> Axes:

@@ -7,19 +7,20 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Matrix
 from dsurv.data.checks import (
+    MAX_OUTPUT,
     Seed,
     as_finite,
     check_choice,
     check_count,
     check_length,
     check_number,
+    check_output_size,
     make_generator,
 )
 from dsurv.data.covariates import read_covariates
 from dsurv.data.links import get_link
 from dsurv.data.outcome import Target, make_target
 from dsurv.data.spells import MAX_PERIODS
-from dsurv.solvers.problem import MAX_OUTPUT, check_output_size
 
 _BERE_EFFECTS = (5.0, 6.0, -3.5, -3.5, -4.0)
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.boost import Booster
-from dsurv.data.checks import Seed, check_choice, check_count, check_number
+from dsurv.data.checks import Seed, check_choice, check_count, check_number, check_output_size
 from dsurv.data.covariates import Groups
 from dsurv.data.resampling import Resample
 from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import Baseline, PSpline, TimeBasis, make_basis, penalty_for_df
-from dsurv.solvers.problem import ConvergenceWarning, Problem, check_output_size, make_problem
+from dsurv.solvers.problem import ConvergenceWarning, Problem, make_problem
 from dsurv.solvers.threads import map_threads
 
 TIME = -1  # the time learner's number

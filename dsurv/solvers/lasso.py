@@ -13,12 +13,13 @@ from dsurv.data.checks import (
     check_count,
     check_flag,
     check_number,
+    check_output_size,
     first_row,
 )
 from dsurv.data.covariates import Groups
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.likelihood import Fits, Likelihood
-from dsurv.solvers.problem import Problem, check_output_size, make_problem
+from dsurv.solvers.problem import Problem, make_problem
 
 DEFAULT_TOL = 1e-4
 MAX_ALPHAS = 10_000

@@ -9,15 +9,14 @@ from dsurv._core.arrays import Floats
 from dsurv._core.cells import Cells
 from dsurv._core.design import Design
 from dsurv._core.runtime import Watch
-from dsurv.data.checks import Seed, check_length, check_same_index, check_weights
-from dsurv.data.covariates import Covariates, Groups, read_covariates, read_groups
+from dsurv.data.checks import Seed
+from dsurv.data.covariates import Covariates, Groups, read_groups
 from dsurv.data.links import Link, get_link
-from dsurv.data.outcome import Outcome, read_outcome
+from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
+from dsurv.data.sample import read_sample
 from dsurv.data.spells import Spells, make_spells
 from dsurv.solvers.baseline import Baseline, check_baseline
-
-MAX_OUTPUT = 10**9  # numbers in one path or prediction: 8 GB
 
 
 class ConvergenceWarning(UserWarning):
@@ -87,29 +86,16 @@ class Problem:
 def make_problem(
     X: Any, y: Any, sample_weight: Any, link: object, baseline: object, groups: Any
 ) -> Problem:
-    check_same_index(X=X, sample_weight=sample_weight)
-    outcome = read_outcome(y)
-    weight = check_weights(sample_weight, len(outcome.time))
-    spells = make_spells(outcome, weight)
-    covariates = read_covariates(X)
-    check_length("X", covariates.values, "y", len(weight))
+    covariates, outcome, weight = read_sample(X, y, sample_weight)
     return Problem(
         covariates,
         read_groups(groups, covariates.values.shape[1]),
         outcome,
         weight,
-        spells,
+        make_spells(outcome, weight),
         get_link(link),
         check_baseline(baseline),
     )
-
-
-def check_output_size(what: str, rows: int, columns: int, advice: str) -> None:
-    if rows * columns > MAX_OUTPUT:
-        raise ValueError(
-            f"{what} would hold {rows:,} by {columns:,} numbers, past the limit of "
-            f"{MAX_OUTPUT:,}. {advice}"
-        )
 
 
 def mean_loss(problem: Problem, spells: Spells, coefs: Floats, baselines: Floats) -> Floats:

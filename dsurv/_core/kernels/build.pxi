@@ -4,18 +4,23 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport fabs, sqrt
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LOGIT, LOSS, PAD, PROBIT, SLOPE,
-    Band, Columns, Kernels, Sweep, Tiles, columns_of, padded,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, PAD, PROBIT, SLOPE,
+    Band, Columns, Kernels, Spectra, Sweep, Tiles, Triangle, columns_of, padded,
 )
 
 include "functions.pxi"
 include "links.pxi"
 include "sweep.pxi"
 include "dense.pxi"
+include "triangle.pxi"
+include "spectra.pxi"
 
 cdef Kernels table = Kernels(
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
-    forward=forward, backward=backward, standardize=standardize,
+    forward=forward, backward=backward, standardize=standardize, absorb=absorb,
+    solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
+    project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
+    solve_spectra=solve_spectra,
 )
 capsule = PyCapsule_New(&table, "dsurv.kernels", NULL)

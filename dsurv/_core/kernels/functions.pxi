@@ -14,6 +14,7 @@ cdef extern from "vector.h" nogil:
     vec if_less(vec, vec, vec, vec)
     vec larger(vec, vec)
     vec smaller(vec, vec)
+    vec root(vec)
     double sum_lanes(vec)
     double max_lanes(vec)
 

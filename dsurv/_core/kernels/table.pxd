@@ -16,6 +16,10 @@ cdef enum:  # what a sweep returns
     SLOPE = 1  # the loss and its first derivative
     CURVATURE = 2  # the second derivative alone
 
+cdef enum:  # rules that choose a ridge
+    LCURVE = 0
+    GCV = 1
+
 cdef struct Columns:
     # Column j starts at data + stride * index[j], or data + stride * j without an index.
     const double* data
@@ -55,6 +59,29 @@ cdef struct Sweep:
     double* by_basis
     Py_ssize_t by_basis_stride
 
+cdef struct Triangle:
+    double* upper  # U by rows
+    double* pivots  # D
+    Py_ssize_t size
+    Py_ssize_t stride
+
+cdef struct Spectra:
+    # Every array holds one entry per lane for each of its own. Designs are scaled to norm one.
+    double* vectors  # `count` of length `size`: the factor's rows, then d_j v_j
+    Py_ssize_t count
+    Py_ssize_t size
+    double* rows  # a right-hand side, then its solution
+    double* squares  # d_j^2
+    double* energies  # (u_j' dN)^2
+    double* kept  # 1 where d_j^2 is above the floor
+    double* scratch
+    double[PAD] floor
+    double[PAD] rest  # |dN|^2, then what least squares leaves of it
+    double[PAD] spare  # the number at risk, then less the rank
+    double[PAD] lowest  # the search range
+    double[PAD] highest
+    double[PAD] ridge
+
 cdef struct Kernels:
     Py_ssize_t lanes
     void (*set_baseline)(Sweep*, Py_ssize_t) noexcept nogil
@@ -72,6 +99,14 @@ cdef struct Kernels:
     void (*forward)(const double*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     void (*backward)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     double (*standardize)(double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    void (*absorb)(Triangle, double*, double, double*) noexcept nogil
+    void (*solve_lower)(Triangle, double*) noexcept nogil
+    void (*solve_upper)(Triangle, double*) noexcept nogil
+    bint (*rotate)(const Spectra*, Py_ssize_t) noexcept nogil
+    void (*project_events)(Spectra*) noexcept nogil
+    void (*choose_ridge)(Spectra*, int) noexcept nogil
+    void (*trace_curves)(const Spectra*, double*) noexcept nogil
+    void (*solve_spectra)(const Spectra*) noexcept nogil
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t length) noexcept nogil:

@@ -1,5 +1,6 @@
 /* A vector of doubles as wide as the build allows, which Cython cannot declare.
    Compilers without GNU vector types get a vector of one. */
+#include <math.h>
 #include <string.h>
 
 #if defined(__GNUC__)
@@ -33,6 +34,7 @@ static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
 }
 #define larger _mm512_max_pd
 #define smaller _mm512_min_pd
+#define root _mm512_sqrt_pd
 #define sum_lanes _mm512_reduce_add_pd
 #define max_lanes _mm512_reduce_max_pd
 #else
@@ -44,9 +46,16 @@ static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
 #include <immintrin.h>
 #define larger _mm256_max_pd
 #define smaller _mm256_min_pd
+#define root _mm256_sqrt_pd
 #else
 static CYTHON_INLINE vec larger(vec a, vec b) { return if_less(b, a, a, b); }
 static CYTHON_INLINE vec smaller(vec a, vec b) { return if_less(a, b, a, b); }
+static CYTHON_INLINE vec root(vec v) {
+    double x[LANES];
+    store(x, v);
+    for (int i = 0; i < LANES; i++) x[i] = sqrt(x[i]);
+    return load(x);
+}
 #endif
 static CYTHON_INLINE double sum_lanes(vec v) {
     double x[LANES];

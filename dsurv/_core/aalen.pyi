@@ -1,0 +1,17 @@
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.design import Design
+
+class Aalen:
+    def __init__(
+        self,
+        design: Design,
+        first: Indices,
+        stop: Indices,
+        weight: Floats,
+        events: Indices,
+        starts: Indices,
+        standardize: bool,
+    ) -> None: ...
+    def fit(self, alpha: float | str) -> tuple[Floats, Floats, Floats]: ...
+    def triangles(self) -> Floats: ...
+    def curves(self, count: int) -> Floats: ...

@@ -1,0 +1,221 @@
+"""Aalen's increments: inverse(Y'Y + ridge) Y'dN at every event time."""
+
+cimport cython
+from libc.math cimport exp, log, sqrt
+from libc.string cimport memchr, memset
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport GCV, LCURVE, PAD, Triangle
+from dsurv._core.risk_sets cimport RiskSets
+from dsurv._core.runtime cimport doubles_of, indices_of
+from dsurv._core.spectra cimport Batch
+
+import numpy as np
+
+cdef enum:
+    FIXED = -1
+
+RULES = {"lcurve": LCURVE, "gcv": GCV}
+
+# Singular values below these shares of the design's norm are rounding. Standardising a column
+# with a distant origin magnifies its rounding, hence the wider allowance.
+cdef double RANK_TOLERANCE = 1e-13
+cdef double STANDARDIZED_RANK_TOLERANCE = 1e-9
+# With every pivot above this share of the largest, the triangular solve is safe without an SVD.
+cdef double SAFE_PIVOT = 1e-10
+# A ridge hides a singular design, whose rounding it then magnifies, so it needs more room.
+cdef double SAFE_RIDGE_PIVOT = 1e-7
+
+
+@cython.final
+cdef class Aalen(RiskSets):
+    """The rows events[starts[k]:starts[k + 1]] have their event at time k. Use it once."""
+
+    cdef object event_arrays
+    cdef const Py_ssize_t* events
+    cdef const Py_ssize_t* starts
+    cdef Batch batch
+    cdef Py_ssize_t[PAD] batch_times
+    cdef int rule
+    cdef double ridge
+    cdef bint ridge_is_in_factor
+    cdef char* is_done
+    cdef double* totals
+    cdef double* per_unit  # these two take a solution back to X's units
+    cdef double* centre
+    cdef double* increments
+    cdef double* variances
+    cdef double* ridges
+    cdef double* factors
+
+    def __init__(self, design, first, stop, weight, events, starts, bint standardize):
+        super().__init__(design, first, stop, weight, len(starts) - 1, standardize)
+        self.event_arrays = events, starts
+        self.events, self.starts = indices_of(events, len(events)), indices_of(starts, len(starts))
+        self.batch = Batch(
+            self.size, standardize,
+            STANDARDIZED_RANK_TOLERANCE if standardize else RANK_TOLERANCE, self.design.watch,
+        )
+        self.totals = self.arena.doubles(self.stride)
+        self.per_unit, self.centre = self.arena.doubles(self.size), self.arena.doubles(self.size)
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.per_unit[j] = 1.0
+            if standardize and j and self.design.scale[j - 1] > 0.0:
+                self.per_unit[j] /= self.design.scale[j - 1]
+                self.centre[j] = self.design.centre[j - 1]
+        self.is_done = <char*>self.arena.allocate(self.n_times)
+
+    def fit(self, alpha):
+        """Return each time's increment and its variance, in X's units, and its ridge.
+
+        `alpha` is a ridge, or the name of the rule that chooses one at each time.
+        """
+        self.rule, self.ridge = (RULES[alpha], 0.0) if alpha in RULES else (FIXED, alpha)
+        cdef Py_ssize_t length = self.n_times * self.size
+        increments, variances = np.zeros((2, self.n_times, self.size))
+        ridges = np.full(self.n_times, self.ridge)
+        self.increments = doubles_of(increments, length)
+        self.variances = doubles_of(variances, length)
+        self.ridges = doubles_of(ridges, self.n_times)
+        with nogil:
+            if self.ridge > 0.0:
+                self.ridge_is_in_factor = True
+                self.walk(self.ridge)
+                self.ridge_is_in_factor = False
+            if memchr(self.is_done, 0, self.n_times):
+                self.walk(0.0)
+                self.flush()
+        return increments, variances, ridges
+
+    def triangles(self):
+        """Return each time's upper triangular R, with R'R = Y'Y."""
+        factors = np.zeros((self.n_times, self.size, self.size))
+        self.factors = doubles_of(factors, self.n_times * self.size * self.size)
+        with nogil:
+            self.walk(0.0)
+        return factors
+
+    def curves(self, Py_ssize_t count):
+        """For a problem with one time: `count` ridges over the search range, and at each the
+        squared norms of the solution and of the residual, the L-curve's curvature, and GCV.
+        """
+        table = np.empty((count, 5))
+        cdef double* row = doubles_of(table, count * 5)
+        cdef Py_ssize_t i
+        self.rule = LCURVE
+        with nogil:
+            self.walk(0.0)
+            self.batch.decompose()
+        cdef double low = log(self.batch.spectra.lowest[0]), unit = self.batch.norms[0] ** 2
+        cdef double step = (log(self.batch.spectra.highest[0]) - low) / (count - 1)
+        for i in range(count):
+            self.batch.spectra.ridge[0] = exp(low + i * step)
+            kernels.trace_curves(&self.batch.spectra, row + 1)
+            row[0], row[1] = self.batch.spectra.ridge[0] * unit, row[1] / unit
+            row += 5
+        return table
+
+    cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil:
+        cdef Py_ssize_t i, row
+        if self.factors:
+            self.keep_factor(time, factor)
+            return 0
+        if self.is_done[time] or self.starts[time] == self.starts[time + 1]:
+            self.is_done[time] = True
+            return 0
+        if self.rule == FIXED and self.is_safe(factor):
+            for i in range(self.starts[time], self.starts[time + 1]):
+                self.solve(factor, self.events[i])
+                self.record(time, self.events[i])
+            self.is_done[time] = True
+        if self.is_done[time] or self.ridge_is_in_factor:
+            return 0
+        if self.batch.filled == kernels.lanes:
+            self.flush()
+        memset(self.totals, 0, self.stride * sizeof(double))
+        for i in range(self.starts[time], self.starts[time + 1]):
+            row = self.events[i]
+            self.read(row, self.x)
+            kernels.axpy(self.weight[row], self.x, self.totals, self.stride)
+        self.batch_times[self.batch.filled] = time
+        self.batch.add(factor, self.totals)
+        return 0
+
+    cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil:
+        cdef double inverse = 1.0 / self.weight[row]
+        cdef Py_ssize_t j
+        if row == self.newest:
+            for j in range(self.size):
+                self.x[j] = self.gains[j] * inverse
+        else:
+            self.read(row, self.x)
+            kernels.solve_lower(factor, self.x)
+        kernels.solve_upper(factor, self.x)
+
+    cdef bint is_safe(self, Triangle factor) noexcept nogil:
+        cdef double low = factor.pivots[0], high = low, mean
+        cdef Py_ssize_t j
+        for j in range(1, self.size):
+            mean = factor.upper[j]
+            low = min(low, factor.pivots[j])
+            high = max(high, factor.pivots[j] + factor.pivots[0] * mean * mean)
+        if self.ridge_is_in_factor:
+            return low > SAFE_RIDGE_PIVOT * high
+        return self.ridge == 0.0 and low > SAFE_PIVOT * high
+
+    cdef int flush(self) except -1 nogil:
+        """Finish the times that wait in the batch, a tied event from each at a time."""
+        cdef Py_ssize_t lanes = self.batch.filled, most = 0, lane, tie, i
+        cdef const Py_ssize_t* times = self.batch_times
+        cdef double unit
+        if not lanes:
+            return 0
+        self.batch.decompose()
+        if self.rule != FIXED:
+            kernels.choose_ridge(&self.batch.spectra, self.rule)
+        for lane in range(lanes):
+            most = max(most, self.starts[times[lane] + 1] - self.starts[times[lane]])
+            unit = self.batch.norms[lane] ** 2
+            if self.rule == FIXED:
+                self.batch.spectra.ridge[lane] = self.ridge / unit
+            else:
+                self.ridges[times[lane]] = self.batch.spectra.ridge[lane] * unit
+        for tie in range(most):
+            self.design.watch.spend(20.0 * self.size * self.size)
+            memset(self.batch.spectra.rows, 0, self.size * kernels.lanes * sizeof(double))
+            for lane in range(lanes):
+                i = self.starts[times[lane]] + tie
+                if i < self.starts[times[lane] + 1]:
+                    self.read(self.events[i], self.x)
+                    self.batch.put(lane, self.x)
+            kernels.solve_spectra(&self.batch.spectra)
+            for lane in range(lanes):
+                i = self.starts[times[lane]] + tie
+                if i < self.starts[times[lane] + 1]:
+                    self.batch.take(lane, self.x)
+                    self.record(times[lane], self.events[i])
+        self.batch.clear()
+        return 0
+
+    cdef void record(self, Py_ssize_t time, Py_ssize_t row) noexcept nogil:
+        """Add one event's solution, which is in `x`."""
+        cdef double* x = self.x
+        cdef double* increments = self.increments + time * self.size
+        cdef double* variances = self.variances + time * self.size
+        cdef double weight = self.weight[row], shift = 0.0, value
+        cdef Py_ssize_t j
+        for j in range(self.size - 1, -1, -1):
+            value = x[j] * self.per_unit[j] - (0.0 if j else shift)
+            shift += value * self.centre[j]
+            increments[j] += weight * value
+            variances[j] += weight * value * value
+
+    cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
+        cdef double* out = self.factors + time * self.size * self.size
+        cdef double length
+        cdef Py_ssize_t i, j
+        for i in range(self.size):
+            out[i * self.size + i] = length = sqrt(factor.pivots[i])
+            for j in range(i + 1, self.size):
+                out[i * self.size + j] = length * factor.upper[i * factor.stride + j]

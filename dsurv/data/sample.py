@@ -1,0 +1,34 @@
+"""X, y and the weights, checked together."""
+
+from typing import Any, NamedTuple
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import check_length, check_same_index, check_weights
+from dsurv.data.covariates import Covariates, read_covariates
+from dsurv.data.outcome import Outcome, read_outcome
+
+
+class Sample(NamedTuple):
+    covariates: Covariates
+    outcome: Outcome
+    weight: Floats
+
+    def copy(self) -> "Sample":
+        """One that shares no memory with the caller's arrays."""
+        (values, names), (time, event, entry, subject) = self.covariates, self.outcome
+        outcome = Outcome(time.copy(), event.copy(), entry.copy(), subject)
+        return Sample(Covariates(values.copy("K"), names), outcome, self.weight.copy())
+
+
+def read_sample(X: Any, y: Any, sample_weight: Any) -> Sample:
+    check_same_index(X=X, sample_weight=sample_weight)
+    outcome = read_outcome(y)
+    weight = check_weights(sample_weight, len(outcome.time))
+    if not weight[outcome.event].any():
+        raise ValueError(
+            "event is False in every row that has weight, so no hazard can be estimated. "
+            "Check that True or 1 marks the event, and not the censoring."
+        )
+    covariates = read_covariates(X)
+    check_length("X", covariates.values, "y", len(weight))
+    return Sample(covariates, outcome, weight)

@@ -1,0 +1,225 @@
+"""Aalen's additive model as an estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv.data.checks import (
+    Seed,
+    as_finite,
+    check_number,
+    check_output_size,
+    first_row,
+    make_generator,
+)
+from dsurv.data.event_times import ROUNDING, times_reached
+from dsurv.data.sample import read_sample
+from dsurv.models.base import SurvivalModel, robust_clusters, take_cluster
+from dsurv.solvers.aalen.inference import Inference
+from dsurv.solvers.aalen.influence import LeastSquares
+from dsurv.solvers.aalen.path import fit_path, ridge_curves
+from dsurv.solvers.aalen.problem import AalenProblem
+from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
+
+_BLOCK_CELLS = 2**17
+
+
+class AalenRidge(SurvivalModel):
+    """Aalen's additive hazard, a0(t) + x'a(t), with a ridge that it chooses itself.
+
+    Parameters
+    ----------
+    cluster : column name, optional
+        The column of X that names independent clusters. It is not a covariate.
+    robust : bool, optional
+        Whether variances are robust, by cluster or else by subject. By default they are where
+        there is a `cluster`, or a subject with several events.
+    random_state : int, Generator or None
+        Seeds the folds, and the simulations behind bands and tests.
+    alpha, standardize, cv, n_jobs
+        As in `aalen_path`.
+
+    Attributes
+    ----------
+    times_ : (K,), the distinct event times
+    cumulative_coef_ : (K, p + 1), the intercept first
+    intercept_, coef_ : float and (p,), the effects averaged over the time at risk
+    alpha_ : (K,), the ridge at each time for "lcurve" and "gcv"; otherwise the one ridge
+    path_ : AalenPath
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float | str = "lcurve",
+        standardize: bool = True,
+        cluster: Any = None,
+        robust: bool | None = None,
+        cv: Any = DEFAULT_FOLDS,
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.standardize = standardize
+        self.cluster = cluster
+        self.robust = robust
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
+        X, cluster = take_cluster(X, self.cluster)
+        sample = read_sample(X, y, sample_weight)
+        clusters = robust_clusters(sample, cluster, self.robust)
+        problem = AalenProblem(sample, self.standardize)
+        path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
+        self._remember_columns(sample.covariates)
+        # Inference is done when it is asked for, by which time the caller's arrays may differ.
+        self._sample, self._clusters = sample.copy(), clusters
+        self._standardize = self.standardize
+        self._shares = problem.spells.at_risk() / problem.person_time
+        self._origin = float(sample.outcome.entry[sample.weight > 0].min())
+        self._end = float(sample.outcome.time[sample.weight > 0].max())
+        self.path_, self.times_, self.cumulative_coef_ = path, path.times, path.cumulative_coefs
+        self.alpha_ = path.alphas if self.alpha in ("lcurve", "gcv") else float(path.alphas[0])
+        averages = self._shares @ path.increments
+        self.intercept_, self.coef_ = float(averages[0]), averages[1:]
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The risk score x'coef_, a mean excess hazard; higher means earlier."""
+        return self._new_rows(X) @ self.coef_
+
+    def predict_cumulative_hazard(self, X: Any, times: Any = None) -> Floats:
+        """The running maximum of A0(t) + x'A(t), from 0, at `times` or else at `times_`."""
+        return self._cumulative_hazard(X, self._counts(times))
+
+    def predict_survival(self, X: Any, times: Any = None) -> Floats:
+        """P(T > t), with a column for each of `times`, by default `times_`."""
+        hazard = self.predict_cumulative_hazard(X, times)
+        return np.exp(np.negative(hazard, out=hazard), out=hazard)
+
+    def predict_hazard(self, X: Any, times: Any = None) -> Floats:
+        """P(T = t | T >= t) on the predicted curve, which steps only at `times_`."""
+        after = self._counts(times)
+        moments = self.times_ if times is None else as_finite("times", np.atleast_1d(times))
+        before = np.searchsorted(self.times_, moments * (1 - ROUNDING))
+        hazard = self._cumulative_hazard(X, np.append(before, after))
+        return -np.expm1(hazard[:, : len(after)] - hazard[:, len(after) :]) + 0.0
+
+    def summary(self) -> pd.DataFrame:
+        """The intercept and each effect, averaged over the time at risk.
+
+        Only least squares has a `std_error`, as it would leave out a ridge's bias.
+        """
+        table = pd.DataFrame({"estimate": np.append(self.intercept_, self.coef_)}, self._terms())
+        if not self.path_.alphas.any():
+            parts = self._shares[:, None] ** 2 * self.path_.increment_variances
+            variance = parts.sum(axis=0)
+            if self._clusters is not None:
+                # Where few are at risk the residuals vanish, so the model's variance stays.
+                inference, terms = self._inference(None)
+                weights = np.repeat(self._shares[:, None], len(terms), axis=1)
+                variance = parts[~inference.fit.usable].sum(axis=0)
+                variance[terms] += np.diag(inference.weighted_sum(weights)[1])
+            table["std_error"] = np.sqrt(variance)
+        return table
+
+    def intervals(
+        self, times: Any = None, *, level: float = 0.95, max_time: float | None = None
+    ) -> pd.DataFrame:
+        """Pointwise intervals and simultaneous bands for the cumulative coefficients.
+
+        Whatever the ridge, they surround the least-squares `estimate`, which has no bias.
+        They stop at `max_time`, or where too few are at risk, and are NaN from there on.
+
+        Returns
+        -------
+        A row per term and time, by default for up to 200 event times. The columns are
+        `estimate`, `std_error`, `lower`, `upper`, `band_lower` and `band_upper`.
+        """
+        check_number("level", level, 0.5, 0.999)
+        inference, terms = self._inference(max_time)
+        counts = inference.grid if times is None else self._counts(times)
+        moments = self.times_[counts - 1] if times is None else np.atleast_1d(times)
+        bands = inference.bands(counts, level, make_generator(self.random_state))
+        values = np.full((len(self.coef_) + 1, len(counts), len(bands)), np.nan)
+        values[terms] = np.transpose(bands)
+        values[:, counts > inference.grid[-1]] = np.nan
+        index = pd.MultiIndex.from_product([self._terms(), moments], names=["term", "time"])
+        return pd.DataFrame(values.reshape(-1, len(bands)), index, bands._fields)
+
+    def tests(self, *, max_time: float | None = None) -> pd.DataFrame:
+        """Tests of no effect and of a constant effect, from least squares whatever the ridge.
+
+        Returns
+        -------
+        A row per term. `z` and `p_value` are aareg's test of no effect; `sup` is timereg's.
+        `constant_sup` and `constant_square` are its Kolmogorov-Smirnov and Cramer-von Mises
+        statistics for a constant effect. `attrs` holds aareg's `chi_square` for all the
+        covariates together, with its `df` and `p_value`.
+        """
+        inference, terms = self._inference(max_time)
+        tests, square, p_value = inference.tests(self._origin, make_generator(self.random_state))
+        values = np.full((len(self.coef_) + 1, len(tests)), np.nan)
+        values[terms] = np.transpose(tests)
+        table = pd.DataFrame(values, self._terms(), tests._fields)
+        table.attrs = {"chi_square": square, "df": len(terms) - 1, "p_value": p_value}
+        return table
+
+    def ridge_curves(self, time: float) -> pd.DataFrame:
+        """The L-curve and GCV over the search range, at the event time nearest to `time`.
+
+        `attrs["time"]` is that event time.
+        """
+        check_is_fitted(self)
+        number = int(np.argmin(np.abs(self.times_ - check_number("time", time))))
+        curves = ridge_curves(AalenProblem(self._sample, self._standardize), number)
+        table = pd.DataFrame(curves._asdict())
+        table.attrs["time"] = float(self.times_[number])
+        return table
+
+    def _terms(self) -> pd.Index:
+        return pd.Index(["Intercept", *self._names()], tupleize_cols=False)
+
+    def _inference(self, max_time: float | None) -> tuple[Inference, Indices]:
+        check_is_fitted(self)
+        end = np.inf if max_time is None else check_number("max_time", max_time, self.times_[0])
+        problem = AalenProblem(self._sample, True)
+        return Inference(LeastSquares(problem, end * (1 + ROUNDING)), self._clusters), problem.terms
+
+    def _counts(self, times: Any) -> Indices:
+        """The number of event times up to each of `times`."""
+        check_is_fitted(self)
+        if times is None:
+            return np.arange(1, len(self.times_) + 1)
+        moments = as_finite("times", np.atleast_1d(times))
+        outside = (moments < 0) | (moments > self._end * (1 + ROUNDING))
+        if outside.any():
+            raise ValueError(
+                f"times holds {moments[first_row(outside)]:g}, but the model knows only the "
+                f"times from 0 to {self._end:g}."
+            )
+        return times_reached(self.times_, moments)
+
+    def _cumulative_hazard(self, X: Any, counts: Indices) -> Floats:
+        rows = self._new_rows(X)
+        check_output_size("The prediction", len(rows), len(counts), "Give fewer times.")
+        coefs = np.pad(self.cumulative_coef_[: counts.max(initial=0)], [(1, 0), (0, 0)])
+        intercept, slopes = coefs[:, 0].copy(), coefs[:, 1:].T.copy()
+        ends, columns = np.unique(counts, return_inverse=True)
+        hazard = np.empty((len(rows), len(counts)))
+        step = max(_BLOCK_CELLS // len(coefs), 8)
+        for start in range(0, len(rows) if len(counts) else 0, step):
+            block = rows[start : start + step] @ slopes
+            block += intercept
+            if 8 * len(ends) < len(coefs):
+                block = np.maximum.reduceat(block, np.append(0, ends[:-1] + 1), axis=1)
+                hazard[start : start + step] = np.maximum.accumulate(block, axis=1)[:, columns]
+            else:
+                hazard[start : start + step] = np.maximum.accumulate(block, axis=1)[:, counts]
+        return hazard

@@ -1,0 +1,1 @@
+"""Aalen's additive model: its fit, the choice of one ridge, and inference."""

@@ -1,0 +1,112 @@
+"""The cumulative coefficients of Aalen's model."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import Seed, check_choice, check_number
+from dsurv.data.sample import read_sample
+from dsurv.solvers.aalen.problem import AalenProblem
+from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS, RidgeSearch, search_ridge
+
+_CURVE_POINTS = 300
+
+
+@dataclass(frozen=True)
+class AalenPath:
+    """A row per distinct event time, and a column for the intercept and then each of X's.
+
+    Attributes
+    ----------
+    times : (K,)
+    increments, cumulative_coefs : (K, p + 1), in X's units
+    increment_variances, variances : (K, p + 1), of the increments and of their running sums
+        With a ridge they leave out its bias, so they give no valid interval.
+    alphas : (K,), the ridge used at each time
+    search : for `alpha="cv"`, the `alphas` tried and their held-out `brier` scores; else None
+    """
+
+    times: Floats
+    increments: Floats
+    increment_variances: Floats
+    alphas: Floats
+    search: RidgeSearch | None
+
+    @property
+    def cumulative_coefs(self) -> Floats:
+        return self.increments.cumsum(axis=0)
+
+    @property
+    def variances(self) -> Floats:
+        return self.increment_variances.cumsum(axis=0)
+
+
+class RidgeCurves(NamedTuple):
+    """Over the search range at one event time. Norms are those that the ridge penalises."""
+
+    alpha: Floats
+    solution_norm: Floats
+    residual_norm: Floats
+    curvature: Floats
+    gcv: Floats
+
+
+def aalen_path(
+    X: Any,
+    y: Any,
+    *,
+    alpha: float | str = "lcurve",
+    standardize: bool = True,
+    cv: Any = DEFAULT_FOLDS,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: Seed = 0,
+) -> AalenPath:
+    """Fit Aalen's additive hazard, with the increment inverse(Y'Y + alpha I) Y'dN at each event.
+
+    Parameters
+    ----------
+    X : array or DataFrame of numbers, (n, p)
+    y : array from `make_target`, on real or whole-number times
+    alpha : float, "lcurve", "gcv" or "cv"
+        The ridge. 0 is least squares, by the truncated SVD where Y is singular. "lcurve" and
+        "gcv" choose one at each time; "cv" chooses one for all, by held-out Brier score.
+    standardize : bool
+        Centre the columns on each risk set, scale them, and leave the intercept unpenalised.
+        If False, the ridge acts on the intercept and on X as it is.
+    cv : int, splitter or (train, test) pairs
+        For `alpha="cv"`: folds of subjects.
+    sample_weight : array-like, (n,), optional
+        Frequencies: weight 2 is the row twice.
+    n_jobs : int, optional
+        Threads for the folds. Results do not depend on it.
+    random_state : int, Generator or None
+        Seeds the folds.
+    """
+    problem = AalenProblem(read_sample(X, y, sample_weight), standardize)
+    return fit_path(problem, alpha, cv, n_jobs, random_state)
+
+
+def fit_path(
+    problem: AalenProblem, alpha: float | str, cv: Any, n_jobs: int | None, random_state: Seed
+) -> AalenPath:
+    search = None
+    if not isinstance(alpha, str):
+        alpha = check_number("alpha", alpha, 0, 1e150)
+    elif check_choice("alpha", alpha, ["lcurve", "gcv", "cv"]) == "cv":
+        search = search_ridge(problem, cv, n_jobs, random_state)
+        alpha = float(search.alphas[np.argmin(search.brier)])
+    increments, variances, alphas = problem.core().fit(alpha)
+    width = problem.sample.covariates.values.shape[1] + 1
+    if increments.shape[1] < width:
+        both = np.zeros((2, len(alphas), width))
+        both[:, :, problem.terms] = increments, variances
+        increments, variances = both
+    return AalenPath(problem.spells.times, increments, variances, alphas, search)
+
+
+def ridge_curves(problem: AalenProblem, number: int) -> RidgeCurves:
+    alphas, solution, residual, curvature, gcv = problem.core(only=number).curves(_CURVE_POINTS).T
+    return RidgeCurves(alphas, np.sqrt(solution), np.sqrt(residual), curvature, gcv)

@@ -1,0 +1,80 @@
+"""A checked problem for Aalen's model, and the core's objects for it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from dsurv._core.aalen import Aalen
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.design import Design
+from dsurv._core.runtime import Watch
+from dsurv.data.checks import check_flag
+from dsurv.data.event_times import spells_at_event_times
+from dsurv.data.sample import Sample
+
+MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
+MAX_RAW_MAGNITUDE = 1e50
+
+
+class AalenProblem:
+    def __init__(self, sample: Sample, standardize: bool) -> None:
+        self.sample, self.standardize = sample, check_flag("standardize", standardize)
+        X = sample.covariates.values
+        if X.shape[1] > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {X.shape[1]:,} columns, past the limit of {MAX_COLUMNS:,} for Aalen's "
+                "model. Screen them first."
+            )
+        if not standardize and X.size and float(np.abs(X).max()) > MAX_RAW_MAGNITUDE:
+            raise ValueError(
+                f"X holds values beyond {MAX_RAW_MAGNITUDE:g}. Rescale it, or use standardize=True."
+            )
+        self.spells = spells_at_event_times(sample.outcome, sample.weight)
+        self.watch = Watch()
+        self.columns = np.arange(X.shape[1])
+        self.design = self._design()
+        if standardize and not (scale := self.design.moments()[1]).all():
+            # A constant column would make every risk set singular, and so slow.
+            self.columns = np.flatnonzero(scale)
+            self.design = self._design()
+
+    def _design(self) -> Design:
+        # A row counts once for each event that it is at risk of, so splitting it changes nothing.
+        spells, columns = self.spells, self.columns
+        seen = np.concatenate([[0], spells.events().cumsum()])
+        share = np.maximum((seen[spells.stop] - seen[spells.first]) / seen[-1], 1e-16)
+        return Design(
+            self.sample.covariates.values,
+            spells.rows,
+            spells.weight * share,
+            spells.rows[:0],
+            columns,
+            np.arange(len(columns) + 1),
+            True,
+            self.watch,
+        )
+
+    @property
+    def terms(self) -> Indices:
+        """Where the core's coefficients belong among the intercept and X's columns."""
+        return np.concatenate([[0], self.columns + 1])
+
+    def core(self, weight: Floats | None = None, only: int | None = None) -> Aalen:
+        """With other weights on `spells`, or for the event time numbered `only`."""
+        spells = self.spells
+        first, stop, n_times = spells.first, spells.stop, len(spells.times)
+        weight = spells.weight if weight is None else weight
+        happened = spells.event & (weight > 0)
+        if only is not None:
+            happened &= stop == only + 1
+            first, stop, n_times = np.clip(first - only, 0, 1), np.clip(stop - only, 0, 1), 1
+        events = np.flatnonzero(happened)
+        starts = np.bincount(stop[events], minlength=n_times + 1).cumsum()
+        return Aalen(self.design, first, stop, weight, events, starts, self.standardize)
+
+    @cached_property
+    def person_time(self) -> float:
+        """The time at risk, up to the last event."""
+        outcome, last = self.sample.outcome, self.spells.times[-1]
+        spans = np.minimum(outcome.time, last) - np.minimum(outcome.entry, last)
+        return float(self.sample.weight @ spans)
