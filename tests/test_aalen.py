@@ -200,6 +200,8 @@ def test_degenerate_data(alpha, standardize):
 
 
 def test_limits():
+    with pytest.raises(ValueError, match="scale them to average one"):
+        aalen_path(*random_problem(0)[:2], alpha="gcv", sample_weight=np.full(60, 1 / 60))
     y = make_target([1, 2], [1, 1])
     with pytest.raises(ValueError, match="limit of 1,000"):
         aalen_path(np.zeros((2, 1001)), y)

@@ -121,21 +121,27 @@ class AalenRidge(SurvivalModel):
             parts = self._shares[:, None] ** 2 * self.path_.increment_variances
             variance = parts.sum(axis=0)
             if self._clusters is not None:
-                # Where few are at risk the residuals vanish, so the model's variance stays.
-                inference, terms = self._inference(None)
-                weights = np.repeat(self._shares[:, None], len(terms), axis=1)
-                variance = parts[~inference.fit.usable].sum(axis=0)
-                variance[terms] += np.diag(inference.weighted_sum(weights)[1])
-            table["std_error"] = np.sqrt(variance)
+                fit, terms = self._least_squares(None, None)
+                if fit.usable.any():  # at the other times the model's variance stays
+                    weights = self._shares[:, None] * fit.usable
+                    robust = np.diag(Inference(fit, self._clusters).weighted_sum(weights)[1])
+                    variance[terms] = robust + np.sum(parts[:, terms] * ~fit.usable, axis=0)
+            table["std_error"] = np.where(variance > 0, np.sqrt(variance), np.nan)
         return table
 
     def intervals(
-        self, times: Any = None, *, level: float = 0.95, max_time: float | None = None
+        self,
+        times: Any = None,
+        *,
+        level: float = 0.95,
+        min_time: float | None = None,
+        max_time: float | None = None,
     ) -> pd.DataFrame:
         """Pointwise intervals and simultaneous bands for the cumulative coefficients.
 
-        Whatever the ridge, they surround the least-squares `estimate`, which has no bias.
-        They stop at `max_time`, or where too few are at risk, and are NaN from there on.
+        Whatever the ridge, they surround the least-squares `estimate`. That adds up a term's steps
+        after `min_time` and up to `max_time`, at the event times when the risk set determines
+        them. It is NaN before the first of those, after the last, and once too few are at risk.
 
         Returns
         -------
@@ -143,32 +149,36 @@ class AalenRidge(SurvivalModel):
         `estimate`, `std_error`, `lower`, `upper`, `band_lower` and `band_upper`.
         """
         check_number("level", level, 0.5, 0.999)
-        inference, terms = self._inference(max_time)
+        fit, terms = self._least_squares(min_time, max_time)
+        inference = Inference(fit, self._clusters)
         counts = inference.grid if times is None else self._counts(times)
         moments = self.times_[counts - 1] if times is None else np.atleast_1d(times)
         bands = inference.bands(counts, level, make_generator(self.random_state))
         values = np.full((len(self.coef_) + 1, len(counts), len(bands)), np.nan)
         values[terms] = np.transpose(bands)
-        values[:, counts > inference.grid[-1]] = np.nan
         index = pd.MultiIndex.from_product([self._terms(), moments], names=["term", "time"])
         return pd.DataFrame(values.reshape(-1, len(bands)), index, bands._fields)
 
-    def tests(self, *, max_time: float | None = None) -> pd.DataFrame:
+    def tests(
+        self, *, min_time: float | None = None, max_time: float | None = None
+    ) -> pd.DataFrame:
         """Tests of no effect and of a constant effect, from least squares whatever the ridge.
 
         Returns
         -------
-        A row per term. `z` and `p_value` are aareg's test of no effect; `sup` is timereg's.
+        A row per term, with the number of `events` at which it could be estimated. `z` and
+        `p_value` are aareg's test of no effect; `sup` is timereg's.
         `constant_sup` and `constant_square` are its Kolmogorov-Smirnov and Cramer-von Mises
         statistics for a constant effect. `attrs` holds aareg's `chi_square` for all the
         covariates together, with its `df` and `p_value`.
         """
-        inference, terms = self._inference(max_time)
-        tests, square, p_value = inference.tests(self._origin, make_generator(self.random_state))
+        fit, terms = self._least_squares(min_time, max_time)
+        origin, generator = max(self._origin, min_time or 0), make_generator(self.random_state)
+        tests, overall = Inference(fit, self._clusters).tests(origin, generator)
         values = np.full((len(self.coef_) + 1, len(tests)), np.nan)
         values[terms] = np.transpose(tests)
         table = pd.DataFrame(values, self._terms(), tests._fields)
-        table.attrs = {"chi_square": square, "df": len(terms) - 1, "p_value": p_value}
+        table.attrs = overall
         return table
 
     def ridge_curves(self, time: float) -> pd.DataFrame:
@@ -186,11 +196,15 @@ class AalenRidge(SurvivalModel):
     def _terms(self) -> pd.Index:
         return pd.Index(["Intercept", *self._names()], tupleize_cols=False)
 
-    def _inference(self, max_time: float | None) -> tuple[Inference, Indices]:
+    def _least_squares(
+        self, min_time: float | None, max_time: float | None
+    ) -> tuple[LeastSquares, Indices]:
+        """The fit, and where its coefficients belong among the terms."""
         check_is_fitted(self)
-        end = np.inf if max_time is None else check_number("max_time", max_time, self.times_[0])
+        start = 0.0 if min_time is None else check_number("min_time", min_time)
+        end = np.inf if max_time is None else check_number("max_time", max_time, start)
         problem = AalenProblem(self._sample, True)
-        return Inference(LeastSquares(problem, end * (1 + ROUNDING)), self._clusters), problem.terms
+        return LeastSquares(problem, (start * (1 + ROUNDING), end * (1 + ROUNDING))), problem.terms
 
     def _counts(self, times: Any) -> Indices:
         """The number of event times up to each of `times`."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
 
 from dsurv.data.checks import listed
 from dsurv.models.aalen import AalenRidge
@@ -26,10 +27,14 @@ def cumulative_coef(
     if term not in terms:
         raise ValueError(f"term must be one of {listed(terms, 10)}, not {term!r}.")
     end, is_shrunk = np.inf if max_time is None else max_time, model.path_.alphas.any()
-    bands = None if level is None else model.intervals(level=level, max_time=max_time).loc[term]
+    bands = (
+        None
+        if level is None
+        else model.intervals(level=level, max_time=max_time).loc[term].dropna()
+    )
     ax = prepare(ax)
     ax.axhline(0, color="black", linewidth=0.6)
-    if bands is not None:
+    if bands is not None and len(bands):
         end = bands.index[-1]
         for side, opacity, name in (("band_", 0.12, "simultaneous"), ("", 0.22, "pointwise")):
             ax.fill_between(
@@ -59,6 +64,7 @@ def cumulative_coef(
 
 def ridge(model: AalenRidge, ax: Axes | None = None) -> Axes:
     """The ridge used at each event time."""
+    check_is_fitted(model)
     ax = prepare(ax)
     ax.plot(model.times_, model.path_.alphas, ".", color=COLOURS[0], markersize=4)
     ax.set(

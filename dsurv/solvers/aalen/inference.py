@@ -14,6 +14,7 @@ _SIMULATIONS = 4000
 # A band's variance is floored softly at its value after this share of the events. Before that,
 # too few have happened for a normal limit.
 _BAND_FLOOR = 0.25
+_CHANCE = 5.0  # over the root of the events: about two sd of the variance for a dummy of 10%
 
 
 class Bands(NamedTuple):
@@ -30,6 +31,7 @@ class Bands(NamedTuple):
 class Tests(NamedTuple):
     """Each is (size,)."""
 
+    events: Floats
     z: Floats
     p_value: Floats
     sup: Floats
@@ -45,7 +47,13 @@ class Inference:
 
     def __init__(self, fit: LeastSquares, clusters: Clusters | None) -> None:
         self.fit, self.clusters = fit, clusters
-        usable = np.flatnonzero(fit.usable)
+        if not fit.usable.any():
+            raise ValueError(
+                "Intervals and tests need least squares, but no event time in the range asked for "
+                "has enough at risk: three for each column, whose weights are frequencies. "
+                "Use fewer columns."
+            )
+        usable = np.flatnonzero(fit.usable.any(axis=1))
         picks = np.linspace(0, len(usable), min(len(usable), GRID_SIZE) + 1)[1:]
         self.grid = usable[np.rint(picks).astype(np.intp) - 1] + 1  # as counts of times
 
@@ -64,8 +72,7 @@ class Inference:
         fit, size = self.fit, self.fit.increments.shape[1]
         if self.clusters is None:
             running = _running(fit.by_time(fit.solutions**2))
-            earlier = np.minimum.outer(self.grid, self.grid)
-            return running[counts], np.moveaxis(running[earlier], 2, 0)
+            return running[counts], self._on_grid(running)
         ends = np.union1d(counts, self.grid)
         on_grid = np.searchsorted(ends, self.grid)
         variance, covariance = np.zeros((len(ends), size)), np.zeros((size, *2 * self.grid.shape))
@@ -77,62 +84,78 @@ class Inference:
                 covariance[j] += errors.T @ errors
         return variance[np.searchsorted(ends, counts)], covariance
 
-    def _corrected(self, covariance: Floats) -> Floats:
-        """Make up for residuals that shrink as the risk set nears the number of columns.
+    def _shortfall(self) -> Floats:
+        """(K + 1, size): variance that the events so far have failed to show.
 
-        A supremum is decided by just those times.
+        Until rows with unusual covariates have had their share of events, the usual variance is
+        far too small. This raises it towards its value if everyone had the same hazard, by no
+        more than chance could explain.
         """
-        if self.clusters is None:
-            return covariance
-        fit, size = self.fit, len(covariance)
-        at_risk = fit.spells.at_risk()[:, None]
-        shares = fit.usable[:, None] / (fit.precision * at_risk)  # of the variance, roughly
-        growth = at_risk / np.maximum(at_risk - size, 1.0)
-        starts = np.append(0, self.grid[:-1])
-        factor = (np.add.reduceat(shares * growth, starts) / np.add.reduceat(shares, starts)).T
-        steps = np.diff(np.diff(covariance, axis=1, prepend=0), axis=2, prepend=0)
-        return (steps * factor[:, :, None] * factor[:, None, :]).cumsum(axis=1).cumsum(axis=2)
+        fit, events = self.fit, self.fit.spells.events()[:, None]
+        hazard = events / np.maximum(fit.spells.at_risk(), 1e-300)[:, None]
+        expected = _running(hazard / np.where(fit.usable, fit.precision, np.inf))
+        most = expected * _CHANCE / np.sqrt(_running(events * fit.usable) + 1e-300)
+        return np.clip(expected - _running(fit.by_time(fit.solutions**2)), 0, most)
+
+    def _unseen(self) -> Floats:
+        """(K + 1, size): what a robust variance misses, as residuals vanish with high leverage."""
+        fit = self.fit
+        lost = np.minimum(fit.leverages, 1) * (self.clusters is not None)
+        return _running(fit.by_time(fit.solutions**2 * lost[:, None]))
+
+    def _on_grid(self, running: Floats) -> Floats:
+        """The covariances of a process with independent steps and these running variances."""
+        return np.moveaxis(running[np.minimum.outer(self.grid, self.grid)], 2, 0)
 
     def bands(self, counts: Indices, level: float, generator: np.random.Generator) -> Bands:
-        estimate = _running(self.fit.increments)[counts]
-        variance, covariance = self._moments(counts)
-        plain, covariance = np.diagonal(covariance, axis1=1, axis2=2), self._corrected(covariance)
-        on_grid = np.diagonal(covariance, axis1=1, axis2=2)
-        nearest = np.minimum(np.searchsorted(self.grid, counts), len(self.grid) - 1)
-        corrected = np.maximum(variance + (on_grid - plain).T[nearest], 0)
-        floor = on_grid[:, int(_BAND_FLOOR * len(self.grid))] + 1e-300
+        """NaN outside the span of the times that count for each term."""
+        usable, unseen = _running(self.fit.usable.astype(np.float64)), self._unseen()
+        variance, covariances = self._moments(counts)
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
-        critical = [
-            np.quantile(np.abs(_errors(noise, matrix) / np.sqrt(own + low)).max(axis=1), level)
-            for matrix, own, low in zip(covariance, on_grid, floor, strict=True)
-        ]
-        error = np.sqrt(variance)
-        near = ndtri(0.5 + level / 2) * error
-        far = np.maximum(critical * np.sqrt(corrected + floor), near)
+        far, widened = np.empty_like(variance), variance + (unseen + self._shortfall())[counts]
+        for j, covariance in enumerate(covariances + self._on_grid(unseen)):
+            own = np.diag(covariance)
+            floor = own[np.argmax(usable[self.grid, j] >= _BAND_FLOOR * usable[-1, j])] + 1e-300
+            largest = np.abs(_errors(noise, covariance) / np.sqrt(own + floor)).max(axis=1)
+            far[:, j] = np.quantile(largest, level) * np.sqrt(widened[:, j] + floor)
+        last = len(self.fit.usable) - np.argmax(self.fit.usable[::-1], axis=0)
+        is_known = (usable[np.maximum(counts, 1)] > 0) & (counts[:, None] <= last)
+        estimate = np.where(is_known, _running(self.fit.increments)[counts], np.nan)
+        error = np.where(is_known, np.sqrt(variance), np.nan)
+        near = ndtri(0.5 + level / 2) * np.sqrt(widened)
+        far = np.maximum(far, near)
         return Bands(
             estimate, error, estimate - near, estimate + near, estimate - far, estimate + far
         )
 
-    def tests(self, origin: float, generator: np.random.Generator) -> tuple[Tests, float, float]:
-        """Each coefficient's tests; and the chi-square, with its p-value, for all but the first."""
+    def tests(
+        self, origin: float, generator: np.random.Generator
+    ) -> tuple[Tests, dict[str, float]]:
+        """Each term's tests, and the chi-square for all but the first."""
         fit = self.fit
-        total, matrix = self.weighted_sum(fit.precision / fit.precision[fit.usable].max(axis=0))
-        error = np.sqrt(np.diag(matrix)) + 1e-300
-        z, correlation = total / error, matrix / error / error[:, None]
-        square = float(z[1:] @ np.linalg.lstsq(correlation[1:, 1:], z[1:], rcond=1e-12)[0])
+        known = np.flatnonzero(fit.usable.any(axis=0))
+        total, matrix = self.weighted_sum(fit.precision / (fit.precision.max(axis=0) + 1e-300))
+        error, joint = np.sqrt(np.diag(matrix)) + 1e-150, known[known > 0]
+        z, correlation = total / error, (matrix / error / error[:, None])[np.ix_(joint, joint)]
+        square = float(z[joint] @ np.linalg.lstsq(correlation, z[joint], rcond=1e-12)[0])
         # A constant effect is a straight line on a clock that stops while times do not count.
-        clock = _running(np.diff(fit.spells.times, prepend=origin) * fit.usable)[self.grid]
+        gaps = np.diff(np.maximum(fit.spells.times, origin), prepend=origin)
+        clocks, curves = _running(gaps[:, None] * fit.usable), _running(fit.increments)
+        covariances = self._moments(self.grid)[1] + self._on_grid(self._unseen())
+        shortfall = self._shortfall()[self.grid]
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
-        curves, covariances = _running(fit.increments)[self.grid].T, self._moments(self.grid)[1]
-        results = []
-        for curve, plain, corrected in zip(
-            curves, covariances, self._corrected(covariances), strict=True
-        ):
-            statistics = _suprema(np.vstack([curve, _errors(noise, corrected)]), plain, clock)
+        results = np.full((len(z), len(Tests._fields)), np.nan)
+        results[:, 0] = fit.spells.events() @ fit.usable
+        for j in known:
+            draws = np.vstack([curves[self.grid, j], _errors(noise, covariances[j])])
+            variance, clock = np.diag(covariances[j]), clocks[self.grid, j]
+            statistics = _suprema(draws, variance, clock)
+            statistics[:, :1] = _suprema(draws[:1], variance + shortfall[:, j], clock)
             shares = (statistics >= statistics[:, :1] * (1 - 1e-9)).mean(axis=1)
-            results.append(np.column_stack([statistics[:, 0], shares]).ravel())
-        tests = Tests(z, 2 * ndtr(-np.abs(z)), *np.transpose(results))
-        return tests, square, float(chdtrc(len(z) - 1, square))
+            pairs = np.column_stack([statistics[:, 0], shares])
+            results[j, 1:] = [z[j], 2 * ndtr(-abs(z[j])), *pairs.flat]
+        overall = {"chi_square": square, "df": len(joint), "p_value": chdtrc(len(joint), square)}
+        return Tests(*results.T), overall
 
 
 def _running(increments: Floats) -> Floats:
@@ -146,9 +169,8 @@ def _errors(noise: Floats, covariance: Floats) -> Floats:
     return noise @ ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
-def _suprema(curves: Floats, covariance: Floats, clock: Floats) -> Floats:
+def _suprema(curves: Floats, variance: Floats, clock: Floats) -> Floats:
     """For each curve: its largest z, and its largest and integrated squared bend off a line."""
-    variance = np.diag(covariance)
     error = np.sqrt(np.where(variance > 1e-12 * variance.max(), variance, np.inf))
     bends = curves - curves[:, -1:] * (clock / clock[-1])
     return np.array(

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import check_output_size
 from dsurv.data.clusters import Clusters
 from dsurv.solvers.aalen.problem import AalenProblem
@@ -17,67 +17,57 @@ _BLOCK = 2**20  # numbers in a temporary array
 
 
 class LeastSquares:
-    """Over the event times up to `end` that have enough at risk, and a design of full rank.
+    """Over the event times in `window`, up to the last that has enough at risk.
 
-    The other times add nothing. Coefficients cover the intercept and `problem.columns`.
+    A term adds nothing at a time when the risk set cannot tell it from the others.
+    Coefficients cover the intercept and `problem.columns`.
 
     Attributes
     ----------
-    usable : (K,), which times count
+    usable : (K, size), which times count for each term
     increments : (K, size)
-    precision : (K, size), one over the diagonal of inverse(Y'Y)
+    precision : (K, size), one over the diagonal of inverse(Y'Y), or 0 where unusable
+    solutions, leverages : (events, size) and (events,), for each event at weight one
     """
 
-    def __init__(self, problem: AalenProblem, end: float) -> None:
+    def __init__(self, problem: AalenProblem, window: tuple[float, float]) -> None:
         spells = self.spells = problem.spells
         centre, scale = problem.design.moments()
         size = len(centre) + 1
         check_output_size(
             "Inference for Aalen's model", len(spells.times), 2 * size**2, "Use fewer columns."
         )
-        factors = problem.core().triangles()
-        pivots = np.diagonal(factors, axis1=1, axis2=2)
         enough = spells.at_risk() * (1 + 1e-9) >= _AT_RISK_PER_COLUMN * (size - 1)
-        self.usable = enough & (spells.times <= end) & (pivots > _SINGULAR * pivots[:, :1]).all(1)
-        if not self.usable.any():
-            raise ValueError(
-                "Intervals and tests need least squares, but no event time has both "
-                f"{_AT_RISK_PER_COLUMN * (size - 1)} at risk (three per column) and columns that "
-                "are linearly independent. Drop duplicated or rare columns."
-            )
-        factors[~self.usable] = np.eye(size)
+        counted = np.logical_or.accumulate(enough[::-1])[::-1]
+        counted &= (window[0] < spells.times) & (spells.times <= window[1])
+        X = problem.sample.covariates.values[np.ix_(spells.rows, problem.columns)]
+        self._rows = np.column_stack([np.ones(len(X)), (X - centre) / scale])
+        self._events = np.flatnonzero(spells.event)
+        self.event_times = spells.stop[self._events] - 1
+        self.event_weights = spells.weight[self._events]
         to_user = np.diag(np.append(1.0, 1 / scale))
         to_user[0, 1:] = -centre / scale
-        standardised = (
-            problem.sample.covariates.values[np.ix_(spells.rows, problem.columns)] - centre
-        ) / scale
-        self._rows = np.column_stack([np.ones(len(standardised)), standardised])
-        self.precision = np.empty((len(factors), size))
-        self._solvers = factors  # become inverse(Y'Y), from standardised rows to X's units
-        for block in _blocks(len(factors), size**2):
-            inverse = np.linalg.inv(factors[block])
-            half = to_user @ inverse
-            self.precision[block] = 1 / np.einsum("kij,kij->ki", half, half)
-            self._solvers[block] = half @ inverse.transpose(0, 2, 1)
-        self._solvers[~self.usable] = 0.0
-        self._events = np.flatnonzero(spells.event)
-        self.event_times, self.event_weights = (
-            spells.stop[self._events] - 1,
-            spells.weight[self._events],
-        )
-        self.solutions = np.concatenate(  # what each event adds, at weight one
+
+        # The factors become inverse(Y'Y) in place, and later give their answers in X's units.
+        self._solvers = problem.core().triangles()
+        self.usable = np.repeat(counted[:, None], size, axis=1)
+        for block in _blocks(len(counted), size**2):
+            self._solvers[block], is_estimable = _invert(self._solvers[block], to_user)
+            self.usable[block] &= is_estimable
+        x = self._rows[self._events]
+        standardised = np.concatenate(
             [
-                np.einsum(
-                    "eij,ej->ei",
-                    self._solvers[self.event_times[block]],
-                    self._rows[self._events[block]],
-                )
-                for block in _blocks(len(self._events), size**2)
+                np.einsum("eij,ej->ei", self._solvers[self.event_times[block]], x[block])
+                for block in _blocks(len(x), size**2)
             ]
         )
+        self._fitted, self.leverages = self.by_time(standardised), np.sum(standardised * x, axis=1)
+        self.solutions = standardised @ to_user.T * self.usable[self.event_times]
         self.increments = self.by_time(self.solutions)
-        self._fitted = self.increments * np.append(1.0, scale)  # for standardised rows
-        self._fitted[:, 0] += self.increments[:, 1:] @ centre
+        for block in _blocks(len(counted), size**2):
+            self._solvers[block] = to_user @ self._solvers[block] * self.usable[block, :, None]
+        diagonals = np.einsum("kij,ij->ki", self._solvers, to_user)
+        self.precision = 1 / np.where(self.usable, diagonals, np.inf)
 
     def by_time(self, values: Floats) -> Floats:
         """Weighted sums over each time's events."""
@@ -146,6 +136,20 @@ class LeastSquares:
         else:
             for half in pairwise([low, (low + high) // 2, high]):
                 self._subtract_fitted(out, places[partial], rows[partial], *half, weights)
+
+
+def _invert(factors: Floats, to_user: Floats) -> tuple[Floats, Flags]:
+    """The pseudo-inverse of each R'R, and which rows of `to_user` it determines."""
+    pivots = np.diagonal(factors, axis1=1, axis2=2)
+    is_regular = (pivots > _SINGULAR * pivots[:, :1]).all(axis=1)
+    halves, is_estimable = np.empty_like(factors), np.ones(pivots.shape, dtype=bool)
+    halves[is_regular] = np.linalg.inv(factors[is_regular])
+    _, values, rows = np.linalg.svd(factors[~is_regular])
+    is_null, vectors = (values <= _SINGULAR * values[:, :1])[:, None, :], rows.transpose(0, 2, 1)
+    halves[~is_regular] = vectors / np.where(is_null, np.inf, values[:, None, :])
+    directions = to_user / np.abs(to_user).max(axis=1, keepdims=True)
+    is_estimable[~is_regular] = (np.abs(directions @ vectors) * is_null).max(axis=2) < 1e-7
+    return halves @ halves.transpose(0, 2, 1), is_estimable
 
 
 def _blocks(count: int, width: int) -> list[slice]:

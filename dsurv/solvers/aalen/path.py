@@ -98,6 +98,8 @@ def fit_path(
     elif check_choice("alpha", alpha, ["lcurve", "gcv", "cv"]) == "cv":
         search = search_ridge(problem, cv, n_jobs, random_state)
         alpha = float(search.alphas[np.argmin(search.brier)])
+    if alpha == "gcv":
+        _check_counts(problem)
     increments, variances, alphas = problem.core().fit(alpha)
     width = problem.sample.covariates.values.shape[1] + 1
     if increments.shape[1] < width:
@@ -105,6 +107,15 @@ def fit_path(
         both[:, :, problem.terms] = increments, variances
         increments, variances = both
     return AalenPath(problem.spells.times, increments, variances, alphas, search)
+
+
+def _check_counts(problem: AalenProblem) -> None:
+    spells = problem.spells
+    if spells.at_risk().max() < 0.1 * spells.at_risk(weighted=False).max():
+        raise ValueError(
+            "alpha='gcv' counts those at risk, but sample_weight averages less than 0.1. "
+            "Weights are frequencies: scale them to average one."
+        )
 
 
 def ridge_curves(problem: AalenProblem, number: int) -> RidgeCurves:
