@@ -2,12 +2,13 @@ import argparse
 import platform
 from pathlib import Path
 
-from bench import aalen, aalen_levels, boosting, lasso, scaling
+from bench import aalen, aalen_levels, boosting, lasso, regression, scaling
 from bench.peers import install
 
 SUITES = {
     "lasso": lasso.run,
     "boosting": boosting.run,
+    "regression": regression.run,
     "aalen": aalen.run,
     "aalen-levels": aalen_levels.run,
     "workers": scaling.run,

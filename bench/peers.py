@@ -24,6 +24,7 @@ PYTHON_PACKAGES = {
     "glum": ["glum"],
     "survival": ["survival", "pandas"],
     "lifelines": ["lifelines"],
+    "statsmodels": ["statsmodels"],
 }
 # The best build, and AVX2 beside it where that is another.
 BUILDS = list(dict.fromkeys([SUPPORTED[-1], *(b for b in SUPPORTED if b == "avx2")]))

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from dsurv.data.outcome import make_target as make_target
     from dsurv.models.aalen import AalenRidge as AalenRidge
     from dsurv.models.boosting import HazardBoosting as HazardBoosting
+    from dsurv.models.compare import coefficient_table as coefficient_table
     from dsurv.models.lasso import HazardLasso as HazardLasso
+    from dsurv.models.regression import HazardRegression as HazardRegression
     from dsurv.solvers.aalen.path import AalenPath as AalenPath
     from dsurv.solvers.aalen.path import aalen_path as aalen_path
     from dsurv.solvers.baseline import PerPeriod as PerPeriod
@@ -31,11 +33,13 @@ _HOMES = {
     "ConvergenceWarning": "solvers.problem",
     "HazardBoosting": "models.boosting",
     "HazardLasso": "models.lasso",
+    "HazardRegression": "models.regression",
     "LassoPath": "solvers.lasso",
     "PSpline": "solvers.baseline",
     "PerPeriod": "solvers.baseline",
     "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
+    "coefficient_table": "models.compare",
     "lasso_path": "solvers.lasso",
     "make_target": "data.outcome",
 }

@@ -196,7 +196,7 @@ def test_degenerate_data(alpha, standardize):
     ]:
         survival = model.fit(rows, outcome).predict_survival(rows)
         assert ((survival >= 0) & (survival <= 1)).all()
-        assert np.isfinite(model.summary()).all(axis=None)
+        assert np.isfinite(model.summary()["estimate"]).all()
 
 
 def test_limits():

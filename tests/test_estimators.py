@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dsurv
-from dsurv import HazardBoosting, HazardLasso
+from dsurv import HazardBoosting, HazardLasso, HazardRegression
 
 every_model = pytest.mark.parametrize(
     "model",
@@ -25,6 +25,7 @@ every_model = pytest.mark.parametrize(
         HazardLasso(alpha="aic", tol=1e-7),
         HazardLasso(alpha=0.01, refit=False, tol=1e-8),
         HazardBoosting(n_estimators=60),
+        HazardRegression(prior_scale=2.5),
     ],
     ids=str,
 )

@@ -12,8 +12,10 @@ from dsurv._core.cells import Cells
 
 
 def one_cell(link, eta, event):
-    cells = Cells(np.array([0]), np.array([1]), np.ones(1), np.array([float(event)]), 1, link)
-    loss, _, by_row = cells.evaluate(np.zeros(1), np.array([eta]))
+    cells = Cells(
+        np.array([0]), np.array([1]), np.ones(1), np.array([float(event)]), np.empty((1, 0)), link
+    )
+    loss, _, (by_row,) = cells.evaluate(np.zeros(1), np.array([[eta]]))
     return loss, by_row[0]
 
 
@@ -30,8 +32,8 @@ def test_matches_the_expanded_table(link, seed, n, n_periods, spread, shift):
     table, rng = expand(X, y, weight), np.random.default_rng(seed)
     baseline, offset = rng.normal(-1, spread, table.n_periods), rng.normal(0, spread, n)
     first, stop = ((y[name] - y["entry"].min()).astype(np.intp) for name in ("entry", "time"))
-    cells = Cells(first, stop, weight, weight * y["event"], table.n_periods, link)
-    loss, by_period, by_row = cells.evaluate(baseline + shift, offset - shift)
+    cells = Cells(first, stop, weight, weight * y["event"], np.empty((table.n_periods, 0)), link)
+    loss, by_period, (by_row,) = cells.evaluate(baseline + shift, offset[None] - shift)
     losses, slopes = loss_and_slope(link, baseline[table.period] + offset[table.row], table.event)
     close = {"rtol": 1e-10, "atol": 1e-10}
     assert_allclose(loss, table.weight @ losses, **close)
@@ -58,6 +60,8 @@ def test_extreme_predictors_stay_finite(link, eta):
 
 @pytest.mark.parametrize("link", ["logit", "probit"])
 def test_a_long_unlikely_spell_does_not_underflow(link):
-    cells = Cells(np.array([0]), np.array([5000]), np.ones(1), np.zeros(1), 5000, link)
-    loss = cells.evaluate(np.full(5000, 3.0), np.zeros(1))[0]
+    cells = Cells(
+        np.array([0]), np.array([5000]), np.ones(1), np.zeros(1), np.empty((5000, 0)), link
+    )
+    loss = cells.evaluate(np.full(5000, 3.0), np.zeros((1, 1)))[0]
     assert loss == pytest.approx(5000 * loss_and_slope(link, 3.0, False)[0], rel=1e-12)

@@ -27,6 +27,15 @@ def boosting(iterations: int, resamples: int) -> None:
     answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
 
 
+def regression(**spline: Any) -> None:
+    def fit(X: Any, y: Any) -> Any:
+        return dsurv.HazardRegression(baseline=dsurv.PSpline(**spline)).fit(X, y).summary()["z"]
+
+    fit(small.X[:, -2:], small.y)
+    z, cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+    answer(z=z.to_numpy() if spline else None, **cost)
+
+
 def aalen(until: float, alpha: float | str, estimator: bool = False) -> None:
     def fit(X: Any, y: Any) -> tuple[Any, Any]:
         if estimator:

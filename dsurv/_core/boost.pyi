@@ -11,6 +11,7 @@ class Booster:
         design: Design,
         basis: Basis,
         at_risk: Floats,
+        kept: Floats,
         coef: Floats,
         baseline: Floats,
     ) -> None: ...

@@ -1,7 +1,7 @@
 """Componentwise gradient boosting on the sweep."""
 
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.basis cimport Basis
@@ -9,7 +9,6 @@ from dsurv._core.cells cimport Cells
 from dsurv._core.design cimport Design
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
-from dsurv._core.penalty cimport norm
 from dsurv._core.runtime cimport Arena, doubles_of, indices_of
 
 import numpy as np
@@ -23,12 +22,25 @@ cdef enum:
 cdef double SLACK = 1.0 + 1e-9
 
 
+cdef inline double score_of(
+    const double* slopes, const double* kept, Py_ssize_t size
+) noexcept nogil:
+    cdef double total = 0.0
+    cdef Py_ssize_t j
+    if size == 1:
+        return fabs(slopes[0])
+    for j in range(size):
+        total += kept[j] * (2.0 - kept[j]) * slopes[j] * slopes[j]
+    return sqrt(total)
+
+
 @cython.final
 cdef class Booster:
     """Advances `coef` (standardised) and `baseline` in place, so that a run can be resumed.
 
     The weights of `cells` sum to one over its cells, as `at_risk` does over periods.
-    `held_out` covers the design's held-out rows, or is None.
+    `held_out` covers the design's held-out rows, or is None. A column's learner keeps the share
+    `kept` of its least-squares fit; 0 asks for the share that gives its group one df.
 
     A learner's score is the root of the fall in the residual sum of squares that it offers.
     No score moves further than the residuals do, so a learner is read only when its last score
@@ -49,7 +61,7 @@ cdef class Booster:
     cdef double* last_rows
     cdef double* row_metric
     cdef double* keys  # score less the drift when it was read
-    cdef double* balance
+    cdef double* kept
     cdef double* slopes
     cdef Py_ssize_t* candidates
     cdef Py_ssize_t* columns
@@ -66,17 +78,22 @@ cdef class Booster:
     cdef double descent
 
     def __init__(
-        self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, coef, baseline
+        self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, kept, coef, baseline
     ):
         cdef Arena arena = Arena()
-        cdef Py_ssize_t p = design.n_columns, q = cells.n_periods, n = cells.n_rows, i
+        cdef Py_ssize_t p = design.n_columns, q = cells.n_periods, n = cells.n_rows, i, j
+        cdef Py_ssize_t layered = n * cells.n_layers
         self.arena, self.arrays = arena, (at_risk, coef, baseline)
         self.cells, self.held_out, self.design, self.basis = cells, held_out, design, basis
         self.coef, self.baseline = doubles_of(coef, p), doubles_of(baseline, q)
         self.at_risk = doubles_of(at_risk, q)
-        self.offset = arena.doubles(design.n_all_rows)
-        self.last_rows, self.row_metric = arena.doubles(n), arena.doubles(n)
-        self.keys, self.balance = arena.doubles(p), arena.doubles(p)
+        self.offset = arena.doubles(design.n_all_rows * cells.n_layers)
+        cells.state.offset_stride = design.n_all_rows
+        if held_out is not None:
+            held_out.state.offset_stride = design.n_all_rows
+        self.last_rows, self.row_metric = arena.doubles(layered), arena.doubles(layered)
+        self.keys, self.kept = arena.doubles(p), arena.doubles(p)
+        memcpy(self.kept, doubles_of(kept, p), p * sizeof(double))
         self.slopes, self.step = arena.doubles(p), arena.doubles(p)
         self.candidates = arena.indices(p + 1)
         self.columns = self.candidates if design.n_groups == p else arena.indices(p)
@@ -87,20 +104,25 @@ cdef class Booster:
         with nogil:
             for i in range(n):
                 self.row_metric[i] = 1.0 / design.weight[i] if design.weight[i] > 1e-300 else 0.0
+            for i in range(n, layered):
+                self.row_metric[i] = self.row_metric[i - n]
             for i in range(q):
                 self.period_metric[i] = 1.0 / self.at_risk[i] if self.at_risk[i] > 1e-300 else 0.0
             for i in range(design.n_groups):
-                # A ridge holds k orthonormal columns to one degree of freedom, and so to 1/k
-                # of their least-squares gain.
                 self.keys[i] = INFINITY if design.rank[i] else -INFINITY
-                self.balance[i] = 1.0 / sqrt(max(design.rank[i], 1))
+                for j in range(design.starts[i], design.starts[i + 1]):
+                    self.columns[j] = j
+                    if self.kept[j] == 0.0:  # solves rank * (2 kept - kept^2) = 1
+                        self.kept[j] = 1.0 - sqrt(1.0 - 1.0 / max(design.rank[i], 1))
             basis.factorize(self.at_risk)
             for i in range(q if self.smoother else 0):
                 self.curve[i] = 1.0
                 self.fit_spline(self.curve)
                 self.curve[i] = 0.0
                 basis.expand(self.spline, self.smoother + i * padded(q))
-            kernels.combine(design.block(0, NULL, p), self.coef, design.n_all_rows, self.offset)
+            design.spread(
+                self.columns, p, self.coef, 0, design.n_all_rows, self.offset, design.n_all_rows
+            )
             self.set_baseline()
             self.loss = cells.sweep_all(SLOPE, self.offset)
 
@@ -128,7 +150,7 @@ cdef class Booster:
             Py_ssize_t* learner = indices_of(learners, count)
             double* loss = doubles_of(losses, count + 1)
             double* shift = doubles_of(shifts, count)
-            double* kept = NULL
+            double* store = NULL
             Py_ssize_t used = 0, room = 0, size, i, j
             double taken
         with nogil:
@@ -141,18 +163,18 @@ cdef class Booster:
                 loss[i + 1] = self.loss
                 size = self.basis.size if learner[i] == TIME else self.size(learner[i])
                 if used + size > room:
-                    kept = self.arena.regrow(kept, 1, room, 1, 2 * (used + size) + count)
+                    store = self.arena.regrow(store, 1, room, 1, 2 * (used + size) + count)
                     room = 2 * (used + size) + count
                 if learner[i] == TIME:
-                    memcpy(kept + used, self.spline, size * sizeof(double))
+                    memcpy(store + used, self.spline, size * sizeof(double))
                 else:
-                    shift[i] = -taken * self.design.to_user(learner[i], self.step, kept + used)
+                    shift[i] = -taken * self.design.to_user(learner[i], self.step, store + used)
                 for j in range(used, used + size):
-                    kept[j] *= taken
+                    store[j] *= taken
                 used += size
         increments = np.empty(used)
         if used:
-            memcpy(doubles_of(increments, used), kept, used * sizeof(double))
+            memcpy(doubles_of(increments, used), store, used * sizeof(double))
         return learners, losses, shifts, increments
 
     cdef inline Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
@@ -181,10 +203,10 @@ cdef class Booster:
             Py_ssize_t* candidates = self.candidates
             Py_ssize_t n = self.cells.n_rows, count = 0, n_columns = 0, i, g, j
             Py_ssize_t winner = TIME, position = 0, winning_position = 0
-            double moved = SLACK * sqrt(
-                kernels.track(self.cells.state.by_row, self.last_rows, self.row_metric, n)
-            )
-            double best = 0.0, score, shrink
+            double moved = SLACK * sqrt(kernels.track(
+                self.cells.state.by_row, self.last_rows, self.row_metric, n * self.cells.n_layers
+            ))
+            double best = 0.0, score, slope
         self.drift += moved
         # The last leader still scores at least its old score less what moved.
         cdef double threshold = (self.leading_score - moved) / SLACK - self.drift * (1.0 + 1e-14)
@@ -202,22 +224,23 @@ cdef class Booster:
             2.0 * self.cells.work + 8.0 * (n * n_columns + self.design.n_groups) + 4000.0
         )
         memset(self.slopes, 0, n_columns * sizeof(double))
-        kernels.dots(
-            self.design.block(0, self.columns, n_columns), self.cells.state.by_row, n, self.slopes
-        )
+        self.design.collect(self.columns, n_columns, &self.cells.state, 0, n, self.slopes)
         for i in range(count):
             g = candidates[i]
-            score = norm(self.slopes + position, starts[g + 1] - starts[g]) * self.balance[g]
+            score = score_of(
+                self.slopes + position, self.kept + starts[g], starts[g + 1] - starts[g]
+            )
             self.keys[g] = score - self.drift
             if score > best:
                 best, winner, winning_position = score, g, position
             position += starts[g + 1] - starts[g]
         self.leading_score = best
         if winner != TIME:
-            shrink = 1.0 - sqrt(1.0 - 1.0 / self.design.rank[winner])
+            self.descent = 0.0
             for j in range(self.size(winner)):
-                self.step[j] = -shrink * self.slopes[winning_position + j]
-            self.descent = shrink * best * best * self.design.rank[winner]
+                slope = self.slopes[winning_position + j]
+                self.step[j] = -self.kept[starts[winner] + j] * slope
+                self.descent -= self.step[j] * slope
         return winner
 
     cdef void fit_spline(self, const double* slope) noexcept nogil:
@@ -278,6 +301,7 @@ cdef class Booster:
         for j in range(self.size(learner)):
             self.coef[start + j] += rate * self.step[j]
             kernels.axpy(
-                rate * self.step[j], self.design.column(start + j), self.offset,
+                rate * self.step[j], self.design.column(start + j),
+                self.offset + self.design.layer(start + j) * self.design.n_all_rows,
                 self.design.n_all_rows,
             )

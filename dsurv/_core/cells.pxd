@@ -8,7 +8,8 @@ cdef class Cells:
     cdef Sweep state
     cdef Py_ssize_t n_rows  # padded
     cdef Py_ssize_t n_periods
-    cdef bint has_event_cells  # whether events are swept apart from the periods survived
+    cdef Py_ssize_t n_layers  # of offsets and of slopes by row: one, and one for each profile
+    cdef object profiles
     cdef double work  # the cost of a sweep, in multiply-adds
     cdef double* events  # weighted, by period
     cdef double* by_period

@@ -7,7 +7,8 @@ class Cells:
         stop: Indices,
         weight: Floats,
         event_weight: Floats,
-        n_periods: int,
+        profiles: Floats,
         link: str,
+        expected: bool = False,
     ) -> None: ...
-    def evaluate(self, baseline: Floats, offset: Floats) -> tuple[float, Floats, Floats]: ...
+    def evaluate(self, baseline: Floats, offsets: Floats) -> tuple[float, Floats, Floats]: ...

@@ -19,25 +19,33 @@ cdef class Cells:
     To sweep them, call `set_baseline` and point `state.offset` at a value per row, then
     call `sweep` on each block of rows, and `finish`. The losses that these return
     add up to the weighted negative log-likelihood.
+
+    `profiles` has a row per period, and a column for each function of time by which a further
+    layer of offsets is multiplied. With `expected`, only the curvature has a meaning: Fisher's.
     """
 
-    def __init__(self, first, stop, weight, event_weight, Py_ssize_t n_periods, str link):
+    def __init__(self, first, stop, weight, event_weight, profiles, str link, bint expected=False):
         cdef:
             Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
             const Py_ssize_t* firsts = indices_of(first, n)
             const Py_ssize_t* stops = indices_of(stop, n)
             const double* weights = doubles_of(weight, n)
             const double* events = doubles_of(event_weight, n)
+            Py_ssize_t n_periods = profiles.shape[0], n_profiles = profiles.shape[1]
             Arena arena = Arena()
             Tiles* tiles = &self.tiles
         self.arena, self.n_rows, self.n_periods = arena, rows, n_periods
         tiles.link = LINKS[link]
-        self.has_event_cells = tiles.link != LOGIT
+        tiles.has_event_cells = tiles.link != LOGIT or n_profiles > 0
+        tiles.is_expected = expected and tiles.link != LOGIT  # for the logit the two agree
+        self.profiles, self.n_layers, self.state.n_profiles = profiles, n_profiles + 1, n_profiles
+        self.state.profiles = doubles_of(profiles, n_periods * n_profiles)
+        self.state.offset_stride = self.state.by_row_stride = rows
         tiles.first = arena.doubles(rows)
         tiles.stop = arena.doubles(rows)
         tiles.weight = arena.doubles(rows)
         tiles.event_weight = arena.doubles(rows)
-        tiles.event_period = arena.indices(rows if self.has_event_cells else 0)
+        tiles.event_period = arena.indices(rows if self.tiles.has_event_cells else 0)
         tiles.tile_first = arena.indices(rows // lanes)
         tiles.tile_stop = arena.indices(rows // lanes)
         self.events = arena.doubles(n_periods)
@@ -45,23 +53,25 @@ cdef class Cells:
         self.state.baseline = arena.doubles(padded(n_periods))
         self.state.exp_baseline = arena.doubles(padded(n_periods))
         self.state.by_period = arena.doubles(n_periods * lanes)
-        self.state.by_row = arena.doubles(rows)
+        self.state.by_row = arena.doubles(rows * self.n_layers)
+        cdef double cell_work = 40.0 + 4 * n_profiles if tiles.link == PROBIT or n_profiles else 6.0
         with nogil:
             for i in range(n):
                 end = stops[i]
-                if events[i] > 0.0:
+                if events[i] > 0.0 and not tiles.is_expected:
                     self.events[end - 1] += events[i]
-                    if self.has_event_cells:
+                    tiles.event_weight[i] = events[i]
+                    if self.tiles.has_event_cells:
                         end -= 1
                         tiles.event_period[i] = end
                 tiles.first[i], tiles.stop[i] = firsts[i], end
-                tiles.weight[i], tiles.event_weight[i] = weights[i], events[i]
+                tiles.weight[i] = weights[i]
                 if end > firsts[i]:
                     tile = i // lanes
                     if tiles.tile_stop[tile] == 0 or firsts[i] < tiles.tile_first[tile]:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
-                self.work += 40.0 + (40.0 if tiles.link == PROBIT else 6.0) * (end - firsts[i])
+                self.work += 40.0 + cell_work * (end - firsts[i])
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.state.baseline, baseline, self.n_periods * sizeof(double))
@@ -75,7 +85,7 @@ cdef class Cells:
         cdef Py_ssize_t t
         if want != LOSS:
             kernels.sum_periods(&self.state, self.n_periods, self.by_period)
-        if self.has_event_cells or want == CURVATURE:
+        if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
         for t in range(self.n_periods if want == SLOPE else 0):
             self.by_period[t] -= self.events[t]
@@ -86,19 +96,19 @@ cdef class Cells:
         cdef double loss = self.sweep(want, 0, self.n_rows)
         return loss + self.finish(want)
 
-    def evaluate(self, baseline, offset):
-        """Return the loss at baseline[period] + offset[row], and its slopes in both."""
-        cdef Py_ssize_t n = len(offset)
+    def evaluate(self, baseline, offsets):
+        """Return the loss, and its slopes in `baseline` and in `offsets`, a row per layer."""
+        cdef Py_ssize_t n = offsets.shape[1], size = self.n_layers * self.n_rows
         cdef const double* values = doubles_of(baseline, self.n_periods)
         cdef double loss
-        rows = np.zeros(padded(n))
-        rows[:n] = offset
-        cdef double* offsets = doubles_of(rows, self.n_rows)
+        rows = np.zeros((self.n_layers, padded(n)))
+        rows[: len(offsets), :n] = offsets
+        cdef double* layers = doubles_of(rows, size)
         periods = np.empty(self.n_periods)
         cdef double* by_period = doubles_of(periods, self.n_periods)
         with nogil:
             self.set_baseline(values)
-            loss = self.sweep_all(SLOPE, offsets)
+            loss = self.sweep_all(SLOPE, layers)
             memcpy(by_period, self.by_period, self.n_periods * sizeof(double))
-            memcpy(offsets, self.state.by_row, n * sizeof(double))
-        return loss, periods, rows[:n]
+            memcpy(layers, self.state.by_row, size * sizeof(double))
+        return loss, periods, rows[:, :n]

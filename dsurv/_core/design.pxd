@@ -1,6 +1,6 @@
 cimport cython
 
-from dsurv._core.kernels.table cimport Columns
+from dsurv._core.kernels.table cimport Columns, Sweep
 from dsurv._core.runtime cimport Arena, Watch
 
 
@@ -14,6 +14,7 @@ cdef class Design:
     cdef Py_ssize_t n_rows, n_all_rows  # padded; the second counts held-out rows too
     cdef const Py_ssize_t* order
     cdef const Py_ssize_t* starts
+    cdef const Py_ssize_t* layers  # by column; NULL where all are in the first
     cdef double* weight
     cdef double* centre
     cdef double* scale
@@ -27,6 +28,18 @@ cdef class Design:
     cdef inline const double* column(self, Py_ssize_t j) noexcept nogil:
         return self.values + j * self.stride
 
+    cdef inline Py_ssize_t layer(self, Py_ssize_t j) noexcept nogil:
+        return self.layers[j] if self.layers else 0
+
+    cdef Py_ssize_t run(self, const Py_ssize_t* index, Py_ssize_t count) noexcept nogil
+    cdef void spread(
+        self, const Py_ssize_t* index, Py_ssize_t count, const double* coef,
+        Py_ssize_t begin, Py_ssize_t rows, double* offset, Py_ssize_t stride,
+    ) noexcept nogil
+    cdef void collect(
+        self, const Py_ssize_t* index, Py_ssize_t count, const Sweep* state,
+        Py_ssize_t begin, Py_ssize_t rows, double* slopes,
+    ) noexcept nogil
     cdef Columns block(
         self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
     ) noexcept nogil

@@ -53,11 +53,13 @@ cdef class Design:
 
     Column j is X's column order[j], and group g owns columns starts[g] to starts[g + 1].
     With `rotate` a group is orthonormalised; without, its columns share one scale, which
-    keeps a penalty on their raw coefficients round.
+    keeps a penalty on their raw coefficients round. With `layers`, column j adds to the sweep's
+    offsets in layer layers[j], and is made orthogonal only to its group's others there.
     """
 
     def __init__(
-        self, cnp.ndarray X, rows, weight, held_out, order, starts, bint rotate, Watch watch
+        self, cnp.ndarray X, rows, weight, held_out, order, starts, bint rotate, Watch watch,
+        layers=None,
     ):
         cdef:
             Py_ssize_t n = len(rows), n_held = len(held_out), p = len(order), i, g, size
@@ -77,7 +79,9 @@ cdef class Design:
         self.n_all_rows = self.n_rows + padded(n_held)
         self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
         storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
-        self.arena, self.arrays, self.watch = arena, (storage, order, starts), watch
+        self.arena, self.arrays, self.watch = arena, (storage, order, starts, layers), watch
+        if layers is not None:
+            self.layers = indices_of(layers, p)
         self.values = doubles_of(storage, p * self.stride + PAD)
         self.values += -(<size_t>self.values // sizeof(double)) % PAD
         self.order, self.starts = indices_of(order, p), indices_of(starts, self.n_groups + 1)
@@ -134,7 +138,7 @@ cdef class Design:
                     memset(overlap, 0, k * sizeof(double))
                     kernels.dots(earlier, scratch, self.n_rows, overlap)
                     for i in range(k):
-                        overlap[i] = -overlap[i]
+                        overlap[i] *= -1.0 * (self.layer(start + i) == self.layer(start + k))
                         for j in range(i + 1):
                             rotation[k * size + j] += overlap[i] * rotation[i * size + j]
                     kernels.combine(earlier, overlap, self.n_all_rows, x)
@@ -167,13 +171,52 @@ cdef class Design:
             largest = max(largest, self.scale[j])
         return largest
 
+    cdef Py_ssize_t run(self, const Py_ssize_t* index, Py_ssize_t count) noexcept nogil:
+        """How many of these columns, from the first on, share its layer."""
+        cdef Py_ssize_t length = 1 if self.layers else count
+        while length < count and self.layers[index[length]] == self.layers[index[0]]:
+            length += 1
+        return length
+
+    cdef void spread(
+        self, const Py_ssize_t* index, Py_ssize_t count, const double* coef,
+        Py_ssize_t begin, Py_ssize_t rows, double* offset, Py_ssize_t stride,
+    ) noexcept nogil:
+        """Add X[:, index] @ coef to a block of rows of `offset`, whose layers are `stride` apart."""
+        cdef Py_ssize_t done = 0, length
+        while done < count:
+            length = self.run(index + done, count - done)
+            kernels.combine(
+                self.block(begin, index + done, length), coef + done, rows,
+                offset + self.layer(index[done]) * stride + begin,
+            )
+            done += length
+
+    cdef void collect(
+        self, const Py_ssize_t* index, Py_ssize_t count, const Sweep* state,
+        Py_ssize_t begin, Py_ssize_t rows, double* slopes,
+    ) noexcept nogil:
+        """Add X[:, index].T @ the sweep's slopes by row, over a block of rows."""
+        cdef Py_ssize_t done = 0, length
+        while done < count:
+            length = self.run(index + done, count - done)
+            kernels.dots(
+                self.block(begin, index + done, length),
+                state.by_row + self.layer(index[done]) * state.by_row_stride + begin, rows,
+                slopes + done,
+            )
+            done += length
+
     cdef Columns block(
         self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
     ) noexcept nogil:
         return columns_of(self.values + row, self.stride, index, count)
 
     cdef double to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil:
-        """Write a group's coefficients in X's units; return what centring took off eta."""
+        """Write a group's coefficients in X's units; return what centring took off eta.
+
+        That leaves out the further layers, where it is a function of time.
+        """
         cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, j, k
         cdef const double* rotation = self.rotation + self.rotation_starts[group]
         cdef double value, shift = 0.0
@@ -182,7 +225,7 @@ cdef class Design:
             for k in range(j, size):
                 value += rotation[k * size + j] * coef[k]
             out[j] = value / self.scale[start + j] if value != 0.0 else 0.0
-            shift += out[j] * self.centre[start + j]
+            shift += 0.0 if self.layer(start + j) else out[j] * self.centre[start + j]
         return shift
 
     def moments(self):
@@ -191,6 +234,19 @@ cdef class Design:
         memcpy(doubles_of(centre, self.n_columns), self.centre, self.n_columns * sizeof(double))
         memcpy(doubles_of(scale, self.n_columns), self.scale, self.n_columns * sizeof(double))
         return centre, scale
+
+    def user_units(self):
+        """Return the matrix whose row j is a unit coefficient of column j, in X's units."""
+        cdef Py_ssize_t p = self.n_columns, g, j
+        matrix = np.zeros((p, p))
+        cdef double* out = doubles_of(matrix, p * p)
+        cdef double* coef = self.arena.doubles(p)
+        for g in range(self.n_groups):
+            for j in range(self.starts[g], self.starts[g + 1]):
+                coef[j] = 1.0
+                self.to_user(g, coef + self.starts[g], out + j * p + self.starts[g])
+                coef[j] = 0.0
+        return matrix
 
     def groups(self):
         """Return each group's rank, and its `unit`."""

@@ -16,6 +16,7 @@ cdef class Newton:
     cdef Py_ssize_t p, m
     cdef double* l1  # by group
     cdef double* l2  # by column
+    cdef double* least_l2  # the part of it that no fit goes without
     # These four hold the p columns, then the m basis functions.
     cdef double* coef
     cdef double* slope  # of the loss and the baseline's penalty

@@ -11,6 +11,7 @@ from libc.string cimport memcpy, memset
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport SLOPE, columns_of, padded
 from dsurv._core.penalty cimport group_penalty, group_violation, norm
+from dsurv._core.runtime cimport doubles_of
 
 cdef enum:
     MAX_STEPS = 300
@@ -30,10 +31,13 @@ cdef double ROUGH_PRECISION = 0.01
 cdef class Newton:
     """Starts from a constant baseline, with every column shut out by an infinite l1.
 
-    The weights of `cells` sum to one over its `n_cells` cells.
+    The weights of `cells` sum to one over its `n_cells` cells. `smoothing` is a ridge on
+    each column, which every fit carries.
     """
 
-    def __init__(self, Cells cells, Design design, Basis basis, double start, double n_cells):
+    def __init__(
+        self, Cells cells, Design design, Basis basis, smoothing, double start, double n_cells
+    ):
         cdef Arena arena = Arena()
         cdef Py_ssize_t p = design.n_columns, m = basis.size, j
         self.arena, self.cells, self.design, self.basis = arena, cells, design, basis
@@ -43,14 +47,24 @@ cdef class Newton:
         self.l1, self.l2 = arena.doubles(design.n_groups), arena.doubles(p)
         self.coef, self.slope = arena.doubles(p + m), arena.doubles(p + m)
         self.origin, self.packed = arena.doubles(p + m), arena.doubles(p + m)
-        self.offset, self.baseline = arena.doubles(cells.n_rows), arena.doubles(cells.n_periods)
+        self.offset = arena.doubles(cells.n_rows * cells.n_layers)
+        self.baseline, self.least_l2 = arena.doubles(cells.n_periods), arena.doubles(p)
         self.whitened = arena.doubles(padded(m))
         self.scores, self.outside = arena.doubles(p), arena.indices(p)
+        for j in range(design.n_groups):
+            self.l1[j] = INFINITY
+        for j in range(m):
+            self.coef[p + j] = start
+        self.smooth(basis.strength, smoothing)
+
+    def smooth(self, double strength, smoothing):
+        """Set the baseline's penalty and the columns' smoothing for the fits that follow."""
+        cdef const double* ridges = doubles_of(smoothing, self.p)
+        cdef Py_ssize_t j
+        self.basis.strength = strength
         with nogil:
-            for j in range(design.n_groups):
-                self.l1[j] = INFINITY
-            for j in range(m):
-                self.coef[p + j] = start
+            for j in range(self.p):
+                self.least_l2[j] = self.basis.ridge + ridges[j]
             self.evaluate()
             self.refresh()
 
@@ -105,15 +119,11 @@ cdef class Newton:
         self.cells.state.offset = self.offset
         while begin < n:
             rows = min(block, n - begin)
-            memset(self.offset + begin, 0, rows * sizeof(double))
-            kernels.combine(
-                self.design.block(begin, columns, size), self.packed, rows, self.offset + begin
-            )
+            for j in range(self.cells.n_layers):
+                memset(self.offset + j * n + begin, 0, rows * sizeof(double))
+            self.design.spread(columns, size, self.packed, begin, rows, self.offset, n)
             loss += self.cells.sweep(SLOPE, begin, begin + rows)
-            kernels.dots(
-                self.design.block(begin, columns, size), self.cells.state.by_row + begin, rows,
-                self.scores,
-            )
+            self.design.collect(columns, size, &self.cells.state, begin, rows, self.scores)
             begin += rows
         self.loss = loss + self.cells.finish(SLOPE)
         for j in range(size):
@@ -170,9 +180,8 @@ cdef class Newton:
                     self.outside[count], self.scores[count] = j, 0.0
                     count += 1
         self.design.watch.spend(8.0 * count * self.cells.n_rows)
-        kernels.dots(
-            self.design.block(0, self.outside, count), self.cells.state.by_row, self.cells.n_rows,
-            self.scores,
+        self.design.collect(
+            self.outside, count, &self.cells.state, 0, self.cells.n_rows, self.scores
         )
         for j in range(count):
             self.slope[self.outside[j]] = self.scores[j]

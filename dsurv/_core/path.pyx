@@ -80,7 +80,7 @@ cdef class Path:
             for g in range(n_groups):
                 solver.l1[g] = 0.0 if self.weights[g] == 0.0 else INFINITY
             for j in range(solver.p):
-                solver.l2[j] = solver.basis.ridge
+                solver.l2[j] = solver.least_l2[j]
             solver.solve(100.0 * floor, 1e-4)
             solver.slopes_outside(True)
             for g in range(n_groups):
@@ -115,7 +115,7 @@ cdef class Path:
             if self.weights[g] < INFINITY:
                 self.solver.l1[g] = alpha * self.l1_ratio * self.weights[g]
                 for j in range(self.solver.design.starts[g], self.solver.design.starts[g + 1]):
-                    self.solver.l2[j] = alpha * self.ridges[g] + self.solver.basis.ridge
+                    self.solver.l2[j] = alpha * self.ridges[g] + self.solver.least_l2[j]
         if alpha < self.alpha:
             fall = 1.0 - alpha / self.alpha
             self.solver.margin = min(3.0 * fall, 0.3)
@@ -163,7 +163,7 @@ def refit(Newton solver, supports, double ridge, double tolerance, double precis
         bint moved
     with nogil:
         for j in range(solver.p):
-            solver.l2[j] = ridge + solver.basis.ridge
+            solver.l2[j] = ridge + solver.least_l2[j]
         for i in range(count):
             moved = False
             for g in range(n_groups):

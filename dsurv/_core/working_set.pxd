@@ -1,6 +1,7 @@
 from dsurv._core.basis cimport Basis
 from dsurv._core.cells cimport Cells
 from dsurv._core.design cimport Design
+from dsurv._core.kernels.table cimport Projection
 from dsurv._core.runtime cimport Arena, Watch
 
 
@@ -17,7 +18,8 @@ cdef class WorkingSet:
     cdef Py_ssize_t* columns
     cdef char* is_member
     cdef Py_ssize_t n_built, capacity, gram_stride, cross_stride, block_rows
-    cdef bint has_gram
+    cdef bint has_gram, keeps_baseline
+    cdef Projection projection
     cdef double* gram
     cdef double* diagonal
     cdef double* cross
@@ -26,8 +28,13 @@ cdef class WorkingSet:
     cdef double* offset
     cdef double* projected
     cdef double* weighted
+    cdef int plan_projection(self) except -1
+    cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil
     cdef void add(self, Py_ssize_t group) noexcept nogil
     cdef int freeze(self, const double* baseline, const double* offset) except -1 nogil
     cdef int reserve(self) except -1 nogil
     cdef int extend(self, bint fresh) except -1 nogil
     cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end) except -1 nogil
+    cdef int add_columns(
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t start, Py_ssize_t count
+    ) except -1 nogil

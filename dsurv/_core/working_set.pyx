@@ -21,6 +21,7 @@ cdef class WorkingSet:
     With L the factor of the baseline's block, row j of `cross` is inverse(L) times the
     baseline-by-column block, and `gram` is the Schur complement Z'WZ - cross @ cross.T.
     New members cost only their own rows. Without `has_gram` only the diagonal is kept.
+    With `keeps_baseline` nothing is eliminated, and the two are the Hessian's own blocks.
     """
 
     def __init__(self, Cells cells, Design design, Basis basis):
@@ -33,13 +34,45 @@ cdef class WorkingSet:
         self.is_member = <char*>arena.allocate(design.n_groups)
         self.diagonal = arena.doubles(design.n_columns)
         self.cross_stride = padded(basis.size)
-        self.block_rows = padded(PROJECTION_SIZE // (basis.size + 1) + 1)
+        cdef Py_ssize_t n_lines = cells.n_layers * (basis.size + cells.n_layers)
+        self.block_rows = padded(PROJECTION_SIZE // n_lines + 1)
         self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
-        self.projected = arena.doubles(basis.size * self.block_rows)
+        self.projected = arena.doubles(n_lines * self.block_rows)
         self.weighted = arena.doubles(self.block_rows)
         self.curvature = arena.doubles(cells.n_rows)
-        self.offset = arena.doubles(cells.n_rows)
+        self.offset = arena.doubles(cells.n_rows * cells.n_layers)
         self.baseline = arena.doubles(cells.n_periods)
+        self.plan_projection()
+
+    cdef int plan_projection(self) except -1:
+        """A line for each layer times each basis function, then for each pair of layers."""
+        cdef:
+            Band band = self.basis.band
+            Py_ssize_t n_layers = self.cells.n_layers, m = self.basis.size, at = 0, t, a, k
+            Py_ssize_t width = n_layers * band.width + n_layers * (n_layers + 1) // 2 - 1
+            Py_ssize_t* lines = self.arena.indices(width * self.cells.n_periods)
+            double* values = self.arena.doubles(width * self.cells.n_periods)
+            const double* profile
+            double factor
+        self.projection = Projection(lines, values, width)
+        for t in range(self.cells.n_periods):
+            profile = self.cells.state.profiles + t * (n_layers - 1)
+            for a in range(n_layers):
+                factor = profile[a - 1] if a else 1.0
+                for k in range(band.width):
+                    lines[at] = a * m + band.first[t] + k
+                    values[at] = factor * band.values[t * band.width + k]
+                    at += 1
+                for k in range(a + 1 if a else 0):
+                    lines[at] = n_layers * (m + a) + k
+                    values[at] = factor * (profile[k - 1] if k else 1.0)
+                    at += 1
+        return 0
+
+    cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+        """The block's curvature by row, times the profiles of layers a and b."""
+        cdef Py_ssize_t line = self.cells.n_layers * (self.basis.size + max(a, b)) + min(a, b)
+        return self.projected + line * self.block_rows
 
     cdef void add(self, Py_ssize_t group) noexcept nogil:
         cdef Py_ssize_t j
@@ -59,13 +92,15 @@ cdef class WorkingSet:
             if self.is_member[self.groups[g]]:
                 self.add(self.groups[g])
         memcpy(self.baseline, baseline, self.cells.n_periods * sizeof(double))
-        memcpy(self.offset, offset, self.cells.n_rows * sizeof(double))
+        memcpy(self.offset, offset, self.cells.n_rows * self.cells.n_layers * sizeof(double))
         return self.extend(True)
 
     cdef int reserve(self) except -1 nogil:
         """Make zeroed room for the members that have no Hessian yet."""
         cdef Py_ssize_t limit = max(<Py_ssize_t>GRAM_COLUMNS, 2 * self.cells.n_rows), i
         cdef Py_ssize_t room = min(self.size + self.size // 2 + 24, self.design.n_columns)
+        if self.design.layers:  # descent without a Gram matrix knows only one layer
+            limit = self.design.n_columns
         if self.has_gram != (self.size <= limit):
             self.has_gram = not self.has_gram
             self.n_built = 0
@@ -95,7 +130,7 @@ cdef class WorkingSet:
         cdef double* row
         self.cells.set_baseline(self.baseline)
         self.cells.state.offset, self.cells.state.by_row = self.offset, self.curvature
-        self.cells.state.band = self.basis.band
+        self.cells.state.projection = self.projection
         self.cells.state.by_basis = self.projected
         self.cells.state.by_basis_stride = self.block_rows
         while begin < self.cells.n_rows:
@@ -103,6 +138,8 @@ cdef class WorkingSet:
             begin += self.block_rows
         self.cells.state.by_row = residual
         self.cells.finish(CURVATURE)
+        if self.keeps_baseline:
+            return 0
         if fresh:
             self.basis.factorize(self.cells.by_period)
         for i in range(old, self.size):
@@ -130,14 +167,14 @@ cdef class WorkingSet:
     cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end) except -1 nogil:
         cdef:
             Band band = self.basis.band
-            Py_ssize_t rows = end - begin, old = self.n_built, i, count
+            Py_ssize_t rows = end - begin, old = self.n_built, m = self.basis.size, i, count
             Py_ssize_t first = self.cells.n_periods, last = -1, low, high
             const double* x
         for i in range(begin // kernels.lanes, end // kernels.lanes):
             if self.cells.tiles.tile_stop[i]:
                 first = min(first, self.cells.tiles.tile_first[i])
                 last = max(last, self.cells.tiles.tile_stop[i] - 1)
-        for i in range(begin, end if self.cells.has_event_cells else begin):
+        for i in range(begin, end if self.cells.tiles.has_event_cells else begin):
             if self.cells.tiles.event_weight[i] > 0.0:
                 first = min(first, self.cells.tiles.event_period[i])
                 last = max(last, self.cells.tiles.event_period[i])
@@ -146,28 +183,48 @@ cdef class WorkingSet:
             return 0
         # Only these basis functions are touched, which keeps short spells cheap.
         low, high = band.first[first], band.first[last] + band.width
-        kernels.gram(
-            self.design.block(begin, self.columns + old, self.size - old),
-            columns_of(self.projected + low * self.block_rows, self.block_rows, NULL, high - low),
-            NULL, rows, 1.0, high - low, self.cross + old * self.cross_stride + low,
-            self.cross_stride,
-        )
-        memset(
-            self.projected + low * self.block_rows, 0,
-            (high - low) * self.block_rows * sizeof(double),
-        )
-        self.watch.spend(rows * (10.0 * (last - first) + (self.size - old) * (high - low)))
-        for i in range(old, old if self.has_gram else self.size):
-            x = self.design.column(self.columns[i]) + begin
-            kernels.multiply(x, self.curvature + begin, self.weighted, rows)
-            self.diagonal[i] += kernels.dot(x, self.weighted, rows)
-        for i from old <= i < (self.size if self.has_gram else old) by GRAM_STRIP:
-            count = min(<Py_ssize_t>GRAM_STRIP, self.size - i)
-            self.watch.spend(<double>rows * count * (i + count))
+        i = old
+        while i < self.size:
+            count = self.design.run(self.columns + i, min(<Py_ssize_t>GRAM_STRIP, self.size - i))
+            self.watch.spend(<double>rows * count * (high - low))
+            x = self.projected + (self.design.layer(self.columns[i]) * m + low) * self.block_rows
             kernels.gram(
                 self.design.block(begin, self.columns + i, count),
-                self.design.block(begin, self.columns, i + count),
-                self.curvature + begin, rows, 1.0, i, self.gram + i * self.gram_stride,
-                self.gram_stride,
+                columns_of(x, self.block_rows, NULL, high - low),
+                NULL, rows, 1.0, high - low, self.cross + i * self.cross_stride + low,
+                self.cross_stride,
             )
-        return 0
+            self.add_columns(begin, rows, i, count)
+            i += count
+        for i in range(self.cells.n_layers):
+            memset(
+                self.projected + (i * m + low) * self.block_rows, 0,
+                (high - low) * self.block_rows * sizeof(double),
+            )
+            memset(self.products(i, 0), 0, (i + 1 if i else 0) * self.block_rows * sizeof(double))
+        return self.watch.spend(rows * (6.0 + self.projection.width) * (last - first))
+
+    cdef int add_columns(
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t start, Py_ssize_t count
+    ) except -1 nogil:
+        """Add a block's share of Z'WZ for `count` members' columns, which share a layer."""
+        cdef Py_ssize_t own = self.design.layer(self.columns[start]), other, length, j
+        cdef const double* x
+        if not self.has_gram:
+            for j in range(start, start + count):
+                x = self.design.column(self.columns[j]) + begin
+                kernels.multiply(x, self.curvature + begin, self.weighted, rows)
+                self.diagonal[j] += kernels.dot(x, self.weighted, rows)
+            return 0
+        j = 0
+        while j < start + count:
+            length = self.design.run(self.columns + j, start + count - j)
+            other = self.design.layer(self.columns[j])
+            kernels.gram(
+                self.design.block(begin, self.columns + start, count),
+                self.design.block(begin, self.columns + j, length),
+                self.products(own, other) if own or other else self.curvature + begin,
+                rows, 1.0, start - j, self.gram + start * self.gram_stride + j, self.gram_stride,
+            )
+            j += length
+        return self.watch.spend(<double>rows * count * (start + count))

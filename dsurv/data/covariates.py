@@ -13,8 +13,8 @@ from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, list
 MAX_MAGNITUDE = 1e140  # squares stay finite
 
 _ENCODE = (
-    "Convert numbers read as text, code a factor as 0/1 columns (and tie them with `groups`), "
-    "or drop an id column."
+    "Convert numbers read as text, or drop an id column. Factors are coded by the estimators, "
+    "when they are fitted to a DataFrame."
 )
 
 
@@ -25,11 +25,30 @@ class Covariates(NamedTuple):
 
 def read_covariates(X: Any) -> Covariates:
     """Take an array, a sparse matrix, or a pandas or polars DataFrame of numbers."""
-    names = list(X.columns) if hasattr(X, "columns") else None
-    if names is not None:
-        values = _from_frame(X, names)
-    else:
+    names = column_names(X)
+    if names is None:
         values = _from_array(X.toarray() if hasattr(X, "toarray") else X)
+    elif has_only_numbers(X):
+        values = _from_array(X.to_numpy(dtype=np.float64))
+    else:
+        values = _by_column(X.shape, [(name, X[name]) for name in names])
+    check_magnitudes(values, names)
+    return Covariates(values, names)
+
+
+def column_names(X: Any) -> list[Any] | None:
+    names = list(X.columns) if hasattr(X, "columns") else None
+    if names and len(set(names)) < len(names):
+        repeated = (name for name, count in Counter(names).items() if count > 1)
+        raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
+    return names
+
+
+def has_only_numbers(frame: Any) -> bool:
+    return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(frame.dtypes))
+
+
+def check_magnitudes(values: Matrix, names: list[Any] | None) -> None:
     if values.size and not -MAX_MAGNITUDE <= float(values.min()) <= float(values.max()) <= (
         MAX_MAGNITUDE
     ):
@@ -41,7 +60,6 @@ def read_covariates(X: Any) -> Covariates:
             f"{listed(names[j] if names else j for j in columns)}, first in row {row} "
             f"({values[row, columns[0]]}). Fill those values in, or drop their rows."
         )
-    return Covariates(values, names)
 
 
 def _from_array(X: Any) -> Matrix:
@@ -56,15 +74,6 @@ def _from_array(X: Any) -> Matrix:
         return _by_column(values.shape, [(j, column) for j, column in enumerate(values.T)])
     is_ready = values.dtype in (np.float32, np.float64) and values.flags.aligned
     return np.asarray(values) if is_ready else np.array(values, dtype=np.float64)
-
-
-def _from_frame(X: Any, names: list[Any]) -> Matrix:
-    if len(set(names)) < len(names):
-        repeated = (name for name, count in Counter(names).items() if count > 1)
-        raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(X.dtypes)):
-        return _from_array(X.to_numpy(dtype=np.float64))
-    return _by_column(X.shape, [(name, X[name]) for name in names])
 
 
 def _by_column(shape: tuple[int, ...], columns: list[tuple[Any, Any]]) -> Matrix:

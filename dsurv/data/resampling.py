@@ -38,16 +38,18 @@ def frequencies(subject: Indices, weight: Floats) -> Floats:
     return least
 
 
-def _subjects(subject: Indices | None, weight: Floats) -> Subjects:
+def _subjects(subject: Indices | None, weight: Floats, are_clusters: bool) -> Subjects:
     codes = np.arange(len(weight)) if subject is None else subject
     least = frequencies(codes, weight)
     present = least < np.inf
     frequency = least[present] * min(1.0, MAX_COPIES / least[present].sum())
     copies = np.zeros(len(least), np.intp)
-    copies[present] = np.maximum(frequency, 1.0)
+    copies[present] = 1 if are_clusters else np.maximum(frequency, 1.0)
     of_copy = np.repeat(np.arange(len(least)), copies)
     if len(of_copy) < 2:
-        raise ValueError("Resampling needs at least two subjects. Give a fixed number instead.")
+        raise ValueError(
+            "Resampling needs at least two subjects or clusters. Give a fixed number instead."
+        )
     return Subjects(codes, of_copy, weight / np.maximum(copies, 1)[codes])
 
 
@@ -76,12 +78,20 @@ def make_resamples(
     event: Any,
     weight: Floats,
     random_state: Seed,
+    cluster: Indices | None = None,
 ) -> list[Resample]:
-    """`cv` is a number of resamples or folds, a splitter, or (train, test) pairs of rows."""
+    """`cv` is a number of resamples or folds, a splitter, or (train, test) pairs of rows.
+
+    Clusters, where there are any, are drawn in place of subjects.
+    """
+    subject = subject if cluster is None else cluster
     if not isinstance(cv, numbers.Number):
         return _given_splits(cv, subject, event, weight)
     count = check_count("cv", cv, 1 if bootstrap else 2, MAX_RESAMPLES)
-    generator, subjects = make_generator(random_state), _subjects(subject, weight)
+    generator, subjects = (
+        make_generator(random_state),
+        _subjects(subject, weight, cluster is not None),
+    )
     if bootstrap:
         seeds = generator.integers(2**63, size=count).tolist()
         return [partial(_bootstrap, subjects, seed) for seed in seeds]

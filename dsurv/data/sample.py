@@ -1,5 +1,6 @@
 """X, y and the weights, checked together."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dsurv._core.arrays import Floats
@@ -20,15 +21,20 @@ class Sample(NamedTuple):
         return Sample(Covariates(values.copy("K"), names), outcome, self.weight.copy())
 
 
-def read_sample(X: Any, y: Any, sample_weight: Any) -> Sample:
+def read_sample(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    encode: Callable[[Any, Outcome, Floats], Covariates] | None = None,
+) -> Sample:
     check_same_index(X=X, sample_weight=sample_weight)
     outcome = read_outcome(y)
     weight = check_weights(sample_weight, len(outcome.time))
-    if not weight[outcome.event].any():
+    if not (outcome.event & (weight > 0)).any():
         raise ValueError(
             "event is False in every row that has weight, so no hazard can be estimated. "
             "Check that True or 1 marks the event, and not the censoring."
         )
-    covariates = read_covariates(X)
+    covariates = read_covariates(X) if encode is None else encode(X, outcome, weight)
     check_length("X", covariates.values, "y", len(weight))
     return Sample(covariates, outcome, weight)

@@ -6,32 +6,28 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import (
     Seed,
-    as_finite,
     check_number,
-    check_output_size,
-    first_row,
     make_generator,
 )
-from dsurv.data.event_times import ROUNDING, times_reached
-from dsurv.data.sample import read_sample
-from dsurv.models.base import SurvivalModel, robust_clusters, take_cluster
+from dsurv.data.event_times import ROUNDING
+from dsurv.models.curves import CurveModel, Linear
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
 from dsurv.solvers.aalen.path import fit_path, ridge_curves
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
 
-_BLOCK_CELLS = 2**17
 
-
-class AalenRidge(SurvivalModel):
+class AalenRidge(CurveModel):
     """Aalen's additive hazard, a0(t) + x'a(t), with a ridge that it chooses itself.
 
     Parameters
     ----------
+    formula : str, optional
+        Terms from the columns of a DataFrame X, as in "age + C(region)".
     cluster : column name, optional
         The column of X that names independent clusters. It is not a covariate.
     robust : bool, optional
@@ -47,13 +43,17 @@ class AalenRidge(SurvivalModel):
     times_ : (K,), the distinct event times
     cumulative_coef_ : (K, p + 1), the intercept first
     intercept_, coef_ : float and (p,), the effects averaged over the time at risk
+    coef_names_ : (p,)
     alpha_ : (K,), the ridge at each time for "lcurve" and "gcv"; otherwise the one ridge
     path_ : AalenPath
     """
 
+    _is_additive = True
+
     def __init__(
         self,
         *,
+        formula: str | None = None,
         alpha: float | str = "lcurve",
         standardize: bool = True,
         cluster: Any = None,
@@ -62,6 +62,7 @@ class AalenRidge(SurvivalModel):
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
+        self.formula = formula
         self.alpha = alpha
         self.standardize = standardize
         self.cluster = cluster
@@ -72,17 +73,16 @@ class AalenRidge(SurvivalModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
-        X, cluster = take_cluster(X, self.cluster)
-        sample = read_sample(X, y, sample_weight)
-        clusters = robust_clusters(sample, cluster, self.robust)
+        data = self._read(X, y, sample_weight, allows_curves=False)
+        sample, clusters = data.sample, data.robust_clusters(self.robust)
         problem = AalenProblem(sample, self.standardize)
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
-        self._remember_columns(sample.covariates)
+        self._remember(data.encoder)
         # Inference is done when it is asked for, by which time the caller's arrays may differ.
         self._sample, self._clusters = sample.copy(), clusters
         self._standardize = self.standardize
         self._shares = problem.spells.at_risk() / problem.person_time
-        self._origin = float(sample.outcome.entry[sample.weight > 0].min())
+        self._origin, self._first_entry = 0.0, float(sample.outcome.entry[sample.weight > 0].min())
         self._end = float(sample.outcome.time[sample.weight > 0].max())
         self.path_, self.times_, self.cumulative_coef_ = path, path.times, path.cumulative_coefs
         self.alpha_ = path.alphas if self.alpha in ("lcurve", "gcv") else float(path.alphas[0])
@@ -94,29 +94,32 @@ class AalenRidge(SurvivalModel):
         """The risk score x'coef_, a mean excess hazard; higher means earlier."""
         return self._new_rows(X) @ self.coef_
 
-    def predict_cumulative_hazard(self, X: Any, times: Any = None) -> Floats:
-        """The running maximum of A0(t) + x'A(t), from 0, at `times` or else at `times_`."""
-        return self._cumulative_hazard(X, self._counts(times))
-
-    def predict_survival(self, X: Any, times: Any = None) -> Floats:
-        """P(T > t), with a column for each of `times`, by default `times_`."""
-        hazard = self.predict_cumulative_hazard(X, times)
-        return np.exp(np.negative(hazard, out=hazard), out=hazard)
+    def predict_cumulative_hazard(
+        self, X: Any, times: Any = None, *, given: Any = None, spells: Any = None
+    ) -> Floats:
+        """The running maximum of A0(t) + x'A(t), from 0; see `predict_survival`."""
+        return self._predict(X, self._counts(times), given, spells, curve=_cumulative_hazard)
 
     def predict_hazard(self, X: Any, times: Any = None) -> Floats:
         """P(T = t | T >= t) on the predicted curve, which steps only at `times_`."""
-        after = self._counts(times)
-        moments = self.times_ if times is None else as_finite("times", np.atleast_1d(times))
-        before = np.searchsorted(self.times_, moments * (1 - ROUNDING))
-        hazard = self._cumulative_hazard(X, np.append(before, after))
-        return -np.expm1(hazard[:, : len(after)] - hazard[:, len(after) :]) + 0.0
+        before, after = self._counts_around(times)
+
+        def steps(hazard: Floats) -> Floats:
+            return 0.0 - np.expm1(hazard[:, : len(after)] - hazard[:, len(after) :])
+
+        return self._predict(
+            X, np.append(before, after), reduce=steps, width=len(after), curve=_cumulative_hazard
+        )
 
     def summary(self) -> pd.DataFrame:
         """The intercept and each effect, averaged over the time at risk.
 
         Only least squares has a `std_error`, as it would leave out a ridge's bias.
         """
-        table = pd.DataFrame({"estimate": np.append(self.intercept_, self.coef_)}, self._terms())
+        check_is_fitted(self)
+        table = pd.DataFrame(
+            {"estimate": np.append(self.intercept_, self.coef_)}, self._index("Intercept")
+        )
         if not self.path_.alphas.any():
             parts = self._shares[:, None] ** 2 * self.path_.increment_variances
             variance = parts.sum(axis=0)
@@ -156,7 +159,9 @@ class AalenRidge(SurvivalModel):
         bands = inference.bands(counts, level, make_generator(self.random_state))
         values = np.full((len(self.coef_) + 1, len(counts), len(bands)), np.nan)
         values[terms] = np.transpose(bands)
-        index = pd.MultiIndex.from_product([self._terms(), moments], names=["term", "time"])
+        index = pd.MultiIndex.from_product(
+            [self._index("Intercept"), moments], names=["term", "time"]
+        )
         return pd.DataFrame(values.reshape(-1, len(bands)), index, bands._fields)
 
     def tests(
@@ -173,11 +178,11 @@ class AalenRidge(SurvivalModel):
         covariates together, with its `df` and `p_value`.
         """
         fit, terms = self._least_squares(min_time, max_time)
-        origin, generator = max(self._origin, min_time or 0), make_generator(self.random_state)
+        origin, generator = max(self._first_entry, min_time or 0), make_generator(self.random_state)
         tests, overall = Inference(fit, self._clusters).tests(origin, generator)
         values = np.full((len(self.coef_) + 1, len(tests)), np.nan)
         values[terms] = np.transpose(tests)
-        table = pd.DataFrame(values, self._terms(), tests._fields)
+        table = pd.DataFrame(values, self._index("Intercept"), tests._fields)
         table.attrs = overall
         return table
 
@@ -193,9 +198,6 @@ class AalenRidge(SurvivalModel):
         table.attrs["time"] = float(self.times_[number])
         return table
 
-    def _terms(self) -> pd.Index:
-        return pd.Index(["Intercept", *self._names()], tupleize_cols=False)
-
     def _least_squares(
         self, min_time: float | None, max_time: float | None
     ) -> tuple[LeastSquares, Indices]:
@@ -206,34 +208,19 @@ class AalenRidge(SurvivalModel):
         problem = AalenProblem(self._sample, True)
         return LeastSquares(problem, (start * (1 + ROUNDING), end * (1 + ROUNDING))), problem.terms
 
-    def _counts(self, times: Any) -> Indices:
-        """The number of event times up to each of `times`."""
-        check_is_fitted(self)
-        if times is None:
-            return np.arange(1, len(self.times_) + 1)
-        moments = as_finite("times", np.atleast_1d(times))
-        outside = (moments < 0) | (moments > self._end * (1 + ROUNDING))
-        if outside.any():
-            raise ValueError(
-                f"times holds {moments[first_row(outside)]:g}, but the model knows only the "
-                f"times from 0 to {self._end:g}."
-            )
-        return times_reached(self.times_, moments)
+    def _linear(self, rows: Matrix) -> Linear:
+        return Linear(rows, self.path_.increments[:, 1:].T, self.path_.increments[:, 0])
 
-    def _cumulative_hazard(self, X: Any, counts: Indices) -> Floats:
-        rows = self._new_rows(X)
-        check_output_size("The prediction", len(rows), len(counts), "Give fewer times.")
-        coefs = np.pad(self.cumulative_coef_[: counts.max(initial=0)], [(1, 0), (0, 0)])
-        intercept, slopes = coefs[:, 0].copy(), coefs[:, 1:].T.copy()
-        ends, columns = np.unique(counts, return_inverse=True)
-        hazard = np.empty((len(rows), len(counts)))
-        step = max(_BLOCK_CELLS // len(coefs), 8)
-        for start in range(0, len(rows) if len(counts) else 0, step):
-            block = rows[start : start + step] @ slopes
-            block += intercept
-            if 8 * len(ends) < len(coefs):
-                block = np.maximum.reduceat(block, np.append(0, ends[:-1] + 1), axis=1)
-                hazard[start : start + step] = np.maximum.accumulate(block, axis=1)[:, columns]
-            else:
-                hazard[start : start + step] = np.maximum.accumulate(block, axis=1)[:, counts]
-        return hazard
+    def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
+        return np.exp(-_cumulative_hazard(values, start, counts))
+
+
+def _cumulative_hazard(sums: Floats, start: Indices | None, counts: Indices) -> Floats:
+    if start is None and 8 * len(counts) < sums.shape[1]:  # maxima are quicker than running ones
+        ends, counts = np.unique(counts, return_inverse=True)
+        sums = np.maximum.reduceat(sums, np.append(0, ends[:-1] + 1), axis=1)
+    highest = np.maximum.accumulate(sums, axis=1, out=sums)
+    hazard = np.take(highest, counts, axis=1)
+    if start is not None:
+        hazard = np.maximum(hazard - np.take_along_axis(highest, start[:, None], axis=1), 0.0)
+    return hazard

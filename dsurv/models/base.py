@@ -1,21 +1,44 @@
-"""What every estimator shares: its columns, and its score."""
+"""What every estimator shares: how it reads X, and its score."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
-from dsurv.data.checks import check_flag, listed
+from dsurv.data.checks import check_flag
 from dsurv.data.clusters import Clusters, make_clusters
-from dsurv.data.covariates import Covariates, read_covariates
+from dsurv.data.covariates import column_names
 from dsurv.data.outcome import label_codes, read_labels
-from dsurv.data.sample import Sample
+from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
+from dsurv.terms.encoder import Encoder
+
+
+class Data(NamedTuple):
+    sample: Sample
+    encoder: Encoder
+    cluster: Indices | None
+
+    def robust_clusters(self, robust: bool | None) -> Clusters | None:
+        """The units of a robust variance, or None for the model's own."""
+        _, outcome, weight = self.sample
+        if robust is None:
+            robust = self.cluster is not None or (
+                outcome.subject is not None
+                and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
+            )
+        if not check_flag("robust", robust):
+            return None
+        return make_clusters(self.cluster, outcome.subject, weight)
 
 
 class SurvivalModel(BaseEstimator):
+    formula: str | None
+    cluster: Any
+
     def predict(self, X: Any) -> Floats:
         raise NotImplementedError
 
@@ -29,52 +52,28 @@ class SurvivalModel(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _remember_columns(self, covariates: Covariates) -> None:
-        self._columns = covariates.names
-        self.n_features_in_ = covariates.values.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if covariates.names and all(isinstance(name, str) for name in covariates.names):
-            self.feature_names_in_ = np.array(covariates.names, dtype=object)
+    def _read(self, X: Any, y: Any, sample_weight: Any, *, allows_curves: bool = True) -> Data:
+        name, cluster = self.cluster, None
+        if name is not None and (np.ndim(name) or name not in (column_names(X) or [])):
+            raise ValueError(f"cluster must name a column of a DataFrame X, but is {name!r}.")
+        encoder = Encoder(self.formula, name, allows_curves)
+        sample = read_sample(X, y, sample_weight, encoder.fit)
+        if name is not None:
+            cluster = label_codes(read_labels(f"The cluster column {name!r}", X[name]))
+        return Data(sample, encoder, cluster)
 
-    def _names(self) -> list[Any]:
+    def _remember(self, encoder: Encoder) -> None:
+        self._encoder, inputs = encoder, encoder.inputs
+        self.coef_names_ = encoder.names
+        self.n_features_in_ = len(encoder.names if inputs is None else inputs)
+        self.__dict__.pop("feature_names_in_", None)
+        if inputs and all(isinstance(name, str) for name in inputs):
+            self.feature_names_in_ = np.array(inputs, dtype=object)
+
+    def _index(self, *first: str) -> pd.Index:
         check_is_fitted(self)
-        return self._columns or [f"x{j}" for j in range(self.n_features_in_)]
+        return pd.Index([*first, *self.coef_names_], tupleize_cols=False)
 
     def _new_rows(self, X: Any) -> Matrix:
-        """X's columns in the fitted order: by name where both have names."""
         check_is_fitted(self)
-        if self._columns is not None and hasattr(X, "columns") and list(X.columns) != self._columns:
-            present = set(X.columns)
-            if missing := [name for name in self._columns if name not in present]:
-                raise ValueError(f"X lacks the column {listed(missing)}, which the fit had.")
-            X = X[self._columns]
-        values = read_covariates(X).values
-        if values.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return values
-
-
-def take_cluster(X: Any, name: Any) -> tuple[Any, Indices | None]:
-    """X without the column `name`, and that column's codes."""
-    if name is None:
-        return X, None
-    if not hasattr(X, "columns") or np.ndim(name) or name not in list(X.columns):
-        raise ValueError(f"cluster must name a column of a DataFrame X, but is {name!r}.")
-    codes = label_codes(read_labels(f"The cluster column {name!r}", X[name]))
-    return X[[column for column in X.columns if column != name]], codes
-
-
-def robust_clusters(
-    sample: Sample, cluster: Indices | None, robust: bool | None
-) -> Clusters | None:
-    """The units of a robust variance, or None for the model's own."""
-    _, outcome, weight = sample
-    if robust is None:
-        robust = cluster is not None or (
-            outcome.subject is not None
-            and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
-        )
-    return make_clusters(cluster, outcome.subject, weight) if check_flag("robust", robust) else None
+        return self._encoder.transform(X)

@@ -10,7 +10,6 @@ from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.boosting import DEFAULT_MAX_ESTIMATORS, DEFAULT_RESAMPLES, boost
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
-from dsurv.solvers.problem import make_problem
 
 
 class HazardBoosting(HazardModel):
@@ -18,18 +17,25 @@ class HazardBoosting(HazardModel):
 
     Parameters
     ----------
+    formula : str, optional
+        Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
+    cluster : column name, optional
+        The column of X that names clusters, which resampling keeps whole. It is not a covariate.
     n_estimators : int or "cv"
         The number of iterations. "cv" stops where the loss on resampled subjects is least.
     cv : int, splitter or (train, test) pairs
         For `n_estimators="cv"`: the number of bootstrap resamples of subjects.
     refit, prior_scale : bool, float
         Fit the selected columns again without shrinkage, as `HazardLasso` does.
-    link, baseline, learning_rate, groups, max_estimators, n_jobs, random_state
+    groups : sequence or dict, optional
+        As in `boost_path`, but for each term (a factor being one), in order or by name.
+    link, baseline, learning_rate, max_estimators, n_jobs, random_state
         As in `boost_path`.
 
     Attributes
     ----------
     coef_ : (p,), in X's units and on the full link scale (mboost reports half of it)
+    coef_names_ : (p,)
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
     n_estimators_ : int
     learning_rate_ : float
@@ -40,6 +46,8 @@ class HazardBoosting(HazardModel):
     def __init__(
         self,
         *,
+        formula: str | None = None,
+        cluster: Any = None,
         n_estimators: int | str = "cv",
         learning_rate: float | None = None,
         link: str = "logit",
@@ -52,6 +60,8 @@ class HazardBoosting(HazardModel):
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
+        self.formula = formula
+        self.cluster = cluster
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.link = link
@@ -67,7 +77,8 @@ class HazardBoosting(HazardModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
         refit = check_flag("refit", self.refit)
-        problem = make_problem(X, y, sample_weight, self.link, self.baseline, self.groups)
+        data = self._read(X, y, sample_weight)
+        problem = self._problem(data, self.groups)
         path = boost(
             problem,
             self.n_estimators,
@@ -82,7 +93,7 @@ class HazardBoosting(HazardModel):
             support = problem.groups.any(coef[None])
             fits = Likelihood(problem, problem.design()).refit(support, self.prior_scale)
             coef, baseline = fits.coefs[0], fits.baselines[0]
-        self._store(problem, coef, baseline)
+        self._store(data, problem, coef, baseline)
         self.path_, self.cv_risk_ = path, path.cv_risk
         self.n_estimators_, self.learning_rate_ = path.n_estimators, path.learning_rate
         return self

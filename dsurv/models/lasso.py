@@ -9,7 +9,6 @@ from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, make_penalty
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE
-from dsurv.solvers.problem import make_problem
 from dsurv.solvers.selection import CRITERIA, Tuning, score_path
 
 
@@ -18,6 +17,10 @@ class HazardLasso(HazardModel):
 
     Parameters
     ----------
+    formula : str, optional
+        Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
+    cluster : column name, optional
+        The column of X that names clusters, which resampling keeps whole. It is not a covariate.
     alpha : float, "ebic", "bic", "aic" or "cv"
         The penalty on glmnet's scale, or how to choose it along a path.
     refit : bool
@@ -34,13 +37,15 @@ class HazardLasso(HazardModel):
         Threads for the folds. Results do not depend on it.
     random_state : int, Generator or None
         Seeds the folds.
-    link, baseline, l1_ratio, groups, penalty_factor, standardize, n_alphas, alpha_min_ratio, tol
+    groups, penalty_factor : sequence or dict, optional
+        As in `lasso_path`, but for each term (a factor being one), in order or by name.
+    link, baseline, l1_ratio, standardize, n_alphas, alpha_min_ratio, tol
         As in `lasso_path`. The default path goes further down where the data can tell effects
         that small from noise.
 
     Attributes
     ----------
-    coef_ : (p,), in X's units
+    coef_, coef_names_ : (p,), in X's units, and their names
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
     alpha_ : float
     deviance_ : float
@@ -51,6 +56,8 @@ class HazardLasso(HazardModel):
     def __init__(
         self,
         *,
+        formula: str | None = None,
+        cluster: Any = None,
         alpha: float | str = "ebic",
         link: str = "logit",
         baseline: Baseline | None = None,
@@ -68,6 +75,8 @@ class HazardLasso(HazardModel):
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
+        self.formula = formula
+        self.cluster = cluster
         self.alpha = alpha
         self.link = link
         self.baseline = baseline
@@ -88,12 +97,12 @@ class HazardLasso(HazardModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
         refit = check_flag("refit", self.refit)
-        problem = make_problem(X, y, sample_weight, self.link, self.baseline, self.groups)
+        data = self._read(X, y, sample_weight)
+        problem = self._problem(data, self.groups)
+        factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
         lasso = Lasso(
             problem,
-            make_penalty(
-                problem.groups, self.l1_ratio, self.penalty_factor, self.standardize, self.tol
-            ),
+            make_penalty(problem.groups, self.l1_ratio, factors, self.standardize, self.tol),
         )
         if isinstance(self.alpha, str):
             tuning = Tuning(
@@ -115,7 +124,7 @@ class HazardLasso(HazardModel):
         if refit:
             support = problem.groups.any(path.coefs[[best]])
             fits, row = lasso.likelihood.refit(support, self.prior_scale), 0
-        self._store(problem, fits.coefs[row], fits.baselines[row])
+        self._store(data, problem, fits.coefs[row], fits.baselines[row])
         self.alpha_, self.deviance_ = float(alphas[best]), float(fits.deviances[row])
         self.path_, self.criterion_ = lasso.as_path(alphas, path), criterion
         return self

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from dsurv.plot.style import COLOURS, literal, prepare
+from dsurv.plot.style import COLOURS, legend, literal, prepare
 
 
 def estimates(
@@ -34,5 +34,5 @@ def estimates(
     handles.append(ax.hlines(truth, centres - 0.46, centres + 0.46, "black", "dashed", lw=0.9))
     ax.set_xticks(centres, [literal(name) for name in names])
     ax.set_ylabel("Estimate")
-    ax.legend(handles, [*map(literal, by_method), "true value"], frameon=False)
+    legend(ax, handles, [*by_method, "true value"])
     return ax

@@ -6,13 +6,13 @@ from math import exp
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
 from scipy.linalg import eigh
 from scipy.optimize import brentq
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.basis import Basis
 from dsurv.data.checks import check_count, check_number
+from dsurv.data.splines import b_splines
 
 MAX_BASIS = 500
 
@@ -28,17 +28,18 @@ class PSpline:
     Parameters
     ----------
     n_basis : int, optional
-        The number of B-splines: by default 10 for the lasso and 24 for boosting.
+        The number of B-splines: by default 10 for the lasso and 24 for boosting. Regression takes
+        one for every two periods, but from 10 to 40.
     degree : int
         3 is cubic.
     order : int
         The order of the differences. A huge penalty leaves a polynomial of degree `order - 1`.
     penalty : float, optional
-        The weight of the summed squared differences: against the log-likelihood in the lasso,
-        and against the residual sum of squares in boosting's time learner.
+        The weight of the summed squared differences: against the log-likelihood,
+        or against the residual sum of squares in boosting's time learner.
     df : float, optional
-        Sets the penalty from the degrees of freedom tr(2S - S'S) instead. With neither, the
-        lasso takes `penalty=15` and boosting `df=4`.
+        Sets the penalty from the degrees of freedom tr(2S - S'S) instead. With neither,
+        regression chooses it by REML, the lasso takes `penalty=15` and boosting `df=4`.
     """
 
     n_basis: int | None = None
@@ -100,10 +101,25 @@ class TimeBasis(NamedTuple):
     def _columns(self) -> Indices:
         return self.first[:, None] + np.arange(self.values.shape[1])
 
-    def compiled(self, strength: float, scale: float, ridge: float) -> Basis:
-        """With the penalty's Hessian `strength` D'D, beside data of weight about `scale`."""
+    def roughness(self) -> Floats:
+        """D'D, for the differences D."""
+        differences = np.diff(np.eye(self.size), self.order, axis=0)
+        return differences.T @ differences
+
+    def gram(self, weight: Floats) -> Floats:
+        """B'WB, for a weight on each period."""
+        matrix, columns = np.zeros((self.size, self.size)), self._columns()
+        products = weight[:, None, None] * self.values[:, :, None] * self.values[:, None, :]
+        np.add.at(matrix, (columns[:, :, None], columns[:, None, :]), products)
+        return matrix
+
+    def bearable(self, strength: float, scale: float) -> float:
+        """A strength for the penalty's Hessian, held to what data of weight `scale` can bear."""
         smoothest = min(3 * self.order / self.size, 1.0) ** (2 * self.order) if self.order else 1.0
-        strength = min(strength, scale * _STIFFEST / max(smoothest, 1e-6))
+        return min(strength, scale * _STIFFEST / max(smoothest, 1e-6))
+
+    def compiled(self, strength: float, scale: float, ridge: float) -> Basis:
+        strength = self.bearable(strength, scale)
         return Basis(self.first, self.values, self.size, self.order, strength, ridge)
 
 
@@ -121,13 +137,14 @@ def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBas
     if n_periods == 1:
         return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
     size = baseline.n_basis or default_size
-    return TimeBasis(*_b_splines(n_periods, size, baseline.degree), size, baseline.order)
+    return TimeBasis(
+        *_b_splines(n_periods, size, baseline.degree), size, min(baseline.order, n_periods)
+    )
 
 
 @lru_cache(maxsize=32)
 def _b_splines(n_periods: int, size: int, degree: int) -> tuple[Indices, Floats]:
-    positions = np.linspace(0, size - degree, n_periods)
-    matrix = BSpline.design_matrix(positions, np.arange(-degree, size + 1.0), degree)
+    matrix = b_splines(np.linspace(0, 1, n_periods), size, degree)
     return matrix.indices[:: degree + 1].astype(np.intp), matrix.data.reshape(n_periods, -1)
 
 
@@ -136,13 +153,16 @@ def penalty_for_df(basis: TimeBasis, weight: Floats, df: float) -> float:
 
     A `df` that the periods cannot supply gets the nearest that they can.
     """
-    matrix, total = basis.dense(), float(weight.sum())
-    differences = np.diff(np.eye(basis.size), basis.order, axis=0)
-    gram = matrix.T @ (matrix * (weight / total)[:, None])
-    # Each direction's share of data in data + penalty; the ridge is for fewer periods than `order`.
-    both = gram + differences.T @ differences + 1e-13 * np.eye(basis.size)
+    total = float(weight.sum())
+    gram = basis.gram(weight / total)
+    # The ridge is for fewer periods than `order`.
+    both = gram + basis.roughness() + 1e-13 * np.eye(basis.size)
     shares = eigh(gram, both, eigvals_only=True, check_finite=False)
-    shares = np.minimum(shares[shares > 1e-14], 1.0)
+    return total * weight_for_df(np.minimum(shares[shares > 1e-14], 1.0), df)
+
+
+def weight_for_df(shares: Floats, df: float) -> float:
+    """The weight on a penalty that leaves `df`, from each direction's data / (data + penalty)."""
 
     def excess(log_penalty: float) -> float:
         kept = shares / (shares + exp(log_penalty) * (1 - shares))
@@ -150,5 +170,5 @@ def penalty_for_df(basis: TimeBasis, weight: Floats, df: float) -> float:
 
     low, high = -20.0, 20.0
     if excess(low) <= 0 or excess(high) >= 0:
-        return total * exp(low if excess(low) <= 0 else high)
-    return total * exp(brentq(excess, low, high, xtol=1e-10))
+        return exp(low if excess(low) <= 0 else high)
+    return exp(brentq(excess, low, high, xtol=1e-10))

@@ -9,11 +9,21 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.boost import Booster
+from dsurv._core.design import Design
 from dsurv.data.checks import Seed, check_choice, check_count, check_number, check_output_size
 from dsurv.data.covariates import Groups
+from dsurv.data.effects import Effects
 from dsurv.data.resampling import Resample
+from dsurv.data.sample import read_sample
 from dsurv.data.spells import Spells
-from dsurv.solvers.baseline import Baseline, PSpline, TimeBasis, make_basis, penalty_for_df
+from dsurv.solvers.baseline import (
+    Baseline,
+    PSpline,
+    TimeBasis,
+    make_basis,
+    penalty_for_df,
+    weight_for_df,
+)
 from dsurv.solvers.problem import ConvergenceWarning, Problem, make_problem
 from dsurv.solvers.threads import map_threads
 
@@ -52,6 +62,8 @@ class BoostPath:
         The same on the subjects left out: the mean, and each resample's.
     times : (periods,)
     learning_rate : float
+    means, scales : (p,)
+        The columns' means and standard deviations over the cells.
     """
 
     learners: Indices
@@ -59,10 +71,13 @@ class BoostPath:
     resample_risks: Floats | None
     times: Indices
     learning_rate: float
+    means: Floats
+    scales: Floats
     _groups: Groups
     _basis: TimeBasis
     _intercepts: Floats
     _increments: Floats
+    _effects: Effects
 
     @property
     def n_estimators(self) -> int:
@@ -79,7 +94,8 @@ class BoostPath:
         count, p = np.searchsorted(iterations, iteration, side="right"), len(self._groups.order)
         sums = np.zeros(p + self._basis.size)
         np.add.at(sums, targets[:count], self._increments[:count])
-        return sums[:p], self._basis.expand(sums[p:]) + self._intercepts[iteration]
+        baseline = self._basis.expand(sums[p:]) + self._intercepts[iteration]
+        return sums[:p], self._effects.uncentre(baseline, sums[:p], self.means)
 
     @property
     def coefs(self) -> Floats:
@@ -91,7 +107,8 @@ class BoostPath:
         """(n_estimators + 1, periods): the baseline at X = 0, at iterations 0, 1, ..."""
         self._check_size(len(self.times) * self._basis.values.shape[1])
         splines = self._running[:, len(self._groups.order) :]
-        return self._basis.expand(splines) + self._intercepts[:, None]
+        baselines = self._basis.expand(splines) + self._intercepts[:, None]
+        return self._effects.uncentre(baselines, self.coefs, self.means)
 
     @cached_property
     def _running(self) -> Floats:
@@ -157,7 +174,7 @@ def boost_path(
         Threads for the resamples. Results do not depend on it.
     random_state : int, Generator or None
     """
-    problem = make_problem(X, y, sample_weight, link, baseline, groups)
+    problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
     return boost(problem, n_estimators, learning_rate, cv, max_estimators, n_jobs, random_state)
 
 
@@ -184,7 +201,8 @@ def boost(
     check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
     coef, baseline = learners.start(problem.spells)
     start = baseline[0]
-    booster = learners.booster(problem, None, coef, baseline)
+    design = problem.design()
+    booster = learners.booster(problem, design, None, coef, baseline)
     chosen, losses, shifts, increments = booster.record(count, learners.rate, learners.caution)
     return BoostPath(
         chosen,
@@ -192,10 +210,12 @@ def boost(
         risks,
         problem.spells.times,
         learners.rate,
+        *problem.moments(design),
         problem.groups,
         learners.basis,
         np.cumsum(np.append(start, shifts)),
         increments,
+        problem.effects,
     )
 
 
@@ -217,6 +237,12 @@ class _Learners:
             df = baseline.df if isinstance(baseline, PSpline) else None
             df = df or max(_TIME_DF, self.basis.order + 1)
             self.strength = penalty_for_df(self.basis, spells.at_risk() / spells.n_cells, df)
+        kept = np.zeros(len(problem.groups.order))
+        for smooth in problem.effects.smooths:  # held to one df, like every other column's learner
+            kept[smooth.columns] = 1 / (
+                1 + smooth.shape * weight_for_df(1 / (1 + smooth.shape), 1.0)
+            )
+        self.kept = kept[problem.groups.order]
 
     def start(self, spells: Spells) -> tuple[Floats, Floats]:
         # A resample with no event borrows the whole sample's hazard.
@@ -225,14 +251,20 @@ class _Learners:
         return np.zeros(len(self.problem.groups.order)), constant
 
     def booster(
-        self, problem: Problem, held_out: Spells | None, coef: Floats, baseline: Floats
+        self,
+        problem: Problem,
+        design: Design,
+        held_out: Spells | None,
+        coef: Floats,
+        baseline: Floats,
     ) -> Booster:
         return Booster(
             problem.cells(problem.spells),
             None if held_out is None else problem.cells(held_out),
-            problem.design(held_out=held_out),
+            design,
             self.basis.compiled(self.strength, 1.0, 1e-14),
             problem.spells.at_risk() / problem.spells.n_cells,
+            self.kept,
             coef,
             baseline,
         )
@@ -258,7 +290,9 @@ class _Resampled:
             if booster is None:
                 problem, held_out = self.problem.split(self.resamples[number])
                 state = self.states.setdefault(number, self.learners.start(problem.spells))
-                booster = self.learners.booster(problem, held_out, *state)
+                booster = self.learners.booster(
+                    problem, problem.design(held_out=held_out), held_out, *state
+                )
                 if self.keeps_boosters:
                     self.boosters[number] = booster
             return booster.score(count, self.learners.rate, self.learners.caution)

@@ -17,6 +17,7 @@ from dsurv.data.checks import (
     first_row,
 )
 from dsurv.data.covariates import Groups
+from dsurv.data.sample import read_sample
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.likelihood import Fits, Likelihood
 from dsurv.solvers.problem import Problem, make_problem
@@ -36,6 +37,7 @@ class LassoPath:
     baselines : (n_alphas, periods), on the link scale at X = 0
     times : (periods,)
     deviances : (n_alphas,), minus twice the log-likelihood
+    scales : (p,), the columns' standard deviations over the cells
     """
 
     alphas: Floats
@@ -43,6 +45,7 @@ class LassoPath:
     baselines: Floats
     times: Indices
     deviances: Floats
+    scales: Floats
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ def lasso_path(
     sample_weight : array-like, (n,), optional
         Frequencies: weight 2 is the row twice.
     """
-    problem = make_problem(X, y, sample_weight, link, baseline, groups)
+    problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
     lasso = Lasso(problem, make_penalty(problem.groups, l1_ratio, penalty_factor, standardize, tol))
     grid = lasso.grid(n_alphas, alpha_min_ratio) if alphas is None else check_alphas(alphas)
     return lasso.as_path(grid, lasso.fit(grid))
@@ -190,5 +193,10 @@ class Lasso:
 
     def as_path(self, alphas: Floats, fits: Fits) -> LassoPath:
         return LassoPath(
-            alphas, fits.coefs, fits.baselines, self.problem.spells.times, fits.deviances
+            alphas,
+            fits.coefs,
+            fits.baselines,
+            self.problem.spells.times,
+            fits.deviances,
+            self.problem.moments(self.likelihood.design)[1],
         )

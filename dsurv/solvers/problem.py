@@ -5,16 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv._core.cells import Cells
 from dsurv._core.design import Design
 from dsurv._core.runtime import Watch
 from dsurv.data.checks import Seed
 from dsurv.data.covariates import Covariates, Groups, read_groups
+from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.links import Link, get_link
 from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
-from dsurv.data.sample import read_sample
+from dsurv.data.sample import Sample
 from dsurv.data.spells import Spells, make_spells
 from dsurv.solvers.baseline import Baseline, check_baseline
 
@@ -32,6 +33,8 @@ class Problem:
     spells: Spells
     link: Link
     baseline: Baseline
+    effects: Effects
+    cluster: Indices | None
     watch: Watch = field(default_factory=Watch)
 
     @property
@@ -53,9 +56,18 @@ class Problem:
             self.groups.starts,
             rotate,
             self.watch,
+            None if self.effects.layers is None else self.effects.layers[self.groups.order],
         )
 
-    def cells(self, spells: Spells, n_cells: float | None = None) -> Cells:
+    def profiles(self, spells: Spells) -> Floats:
+        """(periods of `spells`, layers but the first)."""
+        if self.effects.profiles is None:
+            return np.empty((len(spells.times), 0))
+        return self.effects.profiles.T[spells.times - self.spells.times[0]].copy()
+
+    def cells(
+        self, spells: Spells, n_cells: float | None = None, *, expected: bool = False
+    ) -> Cells:
         """Weighted so that the loss is a mean over `n_cells` cells, by default their own."""
         weight = spells.weight / (n_cells or spells.n_cells)
         return Cells(
@@ -63,9 +75,14 @@ class Problem:
             spells.stop,
             weight,
             weight * spells.event,
-            len(spells.times),
+            self.profiles(spells),
             self.link.name,
+            expected,
         )
+
+    def moments(self, design: Design) -> Floats:
+        """The design's column means and standard deviations, in X's order."""
+        return np.array(design.moments())[:, np.argsort(self.groups.order)]
 
     def resamples(self, cv: Any, random_state: Seed, *, bootstrap: bool) -> list[Resample]:
         return make_resamples(
@@ -75,6 +92,7 @@ class Problem:
             event=self.outcome.event,
             weight=self.weight,
             random_state=random_state,
+            cluster=self.cluster,
         )
 
     def split(self, resample: Resample) -> tuple[Self, Spells]:
@@ -84,9 +102,14 @@ class Problem:
 
 
 def make_problem(
-    X: Any, y: Any, sample_weight: Any, link: object, baseline: object, groups: Any
+    sample: Sample,
+    link: object,
+    baseline: object,
+    groups: Any,
+    effects: Effects = PLAIN,
+    cluster: Indices | None = None,
 ) -> Problem:
-    covariates, outcome, weight = read_sample(X, y, sample_weight)
+    covariates, outcome, weight = sample
     return Problem(
         covariates,
         read_groups(groups, covariates.values.shape[1]),
@@ -95,19 +118,19 @@ def make_problem(
         make_spells(outcome, weight),
         get_link(link),
         check_baseline(baseline),
+        effects,
+        cluster,
     )
 
 
 def mean_loss(problem: Problem, spells: Spells, coefs: Floats, baselines: Floats) -> Floats:
     """The negative log-likelihood per cell of `spells`, under each fit."""
     used = np.flatnonzero(coefs.any(axis=0))
-    X = problem.covariates.values[np.ix_(spells.rows, used)]
-    centre = X.mean(axis=0, dtype=np.float64)  # keeps the sweep on its fast route
-    X = X - centre
-    cells = problem.cells(spells)
-    return np.array(
-        [
-            cells.evaluate(baseline + centre @ coef, X @ coef)[0]
-            for coef, baseline in zip(coefs[:, used], baselines, strict=True)
-        ]
-    )
+    X = problem.covariates.values[np.ix_(spells.rows, used)].astype(np.float64, copy=False)
+    cells, losses = problem.cells(spells), np.empty(len(coefs))
+    for k, (coef, baseline) in enumerate(zip(coefs, baselines, strict=True)):
+        offsets = problem.effects.by_layer(coef)[used].T @ X.T
+        centre = offsets[0].mean()  # keeps the sweep on its fast route
+        offsets[0] -= centre
+        losses[k] = cells.evaluate(baseline + centre, offsets)[0]
+    return losses

@@ -5,7 +5,7 @@ from libc.math cimport fabs, sqrt
 
 from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, PAD, PROBIT, SLOPE,
-    Band, Columns, Kernels, Spectra, Sweep, Tiles, Triangle, columns_of, padded,
+    Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle, columns_of, padded,
 )
 
 include "functions.pxi"

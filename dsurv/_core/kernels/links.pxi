@@ -62,7 +62,9 @@ cdef inline Cell probit_survived(vec eta) noexcept nogil:
     return cell
 
 
-cdef inline Cell probit_failed(vec eta) noexcept nogil:
-    cdef Cell cell = probit_survived(-eta)
+cdef inline Cell failed(int link, vec eta) noexcept nogil:
+    if link == CLOGLOG:
+        return cloglog_failed(eta)
+    cdef Cell cell = logit_survived(-eta) if link == LOGIT else probit_survived(-eta)
     cell.slope = -cell.slope
     return cell

@@ -5,6 +5,11 @@ cdef double SPLIT_RANGE = 300.0
 # A running product is folded into its logarithm before it falls below exp(-LOG_RANGE).
 cdef double LOG_RANGE = 700.0
 
+cdef enum:  # routes through a sweep, fastest first
+    SPLIT = 0
+    WHOLE = 1
+    GENERAL = 2  # also with profiles, or for the expected curvature
+
 
 cdef void set_baseline(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
     """Prepare for `state.baseline`, which is padded with zeros."""
@@ -28,14 +33,17 @@ cdef void sum_periods(const Sweep* state, Py_ssize_t n_periods, double* sums) no
 
 
 cdef inline vec sweep_survived(
-    const Tiles* tiles, const Sweep* state, int link, bint split, int want,
+    const Tiles* tiles, const Sweep* state, int link, int route, int want,
     Py_ssize_t row, double* by_basis, Py_ssize_t run,
 ) noexcept nogil:
     """Sweep the tile that starts at `row`, and return its weighted losses."""
     cdef:
+        bint split = route == SPLIT
+        Py_ssize_t n_profiles = state.n_profiles if route == GENERAL else 0
+        const double* profile
         const double* baseline = state.exp_baseline if split else state.baseline
         double* by_period = state.by_period
-        Band band = state.band
+        Projection projection = state.projection
         Py_ssize_t stride = state.by_basis_stride
         Py_ssize_t start = tiles.tile_first[row // LANES]
         Py_ssize_t end = tiles.tile_stop[row // LANES]
@@ -48,6 +56,8 @@ cdef inline vec sweep_survived(
         Cell cell
     if split:
         offset = exp_in_range(offset)
+    for k in range(n_profiles if want == SLOPE else 0):
+        store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
     while start < end:
         chance = splat(1.0)
         for t in range(start, min(start + run, end)):
@@ -59,13 +69,21 @@ cdef inline vec sweep_survived(
             elif split:
                 cell = cloglog_survived_rate(inside * baseline[t])
             else:
-                value = offset + baseline[t]
+                value, profile = offset + baseline[t], state.profiles + t * n_profiles
+                for k in range(n_profiles):
+                    value = value + profile[k] * load(
+                        state.offset + (k + 1) * state.offset_stride + row
+                    )
                 if link == LOGIT:
                     cell = logit_survived(value)
                 elif link == CLOGLOG:
                     cell = cloglog_survived_rate(exp_clamped(value))
                 else:
                     cell = probit_survived(value)
+                if route == GENERAL and want == CURVATURE and tiles.is_expected:
+                    cell.curvature = -cell.slope * failed(link, value).slope
+                    # Past its clamp the cloglog's score is no longer small beside its rate.
+                    cell.curvature = if_less(value, splat(6.0), cell.curvature, zero)
                 cell.loss = cell.loss * inside
                 cell.chance = if_less(zero, inside, cell.chance, splat(1.0))
                 cell.slope = cell.slope * inside
@@ -80,16 +98,15 @@ cdef inline vec sweep_survived(
                 value = weight * (cell.slope if want == SLOPE else cell.curvature)
                 total = total + value
                 add_to(by_period + t * LANES, value)
+            for k in range(n_profiles if want == SLOPE else 0):
+                add_to(state.by_row + (k + 1) * state.by_row_stride + row, value * profile[k])
             if want == CURVATURE:
-                for k in range(band.width):
-                    add_to(
-                        by_basis + (band.first[t] + k) * stride,
-                        value * band.values[t * band.width + k],
-                    )
+                for k in range(t * projection.width, (t + 1) * projection.width):
+                    add_to(by_basis + projection.lines[k] * stride, value * projection.values[k])
         if want != CURVATURE and link != CLOGLOG:
             loss = loss + magnitude(log_positive(chance))
         start += run
-    if link == LOGIT:
+    if link == LOGIT and not n_profiles:
         # An event adds -eta to the loss of surviving; the caller adds the baseline's share.
         value = load(tiles.event_weight + row)
         if want != LOSS:
@@ -101,22 +118,28 @@ cdef inline vec sweep_survived(
 
 
 cdef inline vec sweep_failed(
-    const Tiles* tiles, const Sweep* state, int link, int want, Py_ssize_t row, double* by_basis
+    const Tiles* tiles, const Sweep* state, int link, int route, int want,
+    Py_ssize_t row, double* by_basis,
 ) noexcept nogil:
     """Add the cells in which the tile's events happen, and return their weighted losses."""
     cdef:
         double[PAD] lanes
         const Py_ssize_t* periods = tiles.event_period + row
         vec weight = load(tiles.event_weight + row), value
-        Band band = state.band
-        Py_ssize_t lane, k, t
+        Projection projection = state.projection
+        Py_ssize_t n_profiles = state.n_profiles if route == GENERAL else 0, lane, k, t
         Cell cell
     if max_lanes(weight) == 0.0:
         return weight
     for lane in range(LANES):
         lanes[lane] = state.baseline[periods[lane]]
+        for k in range(n_profiles):
+            lanes[lane] += (
+                state.profiles[periods[lane] * n_profiles + k]
+                * state.offset[(k + 1) * state.offset_stride + row + lane]
+            )
     value = load(lanes) + load(state.offset + row)
-    cell = cloglog_failed(value) if link == CLOGLOG else probit_failed(value)
+    cell = failed(link, value)
     if want != LOSS:
         value = weight * (cell.slope if want == SLOPE else cell.curvature)
         add_to(state.by_row + row, value)
@@ -126,15 +149,20 @@ cdef inline vec sweep_failed(
                 continue
             t = periods[lane]
             state.by_period[t * LANES + lane] += lanes[lane]
-            for k in range(band.width if want == CURVATURE else 0):
-                by_basis[(band.first[t] + k) * state.by_basis_stride + lane] += (
-                    lanes[lane] * band.values[t * band.width + k]
+            for k in range(n_profiles if want == SLOPE else 0):
+                state.by_row[(k + 1) * state.by_row_stride + row + lane] += (
+                    lanes[lane] * state.profiles[t * n_profiles + k]
                 )
+            if want == CURVATURE:
+                for k in range(t * projection.width, (t + 1) * projection.width):
+                    by_basis[projection.lines[k] * state.by_basis_stride + lane] += (
+                        lanes[lane] * projection.values[k]
+                    )
     return weight * (cell.loss - log_positive(cell.chance))
 
 
 cdef inline double sweep_rows(
-    const Tiles* tiles, const Sweep* state, int link, bint split, int want,
+    const Tiles* tiles, const Sweep* state, int link, int route, int want,
     Py_ssize_t begin, Py_ssize_t end, Py_ssize_t run,
 ) noexcept nogil:
     cdef vec loss = splat(0.0)
@@ -143,9 +171,9 @@ cdef inline double sweep_rows(
     for row from begin <= row < end by LANES:
         if want == CURVATURE:
             by_basis = state.by_basis + (row - begin)
-        loss = loss + sweep_survived(tiles, state, link, split, want, row, by_basis, run)
-        if link != LOGIT:
-            loss = loss + sweep_failed(tiles, state, link, want, row, by_basis)
+        loss = loss + sweep_survived(tiles, state, link, route, want, row, by_basis, run)
+        if link != LOGIT or (route == GENERAL and tiles.has_event_cells):
+            loss = loss + sweep_failed(tiles, state, link, route, want, row, by_basis)
     return sum_lanes(loss)
 
 
@@ -162,13 +190,16 @@ cdef inline double sweep_link(
     reach += state.baseline_high
     run = <Py_ssize_t>(LOG_RANGE / (1.0 + reach)) if reach < LOG_RANGE - 1.0 else 1
     # The constants let the compiler specialise each loop.
-    if tiles.link == LOGIT and split:
-        return sweep_rows(tiles, state, LOGIT, True, want, begin, end, run)
-    if tiles.link == CLOGLOG and split:
-        return sweep_rows(tiles, state, CLOGLOG, True, want, begin, end, run)
-    if tiles.link == PROBIT:
-        return sweep_rows(tiles, state, PROBIT, False, want, begin, end, run)
-    return sweep_rows(tiles, state, tiles.link, False, want, begin, end, run)
+    if state.n_profiles:  # no cell's chance is then small enough for 16 to underflow
+        run = 16
+    elif not tiles.is_expected:
+        if tiles.link == LOGIT and split:
+            return sweep_rows(tiles, state, LOGIT, SPLIT, want, begin, end, run)
+        if tiles.link == CLOGLOG and split:
+            return sweep_rows(tiles, state, CLOGLOG, SPLIT, want, begin, end, run)
+        if tiles.link == PROBIT:
+            return sweep_rows(tiles, state, PROBIT, WHOLE, want, begin, end, run)
+    return sweep_rows(tiles, state, tiles.link, GENERAL, want, begin, end, run)
 
 
 cdef double sweep(

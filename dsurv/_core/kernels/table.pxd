@@ -33,10 +33,18 @@ cdef struct Band:
     const double* values
     Py_ssize_t width
 
+cdef struct Projection:
+    # A cell in period t adds its curvature times values[t] to the lines lines[t], `width` of them.
+    Py_ssize_t* lines
+    double* values
+    Py_ssize_t width
+
 cdef struct Tiles:
     # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
     # first <= t < stop as if it survived them, and its event is accounted for after that.
     int link
+    bint has_event_cells  # or else the logit's shortcut accounts for the events
+    bint is_expected  # the curvature is Fisher's; no spell then has an event
     double* first
     double* stop
     double* weight
@@ -46,7 +54,12 @@ cdef struct Tiles:
     Py_ssize_t* tile_stop
 
 cdef struct Sweep:
-    # A cell's linear predictor is baseline[period] + offset[row].
+    # A cell's linear predictor is baseline[period] + offset[row], plus each of the period's
+    # profiles times the row's entry in a further layer of `offset`. Slopes get those layers too.
+    const double* profiles
+    Py_ssize_t n_profiles
+    Py_ssize_t offset_stride
+    Py_ssize_t by_row_stride
     double* baseline
     double* exp_baseline
     double baseline_low
@@ -54,8 +67,8 @@ cdef struct Sweep:
     const double* offset
     double* by_row  # derivatives summed over each row's periods
     double* by_period  # and over each period's rows, one partial sum per lane
-    # Curvature only: each row's cells projected on `band`, a line per basis function.
-    Band band
+    # Curvature only: each row's cells projected on functions of time, a line for each.
+    Projection projection
     double* by_basis
     Py_ssize_t by_basis_stride
 

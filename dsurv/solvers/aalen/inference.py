@@ -154,7 +154,11 @@ class Inference:
             shares = (statistics >= statistics[:, :1] * (1 - 1e-9)).mean(axis=1)
             pairs = np.column_stack([statistics[:, 0], shares])
             results[j, 1:] = [z[j], 2 * ndtr(-abs(z[j])), *pairs.flat]
-        overall = {"chi_square": square, "df": len(joint), "p_value": chdtrc(len(joint), square)}
+        overall = {
+            "chi_square": square,
+            "df": len(joint),
+            "p_value": float(chdtrc(len(joint), square)),
+        }
         return Tests(*results.T), overall
 
 

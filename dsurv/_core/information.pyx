@@ -1,0 +1,43 @@
+"""The likelihood's slope and curvature at a fit, for standard errors and smoothing."""
+
+from libc.string cimport memcpy
+
+from dsurv._core.cells cimport Cells
+from dsurv._core.newton cimport Newton
+from dsurv._core.runtime cimport doubles_of
+from dsurv._core.working_set cimport WorkingSet
+
+import numpy as np
+
+
+def information(Newton solver, Cells cells):
+    """Return the solver's point, the loss's slope there, and the blocks of the Hessian of `cells`.
+
+    The first two hold the design's columns, then the basis functions. The blocks are columns by
+    columns (the lower triangle), columns by basis functions, and the diagonal over periods.
+    """
+    cdef Py_ssize_t p = solver.p, m = solver.m, q = cells.n_periods, j
+    point, slope, periods = np.empty(p + m), np.empty(p + m), np.empty(q)
+    columns, cross = np.zeros((p, p)), np.empty((p, m))
+    cdef:
+        double* slope_data = doubles_of(slope, p + m)
+        double* column_data = doubles_of(columns, p * p)
+        double* cross_data = doubles_of(cross, p * m)
+        WorkingSet working = WorkingSet(cells, solver.design, solver.basis)
+    working.keeps_baseline = True
+    with nogil:
+        solver.slopes_outside(True)
+        memcpy(slope_data, solver.slope, p * sizeof(double))
+        solver.basis.project(solver.cells.by_period, slope_data + p)
+        for j in range(solver.design.n_groups):
+            working.add(j)
+        working.freeze(solver.baseline, solver.offset)
+        for j in range(p):
+            memcpy(
+                column_data + j * p, working.gram + j * working.gram_stride,
+                (j + 1) * sizeof(double),
+            )
+            memcpy(cross_data + j * m, working.cross + j * working.cross_stride, m * sizeof(double))
+    memcpy(doubles_of(point, p + m), solver.coef, (p + m) * sizeof(double))
+    memcpy(doubles_of(periods, q), cells.by_period, q * sizeof(double))
+    return point, slope, columns, cross, periods

@@ -1,0 +1,200 @@
+"""Survival curves and what follows from them, for every estimator."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv.data.checks import (
+    as_finite,
+    check_length,
+    check_output_size,
+    check_same_index,
+    first_row,
+)
+from dsurv.data.event_times import ROUNDING, times_reached
+from dsurv.data.outcome import read_outcome
+from dsurv.models.base import SurvivalModel
+
+_BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
+
+
+class Linear(NamedTuple):
+    """Row i has the value intercept[k] + features[i] @ loadings[:, k] at the k-th time."""
+
+    features: Matrix
+    loadings: Floats
+    intercept: Floats
+
+
+class CurveModel(SurvivalModel):
+    """A model whose survival curve steps at `times_`, from `_origin` to `_end`.
+
+    The predictions share two arguments.
+
+    given : number or (n,), optional
+        Condition on survival past this time.
+    spells : array from `make_target`, optional
+        X's rows are then spells, and there is a prediction for each subject, in order of first
+        appearance. It follows the subject's covariates, carries the last ones on, and is
+        conditional on survival to the first entry.
+    """
+
+    times_: NDArray[Any]
+    _origin: float
+    _end: float
+    _is_additive = False  # whether `_survival` takes running sums of the values
+
+    def predict_survival(
+        self, X: Any, times: Any = None, *, given: Any = None, spells: Any = None
+    ) -> Floats:
+        """P(T > t), with a column for each of `times`, by default `times_`.
+
+        `given` conditions on survival past that time. With `spells`, a y for the rows of X, each
+        subject gets one row, which follows its covariates from its first entry.
+        """
+        return self._predict(X, self._counts(times), given, spells)
+
+    def predict_event_probability(
+        self, X: Any, times: Any = None, *, given: Any = None, spells: Any = None
+    ) -> Floats:
+        """P(T = t), with the arguments of `predict_survival`."""
+        before, after = self._counts_around(times)
+        return self._predict(
+            X,
+            np.append(before, after),
+            given,
+            spells,
+            lambda s: s[:, : len(after)] - s[:, len(after) :],
+            len(after),
+        )
+
+    def predict_median(self, X: Any, *, given: Any = None, spells: Any = None) -> Floats:
+        """The first time at which survival is at most one half, or inf if that is not reached."""
+        counts, times = self._counts(None), np.append(self.times_, np.inf)
+
+        def median(survival: Floats) -> Floats:
+            return times[np.count_nonzero(survival > 0.5 + 1e-9, axis=1), None]
+
+        return self._predict(X, counts, given, spells, median, 1)[:, 0]
+
+    def predict_restricted_mean(
+        self, X: Any, horizon: float | None = None, *, given: Any = None, spells: Any = None
+    ) -> Floats:
+        """The mean of min(T, horizon), on the scale of `time`; by default up to the last one."""
+        check_is_fitted(self)
+        if np.iterable(horizon):
+            raise TypeError(f"horizon must be one time, not {horizon!r}.")
+        end = self._end if horizon is None else self._moments("horizon", horizon)[0]
+        count = times_reached(self.times_, np.array([end]))[0]
+        # Survival is one until the curve starts, so each piece counts from time 0.
+        widths = np.diff(np.concatenate([[0], self.times_[:count], [end]]))
+        return self._predict(
+            X, np.arange(count + 1), given, spells, lambda s: s @ widths[:, None], 1
+        )[:, 0]
+
+    def _linear(self, rows: Matrix) -> Linear:
+        raise NotImplementedError
+
+    def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
+        """Survival over the first `counts` times, given survival over the first `start`.
+
+        Column k of `values` belongs to the k-th time, from 1. It may be overwritten.
+        """
+        raise NotImplementedError
+
+    def _moments(self, name: str, times: Any) -> Floats:
+        moments = as_finite(name, np.atleast_1d(times))
+        outside = (moments < self._origin * (1 - ROUNDING)) | (moments > self._end * (1 + ROUNDING))
+        if outside.any():
+            raise ValueError(
+                f"{name} holds {moments[first_row(outside)]:g}, but the model knows only "
+                f"{self._range()}."
+            )
+        return moments
+
+    def _range(self) -> str:
+        return f"the times from {self._origin:g} to {self._end:g}"
+
+    def _counts(self, times: Any, name: str = "times") -> Indices:
+        """How many of `times_` lie at or before each of `times`."""
+        check_is_fitted(self)
+        if times is None:
+            return np.arange(1, len(self.times_) + 1)
+        return times_reached(self.times_, self._moments(name, times))
+
+    def _counts_around(self, times: Any) -> tuple[Indices, Indices]:
+        """The counts just before each of `times`, and at it."""
+        after = self._counts(times)
+        moments = self.times_ if times is None else self._moments("times", times)
+        return np.searchsorted(self.times_, moments * (1 - ROUNDING)), after
+
+    def _predict(
+        self,
+        X: Any,
+        counts: Indices,
+        given: Any = None,
+        spells: Any = None,
+        reduce: Callable[[Floats], Floats] = lambda curves: curves,
+        width: int | None = None,
+        curve: Callable[[Floats, Indices | None, Indices], Floats] | None = None,
+    ) -> Floats:
+        """Apply `reduce`, which leaves `width` columns, to the curves of a block at a time."""
+        features, loadings, intercept = self._linear(self._new_rows(X))
+        paths = None if spells is None else _Paths(spells, len(features), self.times_)
+        n, start = (len(features), None) if paths is None else (len(paths.entered), paths.entered)
+        if given is not None:
+            check_same_index(X=X if paths is None else None, given=given)
+            survived = self._counts(given, "given")
+            if np.ndim(given):
+                check_length("given", survived, "the prediction", n)
+            start = np.maximum(survived, np.zeros(n, np.intp) if start is None else start)
+        width = len(counts) if width is None else width
+        check_output_size("The prediction", n, width, "Give fewer times, or predict in batches.")
+        last = counts.max(initial=0)
+        both = np.pad(np.vstack([intercept, loadings])[:, :last], [(0, 0), (1, 0)])
+        if self._is_additive and paths is None:
+            both = both.cumsum(axis=1)
+        result, step = np.empty((n, width)), max(_BLOCK_CELLS // (last + 1), 8)
+        for low in range(0, n if width else 0, step):
+            block = slice(low, min(low + step, n))
+            if paths is None:
+                values = features[block] * both[1] if len(both) == 2 else features[block] @ both[1:]
+                values += both[0]
+            else:
+                rows = paths.rows(block, last + 1)
+                values = sum(
+                    (features[rows, j] * both[j + 1] for j in range(len(loadings))),
+                    np.tile(both[0], (len(rows), 1)),
+                )
+                if self._is_additive:
+                    np.cumsum(values, axis=1, out=values)
+            begun = None if start is None else np.minimum(start[block], last)
+            result[block] = reduce((curve or self._survival)(values, begun, counts))
+        return result
+
+
+class _Paths:
+    """Which row of X holds for each subject at each time."""
+
+    def __init__(self, spells: Any, n_rows: int, times: NDArray[Any]) -> None:
+        outcome = read_outcome(spells)
+        check_length("spells", outcome.time, "X", n_rows)
+        subject = np.arange(n_rows) if outcome.subject is None else outcome.subject
+        self.order = np.lexsort((outcome.entry, subject))
+        self.subject, self.begins = (
+            subject[self.order],
+            times_reached(times, outcome.entry[self.order] + 0.0),
+        )
+        self.starts = np.append(np.flatnonzero(np.diff(self.subject, prepend=-1)), n_rows)
+        self.entered = self.begins[self.starts[:-1]]
+
+    def rows(self, subjects: slice, width: int) -> Indices:
+        places = np.repeat(self.starts[subjects, None], width + 1, axis=1)
+        own = np.arange(self.starts[subjects.start], self.starts[subjects.stop])
+        cells = self.subject[own] - subjects.start, np.minimum(self.begins[own] + 1, width)
+        np.maximum.at(places, cells, own)
+        return self.order[np.maximum.accumulate(places[:, :width], axis=1)]

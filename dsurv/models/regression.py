@@ -1,0 +1,209 @@
+"""Regression without selection, as an estimator."""
+
+from math import ceil, log
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, ndtr, ndtri
+from sklearn.utils.validation import check_is_fitted
+
+from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv.data.checks import check_number
+from dsurv.data.links import get_link
+from dsurv.models.hazard import HazardModel
+from dsurv.solvers.baseline import Baseline
+from dsurv.solvers.regression import fit_regression
+
+_RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
+
+
+class ChiSquareTest(NamedTuple):
+    statistic: float
+    df: float
+    p_value: float
+
+
+class HazardRegression(HazardModel):
+    """Maximum likelihood for a discrete-time hazard, with standard errors and tests.
+
+    Parameters
+    ----------
+    formula : str, optional
+        Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
+    link : {"logit", "cloglog", "probit"}
+    baseline : PSpline or PerPeriod, default PSpline()
+        The spline's smoothness is chosen by REML, unless it has a `penalty` or `df`.
+    prior_scale : float, optional
+        The sd of a normal prior on each standardised coefficient, for columns that separate the
+        events or depend on each other. 2.5 is weak.
+    cluster : column name, optional
+        The column of X that names independent clusters. It is not a covariate.
+    robust : bool, optional
+        Whether standard errors are robust, by cluster or else by subject. By default they are
+        where there is a `cluster`, or a subject with several events.
+
+    Attributes
+    ----------
+    coef_, coef_names_ : (p,), in X's units, and their names
+    covariance_ : (p, p)
+    baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
+    baseline_penalty_ : float, as in `PSpline(penalty=)`
+    deviance_, log_likelihood_, aic_, bic_ : float; BIC counts the person-periods
+    df_ : float, the effective number of parameters
+    """
+
+    def __init__(
+        self,
+        *,
+        formula: str | None = None,
+        link: str = "logit",
+        baseline: Baseline | None = None,
+        prior_scale: float | None = None,
+        cluster: Any = None,
+        robust: bool | None = None,
+    ) -> None:
+        self.formula = formula
+        self.link = link
+        self.baseline = baseline
+        self.prior_scale = prior_scale
+        self.cluster = cluster
+        self.robust = robust
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
+        data = self._read(X, y, sample_weight)
+        problem, clusters = self._problem(data), data.robust_clusters(self.robust)
+        fit = fit_regression(problem, self.prior_scale, clusters)
+        self._store(data, problem, fit.coef, fit.baseline)
+        self._fit, self._is_robust = fit, clusters is not None
+        self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
+        p = len(fit.coef)
+        self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], float(fit.penalties[0])
+        self.deviance_, self.log_likelihood_, self.df_ = (
+            fit.deviance,
+            -fit.deviance / 2,
+            fit.total_df,
+        )
+        self.aic_ = fit.deviance + 2 * fit.total_df
+        self.bic_ = fit.deviance + log(problem.spells.n_cells) * fit.total_df
+        return self
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row per coefficient, with its Wald test, interval, and odds or hazard ratio."""
+        index, variance = self._index(), np.diag(self.covariance_)
+        table = _with_interval(self.coef_, np.where(variance > 0, variance, np.nan), level, index)
+        z = table["estimate"] / table["std_error"]
+        table.insert(2, "z", z)
+        table.insert(3, "p_value", 2 * ndtr(-z.abs()))
+        if ratio := _RATIOS.get(self._link):
+            with np.errstate(over="ignore"):
+                ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
+            table[[ratio, f"{ratio}_lower", f"{ratio}_upper"]] = ratios
+        return table
+
+    def wald_tests(self) -> pd.DataFrame:
+        """A row per term, testing all its coefficients at once.
+
+        "s(x)" tests for a bend and "tv(x)" for any change with time. Theirs are approximate: they
+        use only as many directions as the smoothing leaves, `edf`, rounded up.
+        """
+        check_is_fitted(self)
+        (coef, covariance), terms, rows, end = self._fit.standardised, self._encoder.terms, [], 0
+        for term in terms:
+            own = slice(end, end := end + len(term.column_names))
+            edf = self._fit.df[own].sum()
+            values, vectors = np.linalg.eigh(covariance[own, own])
+            rank = min(
+                max(ceil(edf - 0.05), 1), np.count_nonzero(values > 1e-13 * values.max(initial=0))
+            )
+            top = slice(len(values) - rank, None)
+            statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
+            rows.append((edf, statistic, rank, chdtrc(rank, statistic) if rank else np.nan))
+        index = pd.Index([term.name for term in terms], tupleize_cols=False)
+        return pd.DataFrame(rows, index, ["edf", *ChiSquareTest._fields])
+
+    def likelihood_ratio_test(self, other: "HazardRegression") -> ChiSquareTest:
+        """Compare with a nested model, fitted to the same data.
+
+        Where the smoothness was chosen from the data, df is fractional and the test approximate.
+        """
+        if not isinstance(other, HazardRegression):
+            raise TypeError(f"other must be a fitted HazardRegression, not {other!r}.")
+        for model in (self, other):
+            check_is_fitted(model)
+        if self._is_robust or other._is_robust:
+            raise ValueError(
+                "A likelihood-ratio test assumes independence, which robust errors do not. "
+                "Use wald_tests()."
+            )
+        mine, theirs = self._counts_seen, other._counts_seen
+        if (
+            self._link != other._link
+            or mine.shape != theirs.shape
+            or not np.allclose(mine, theirs, 1e-9, 0)
+        ):
+            raise ValueError("The models must have one link, and the same outcome and weights.")
+        small, large = sorted((self, other), key=lambda model: (len(model.coef_), model.df_))
+        # Smoothing may take df from the baseline as a column comes in, but the column counts.
+        before, after = (model._fit.df[: len(model.coef_)].sum() for model in (small, large))
+        df = max(large.df_ - small.df_, after - before)
+        df = round(df) if abs(df - round(df)) < 1e-4 else df
+        if df <= 0 or not set(small.coef_names_) <= set(large.coef_names_):
+            raise ValueError(
+                "One model must hold every column of the other, and more. Compare others by aic_."
+            )
+        statistic = max(small.deviance_ - large.deviance_, 0.0)
+        return ChiSquareTest(statistic, float(df), float(chdtrc(df, statistic)))
+
+    def baseline_band(self, level: float = 0.95) -> pd.DataFrame:
+        """`baseline_` with its pointwise interval, on the link scale at X = 0."""
+        periods = self._periods(None)
+        variance = self._variance(np.zeros((1, len(self.coef_))), periods)[0]
+        return _with_interval(self.baseline_, variance, level, pd.Index(self.times_, name="period"))
+
+    def predict_hazard_interval(
+        self, X: Any, times: Any = None, *, level: float = 0.95
+    ) -> tuple[Floats, Floats]:
+        """The lower and upper pointwise limits for `predict_hazard`; NaN where it is 0 or 1."""
+        rows, periods = self._new_rows(X), self._periods(times)
+        predictor, hazard = self._predictor(rows, periods), get_link(self._link).hazard
+        margin = _critical(level) * np.sqrt(self._variance(rows, periods))
+        return hazard(predictor - margin), hazard(predictor + margin)
+
+    def effect(self, term: str, at: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """The effect of "s(x)" along x, or of "tv(x)" along time, with its pointwise interval."""
+        curve, points = self._curve(term, at)
+        design, estimate = curve.design(points), super().effect(term, at)["estimate"]
+        variance = np.sum(
+            design @ self.covariance_[np.ix_(curve.columns, curve.columns)] * design, axis=1
+        )
+        return _with_interval(estimate.to_numpy(), variance, level, estimate.index)
+
+    def _variance(self, rows: Matrix, periods: Indices) -> Floats:
+        """Of each row's linear predictor in each period."""
+        fit, effects, p = self._fit, self._encoder.effects, len(self.coef_)
+        basis, loadings = fit.basis[periods], effects.loadings(len(self.times_))[:, periods]
+        own = np.sum(basis @ fit.covariance[p:, p:] * basis, axis=1)
+        variance = np.tile(
+            np.where(np.isfinite(self.baseline_[periods]), own, np.nan), (len(rows), 1)
+        )
+        centred, shared = rows - fit.centre, fit.covariance[:p, p:] @ basis.T
+        for layer, members in enumerate(effects.by_layer(np.ones(p)).T == 1):
+            x = centred[:, members]
+            others = effects.offsets(x @ self.covariance_[members] * centred, np.ones(p)) @ loadings
+            variance += loadings[layer] * (2 * x @ shared[members] + others)
+        return np.maximum(variance, 0.0)
+
+
+def _critical(level: float) -> float:
+    return float(ndtri(0.5 + check_number("level", level, 0, 1 - 1e-12, above=True) / 2))
+
+
+def _with_interval(
+    estimate: Floats, variance: Floats, level: float, index: pd.Index
+) -> pd.DataFrame:
+    error = np.sqrt(np.maximum(variance, 0.0))
+    margin = _critical(level) * error
+    columns = {"estimate": estimate, "std_error": error}
+    return pd.DataFrame(columns | {"lower": estimate - margin, "upper": estimate + margin}, index)

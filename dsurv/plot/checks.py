@@ -1,0 +1,71 @@
+"""How well a discrete-time model fits."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from dsurv import metrics
+from dsurv.data.checks import Seed, make_generator
+from dsurv.models.hazard import HazardModel
+from dsurv.plot.style import COLOURS, GREY, legend, prepare, shade
+
+_POINTS = 2000
+
+
+def residuals(
+    model: HazardModel,
+    X: Any,
+    y: Any,
+    *,
+    kind: str = "quantile",
+    level: float | None = 0.95,
+    random_state: Seed = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """A normal QQ plot of the subjects' residuals, in an envelope simulated from the model.
+
+    Only quantile residuals are normal under a true model, so judge the others by the envelope.
+    """
+    hazard, generator = model.predict_hazard(X), make_generator(random_state)
+    options: dict[str, Any] = {"kind": kind, "random_state": generator}
+    values = np.sort(metrics.residuals(y, hazard, model.times_, **options))
+    normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
+    # Evenly along the axis, which keeps every point of the tails.
+    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], _POINTS)))
+    ax = prepare(ax)
+    if level is not None:
+        lower, median, upper = metrics.residual_envelope(
+            y, hazard, model.times_, level=level, **options
+        )
+        band = shade(ax, normal[shown], lower[shown], upper[shown], GREY)
+        line = ax.plot(normal[shown], median[shown], color=GREY, linewidth=0.8)[0]
+        legend(ax, [(band, line)], [f"{100 * level:g}% envelope"], loc="upper left")
+    ax.plot(normal[shown], values[shown], ".", color=COLOURS[0], markersize=3)
+    ax.set(xlabel="Normal quantile", ylabel=f"{kind.replace('_', ' ').capitalize()} residual")
+    return ax
+
+
+def calibration(
+    model: HazardModel,
+    X: Any,
+    y: Any,
+    *,
+    n_bins: int = 10,
+    sample_weight: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Observed against predicted hazard, by quantile bins of the person-periods."""
+    bins = metrics.calibration(
+        y, model.predict_hazard(X), model.times_, n_bins=n_bins, sample_weight=sample_weight
+    )
+    ax = prepare(ax)
+    ax.axline((0, 0), slope=1, color="black", linestyle="dashed", linewidth=0.8)
+    ax.vlines(bins.predicted, bins.lower, bins.upper, COLOURS[0], linewidth=1)
+    points = ax.plot(bins.predicted, bins.observed, "o", color=COLOURS[0], markersize=4)
+    top = 1.05 * max(bins.predicted.max(), bins.upper.max())
+    ax.set(xlabel="Predicted hazard", ylabel="Observed hazard", xlim=(0, top), ylim=(0, top))
+    intercept = round(bins.intercept, 2) + 0.0  # never "-0.00"
+    legend(ax, points, [f"intercept {intercept:.2f}, slope {bins.slope:.2f}"], loc="upper left")
+    return ax

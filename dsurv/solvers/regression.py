@@ -1,0 +1,277 @@
+"""Regression without selection: its smoothing, its checks and its covariance."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
+
+from dsurv._core.arrays import Floats
+from dsurv._core.cells import Cells
+from dsurv._core.information import information
+from dsurv.data.checks import listed
+from dsurv.data.clusters import Clusters
+from dsurv.solvers.baseline import PSpline
+from dsurv.solvers.likelihood import Likelihood
+from dsurv.solvers.problem import ConvergenceWarning, Problem
+from dsurv.solvers.smoothness import Penalised, choose_strengths
+
+MAX_COLUMNS = 2500
+MAX_INTERCEPTS = 5000
+
+_MAX_ROUNDS = 60
+_SETTLED = 1e-3  # change in any term's df
+_WEAKEST = 1e-3  # where a curve separates the events, REML would let it go to infinity
+_DEPENDENT = 1e-10  # share of a column's information that the others leave
+_RUNAWAY = 0.01  # on the link scale: one more Newton step at a true maximum moves nothing
+_FLAT = 1e-11  # share of its information that a column keeps at the fit
+_BATCH_NUMBERS = 2**20
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Coefficients are X's columns in their own units, then the baseline's at X = `centre`.
+
+    Attributes
+    ----------
+    basis : (periods, m), the baseline's; zeros where the baseline is infinite
+    df : (p + m,), each coefficient's share of the hat matrix's trace
+    standardised : the columns' coefficients and covariance, each group being orthonormal
+    penalties : the weights of the baseline's penalty and then of each smooth term's
+    """
+
+    coef: Floats
+    baseline: Floats
+    deviance: float
+    centre: Floats
+    basis: Floats
+    covariance: Floats
+    df: Floats
+    total_df: float
+    standardised: tuple[Floats, Floats]
+    penalties: Floats
+
+
+def fit_regression(
+    problem: Problem, prior_scale: float | None, clusters: Clusters | None
+) -> Regression:
+    """The columns of each of the problem's groups must be neighbours."""
+    fit = _Fit(problem, prior_scale)
+    if prior_scale is None:
+        fit.check_independence()
+    fit.solve()
+    return fit.result(clusters)
+
+
+class _Fit:
+    """Matrices hold the standardised columns and then the basis, summed over the cells."""
+
+    def __init__(self, problem: Problem, prior_scale: float | None) -> None:
+        self.problem, self.p, self.has_prior = (
+            problem,
+            len(problem.groups.order),
+            prior_scale is not None,
+        )
+        if self.p > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {self.p:,} columns, past the limit of {MAX_COLUMNS:,} for regression. "
+                "Use HazardLasso."
+            )
+        size = int(np.clip(len(problem.spells.times) // 2, 10, 40))
+        likelihood = self.likelihood = Likelihood(problem, problem.design(), size)
+        if likelihood.basis.size > MAX_INTERCEPTS:
+            raise ValueError(
+                f"PerPeriod would need {likelihood.basis.size:,} intercepts, past the limit of "
+                f"{MAX_INTERCEPTS:,} for regression. Use PSpline, or coarser periods."
+            )
+        self.ridge = 0.0 if prior_scale is None else likelihood.prior_ridge(prior_scale)
+        self.n_cells, self.solver = likelihood.n_cells, likelihood.solver()
+        self.scale = self.n_cells * likelihood.information
+        self.cells = problem.cells(likelihood.spells, self.n_cells, expected=True)
+        self.roughness, self.units = likelihood.basis.roughness(), likelihood.design.user_units()
+        self.centre = problem.moments(likelihood.design)[0]
+
+    def measure(self) -> None:
+        """Take the slope and the expected information at the solver's point."""
+        self.point, slope, columns, cross, periods = information(self.solver, self.cells)
+        columns += np.tril(columns, -1).T
+        blocks = np.block([[columns, cross], [cross.T, self.likelihood.basis.gram(periods)]])
+        self.slope, self.information = self.n_cells * slope, self.n_cells * blocks
+
+    def penalty(self, strength: float | None = None) -> Floats:
+        likelihood, size = self.likelihood, len(self.point)
+        # The floor is for a basis that the periods cannot determine, and for separation.
+        diagonal = np.full(size, 1e-13 * self.scale)
+        diagonal[: self.p] += self.n_cells * (self.ridge + likelihood.smoothing())
+        matrix = np.diag(diagonal)
+        strength = likelihood.basis.bearable(
+            likelihood.strength if strength is None else strength, self.scale
+        )
+        matrix[self.p :, self.p :] += strength * self.roughness
+        return matrix
+
+    def names(self, columns: Floats) -> str:
+        return listed(
+            (self.problem.covariates.names or range(self.p))[j] for j in np.flatnonzero(columns)
+        )
+
+    def check_independence(self) -> None:
+        self.measure()
+        m = len(self.point) - self.p
+        matrix = self.information + self.penalty(min(self.likelihood.strength, self.scale))
+        factor, failed = lapack.dpotrf(np.roll(matrix, m, axis=(0, 1)), lower=True)
+        is_dependent = np.diag(factor)[m:] ** 2 < _DEPENDENT * self.scale
+        if failed > m:
+            is_dependent[failed - 1 - m :] = np.arange(self.p - (failed - 1 - m)) == 0
+        if is_dependent.any():
+            raise ValueError(
+                f"Column {self.names(is_dependent)} of X is constant, or follows from the period "
+                "and the columns before it, so its effect cannot be estimated. Drop it, or set "
+                "prior_scale=2.5."
+            )
+
+    def check_separation(self) -> None:
+        """With no finite maximum, Newton's steps go on, or the likelihood has gone flat."""
+        penalty = self.penalty()
+        inverse = _solve(self.information + penalty, np.eye(len(penalty)))[: self.p]
+        step = inverse @ (self.slope + penalty @ self.point) @ self.units
+        reach = np.abs(step) * np.ptp(
+            self.problem.covariates.values[self.problem.spells.rows], axis=0
+        )
+        is_flat = (np.diag(inverse) * self.scale * _FLAT > 1) @ (self.units != 0)
+        runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
+        if runaway.any():
+            raise ValueError(
+                f"Column {self.names(runaway)} of X separates events from non-events, so maximum "
+                "likelihood has no finite estimate. Set prior_scale=2.5 for a weak normal prior, "
+                "or merge rare levels."
+            )
+
+    def solve(self) -> None:
+        """Fit, choose the smoothness on the quadratic approximation there, and repeat."""
+        likelihood, baseline, smooths = (
+            self.likelihood,
+            self.problem.baseline,
+            self.problem.effects.smooths,
+        )
+        free = [
+            k for k, smooth in enumerate(smooths) if smooth.df is None and smooth.penalty is None
+        ]
+        terms = [Penalised(smooths[k].columns, smooths[k].shape, _WEAKEST) for k in free]
+        strengths = np.array([likelihood.smooth_strengths[k] for k in free])
+        rotation, order = None, likelihood.basis.order
+        if (
+            isinstance(baseline, PSpline)
+            and (baseline.penalty, baseline.df) == (None, None)
+            and np.count_nonzero(likelihood.spells.at_risk(weighted=False)) > order
+        ):
+            shape, rotation = np.linalg.eigh(self.roughness)
+            terms.append(Penalised(self.p + np.arange(order, len(shape)), shape[order:], _WEAKEST))
+            strengths = np.append(strengths, likelihood.strength)
+        before = np.full(len(terms), np.inf)
+        for round_ in range(_MAX_ROUNDS if terms else 0):
+            self._maximise(1e-3)
+            if round_ == 0 and not self.has_prior and self._may_be_separated():
+                self._maximise(1e-6)
+                self.check_separation()
+            self._set_strengths(free, np.zeros(len(terms)))
+            matrix = self.information + self.penalty()
+            target = self.information @ self.point - self.slope
+            if rotation is not None:
+                for array in (matrix, matrix.T, target):
+                    array[self.p :] = rotation.T @ array[self.p :]
+            proposed, df = choose_strengths(matrix, target, terms, strengths)
+            # The approximation moves with the fit, and the two can chase each other in circles.
+            share = min(1.0, 8 / (round_ + 1))
+            strengths = strengths ** (1 - share) * proposed**share
+            self._set_strengths(free, strengths)
+            strength = likelihood.basis.bearable(likelihood.strength, self.scale)
+            self.solver.smooth(strength / self.n_cells, likelihood.smoothing())
+            if np.abs(df - before).max() < _SETTLED:
+                break
+            before = df
+        else:
+            if terms:
+                warnings.warn(
+                    "The choice of smoothness did not settle. Give the curves a df or a penalty.",
+                    ConvergenceWarning,
+                    stacklevel=4,
+                )
+        self._maximise(1e-6)
+        if not self.has_prior:
+            self.check_separation()
+
+    def _may_be_separated(self) -> bool:
+        return bool(np.abs(self.point[: self.p]).max(initial=0) > 5)
+
+    def _maximise(self, precision: float) -> None:
+        everything = np.ones((1, len(self.problem.groups)), dtype=bool)
+        self.fits = self.likelihood.solve(self.solver, everything, self.ridge, precision)
+        self.measure()
+
+    def _set_strengths(self, free: list[int], strengths: Floats) -> None:
+        """Those of the `free` smooth terms, and then the baseline's if there is one more."""
+        for k, strength in zip(free, strengths, strict=False):
+            self.likelihood.smooth_strengths[k] = strength
+        if len(strengths) > len(free):
+            self.likelihood.strength = strengths[-1]
+
+    def result(self, clusters: Clusters | None) -> Regression:
+        likelihood, p = self.likelihood, self.p
+        fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
+        covariance = _solve(self.information + penalty, np.eye(len(penalty)))
+        df = np.einsum("ij,ij->i", covariance, self.information)
+        basis = np.zeros((len(likelihood.limits), likelihood.basis.size))
+        basis[likelihood.limits == 0] = likelihood.basis.dense()
+        if clusters is not None:
+            # The penalty stands for the smoothing's bias, as it does in the model's covariance.
+            meat = self._meat(clusters, fits.coefs[0], basis[likelihood.limits == 0]) + penalty
+            covariance = covariance @ meat @ covariance
+        standardised = self.point[:p], covariance[:p, :p].copy()
+        covariance[:p] = self.units.T @ covariance[:p]
+        covariance[:, :p] = covariance[:, :p] @ self.units
+        return Regression(
+            fits.coefs[0],
+            fits.baselines[0],
+            float(fits.deviances[0]),
+            self.centre,
+            basis,
+            covariance,
+            df,
+            float(df.sum() + likelihood.n_limits),
+            standardised,
+            np.array([likelihood.strength, *likelihood.smooth_strengths]) / 2,
+        )
+
+    def _meat(self, clusters: Clusters, coef: Floats, basis: Floats) -> Floats:
+        """The sum of the clusters' squared scores, times G / (G - 1) for G clusters."""
+        problem, spells = self.problem, self.likelihood.spells
+        own = problem.profiles(spells)
+        # The sweep sums each row's residuals against any functions of time, so also the basis.
+        profiles, baseline = np.hstack([own, basis]), basis @ self.point[self.p :]
+        layers = (
+            np.zeros(self.p, np.intp) if problem.effects.layers is None else problem.effects.layers
+        )
+        meat = np.zeros_like(self.information)
+        for at, starts, weight in clusters.batches(
+            spells.rows, spells.weight, max(_BATCH_NUMBERS // len(meat), 256)
+        ):
+            X = problem.covariates.values[spells.rows[at]] - self.centre
+            cells = Cells(
+                spells.first[at],
+                spells.stop[at],
+                weight,
+                weight * spells.event[at],
+                profiles,
+                problem.link.name,
+            )
+            sums = cells.evaluate(baseline, problem.effects.offsets(X, coef).T)[2]
+            scores = np.hstack([(X * sums[layers].T) @ self.units.T, sums[own.shape[1] + 1 :].T])
+            scores = np.add.reduceat(scores, starts) if len(starts) < len(at) else scores
+            meat += scores.T @ scores
+        count = np.maximum(clusters.copies[np.unique(clusters.of_row[spells.rows])], 1).sum()
+        return meat * count / max(count - 1, 1)
+
+
+def _solve(matrix: Floats, right: Floats) -> Floats:
+    return cho_solve(cho_factor(matrix), right) if len(matrix) else right

@@ -1,0 +1,73 @@
+"""Chooses smoothing parameters by REML, on a quadratic approximation of the likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import brentq
+
+from dsurv._core.arrays import Floats, Indices
+
+_STEP = 0.25  # in log(strength)
+_STIFFEST = 1e6  # times the largest information: nothing is left to fit
+_ROUNDS = 3
+
+
+class Penalised(NamedTuple):
+    """Coefficients b with the penalty strength * sum(shape * b^2) / 2."""
+
+    places: Indices
+    shape: Floats
+    weakest: float
+
+
+def choose_strengths(
+    information: Floats, target: Floats, terms: list[Penalised], strengths: Floats
+) -> tuple[Floats, Floats]:
+    """Return the best strengths, and the df that each leaves its term.
+
+    The log-likelihood is taken as target'b - b' information b / 2. Each term's strength is
+    sought over its whole range in turn, since the criterion is flat at one end.
+    """
+    information, target = _marginal(information, target, np.concatenate([t.places for t in terms]))
+    owners = np.repeat(np.arange(len(terms)), [len(term.places) for term in terms])
+    shapes = np.concatenate([term.shape for term in terms])
+    strengths, df = strengths.copy(), np.zeros(len(terms))
+    for k in list(range(len(terms))) * (_ROUNDS if len(terms) > 1 else 1):
+        others = np.diag(strengths[owners] * shapes * (owners != k))
+        matrix, vector = _marginal(information + others, target, np.flatnonzero(owners == k))
+        root = np.sqrt(terms[k].shape)
+        values, vectors = np.linalg.eigh(matrix / root / root[:, None])
+        # Directions that the data do not reach hold rounding only.
+        seen = values > 1e-13 * max(values[-1], terms[k].weakest)
+        if seen.any():
+            values, squares = values[seen], (vectors.T @ (vector / root))[seen] ** 2
+            strengths[k] = _best_strength(values, squares, terms[k].weakest)
+            df[k] = np.sum(values / (values + strengths[k]))
+    return strengths, df
+
+
+def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Floats, Floats]:
+    """The same quadratic with the other coefficients at their optimum."""
+    rest = np.setdiff1d(np.arange(len(target)), kept)
+    if not len(rest):
+        return information[np.ix_(kept, kept)], target[kept]
+    cross = information[np.ix_(rest, kept)]
+    solved = cho_solve(cho_factor(information[np.ix_(rest, rest)]), cross)
+    return information[np.ix_(kept, kept)] - cross.T @ solved, target[kept] - target[rest] @ solved
+
+
+def _best_strength(values: Floats, squares: Floats, weakest: float) -> float:
+    """Minimise sum(log(1 + values / s) - squares / (values + s))."""
+
+    def slope(log_strength: float) -> float:
+        strength = np.exp(log_strength)
+        return np.sum((squares * strength / (values + strength) - values) / (values + strength))
+
+    high = np.log(max(_STIFFEST * values[-1], 2 * weakest))
+    grid = np.exp(np.append(np.arange(np.log(weakest), high, _STEP), high))[:, None]
+    best = int(np.argmin(np.sum(np.log1p(values / grid) - squares / (values + grid), axis=1)))
+    low, high = np.log(grid[[max(best - 1, 0), min(best + 1, len(grid) - 1)], 0])
+    return float(
+        np.exp(brentq(slope, low, high)) if slope(low) < 0 < slope(high) else grid[best, 0]
+    )

@@ -1,0 +1,201 @@
+"""Learns how X becomes a matrix, and repeats that on new rows."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dsurv._core.arrays import Floats, Matrix
+from dsurv.data.checks import check_length, check_output_size, listed
+from dsurv.data.covariates import (
+    Covariates,
+    check_magnitudes,
+    column_names,
+    has_only_numbers,
+    read_covariates,
+)
+from dsurv.data.effects import PLAIN, Effects
+from dsurv.data.outcome import Outcome
+from dsurv.data.spells import make_spells
+from dsurv.terms.columns import (
+    Column,
+    check_text_is_factor,
+    label,
+    levels_in_use,
+    read_columns,
+    with_levels,
+)
+from dsurv.terms.curves import Curves
+from dsurv.terms.formula import ParsedFormula, Term
+
+
+class Encoder:
+    """A factor becomes a 0/1 column for each level but its first.
+
+    Attributes
+    ----------
+    inputs : the columns of X that are read, or None for an array
+    levels : each factor's levels that have weight
+    names : of the matrix's columns
+    """
+
+    def __init__(self, formula: str | None, skipped: Any, allows_curves: bool) -> None:
+        self._text, self._skipped, self._allows_curves = formula, skipped, allows_curves
+        self.inputs: list[Any] | None = None
+        self.levels: dict[Any, pd.Index] = {}
+        self.names: list[Any] = []
+        self.formula: ParsedFormula | None = None
+        self.curves: Curves | None = None
+        self._terms: list[Term] | None = None  # None where each column is its own
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term(name, [name]) for name in self.names] if self._terms is None else self._terms
+
+    @property
+    def effects(self) -> Effects:
+        return PLAIN if self.curves is None else self.curves.effects
+
+    def fit(self, X: Any, outcome: Outcome, weight: Floats) -> Covariates:
+        names = column_names(X)
+        if names is None and self._text is not None:
+            raise TypeError("formula needs X as a DataFrame, whose columns it names.")
+        if names is not None:
+            self.inputs = [name for name in names if name != self._skipped]
+        if self.inputs is None or (
+            self._text is None and names == self.inputs and has_only_numbers(X)
+        ):
+            covariates = read_covariates(X)
+            self.names = names or [f"x{j}" for j in range(covariates.values.shape[1])]
+            return covariates
+        check_length("X", X, "y", len(weight))
+        if self._text is not None:
+            self.formula = ParsedFormula(self._text, self.inputs)
+            self.inputs = self.formula.variables
+        used = weight > 0
+        n_subjects = len(weight) if outcome.subject is None else outcome.subject.max() + 1
+        columns, texts = read_columns(X, self.inputs)
+        for name, column in columns.items():
+            if isinstance(column, pd.Categorical):
+                if name in texts and not (self.formula and name in self.formula.declared):
+                    check_text_is_factor(name, column, n_subjects)
+                self.levels[name] = levels_in_use(label(name), column, used)
+            columns[name] = self._as_fitted(name, column if used.all() else column[used])
+        values = self._matrix(columns, int(used.sum()))
+        if not used.all():  # rows without weight shape nothing, and their values are never used
+            values, kept = np.zeros((len(used), values.shape[1])), values
+            values[used] = kept
+        self._set_terms(
+            self.formula.terms() if self.formula else list(map(self._term, self.inputs))
+        )
+        check_magnitudes(values, self.names)
+        if self.formula and self.formula.specials:
+            if not self._allows_curves:
+                raise ValueError(
+                    "formula has s() or tv(), which are for discrete-time models. Here every "
+                    "effect varies with time already; for a curve, use bs(x, df=4)."
+                )
+            self.curves = Curves(
+                self.formula.specials, self.terms, values, make_spells(outcome, weight)
+            )
+            self._set_terms(self.terms + self.curves.terms)
+            values = self.curves.extend(values)
+        return Covariates(values, self.names)
+
+    def transform(self, X: Any) -> Matrix:
+        """Columns are matched by name where both have names, or else by position."""
+        names, width = column_names(X), len(self.names if self.inputs is None else self.inputs)
+        if names is not None and self.inputs is not None and names != self.inputs:
+            present = set(names)
+            if missing := [name for name in self.inputs if name not in present]:
+                raise ValueError(f"X lacks the column {listed(missing)}, which the fit had.")
+            X = X[self.inputs] if self.inputs else pd.DataFrame(index=range(len(X)))
+        is_plain = not (self.levels or self.formula)
+        if names is None and not is_plain:
+            raise TypeError(f"X must be a DataFrame with the columns {listed(self.inputs or [])}.")
+        if is_plain:
+            plain = read_covariates(X).values
+            if plain.shape[1] != width:
+                raise ValueError(
+                    f"X has {plain.shape[1]} features, but the model is expecting {width} "
+                    "features as input."
+                )
+            return plain
+        columns, _ = read_columns(X, self.inputs or [])
+        values = self._matrix(
+            {name: self._as_fitted(name, columns[name]) for name in columns}, len(X)
+        )
+        check_magnitudes(values, self.names)
+        return values if self.curves is None else self.curves.extend(values)
+
+    def per_column(self, parameter: str, given: Any, default: Any) -> Any:
+        """From a value for each term, in order or by name, to one for each column."""
+        if given is None or (self._terms is None and not isinstance(given, Mapping | pd.Series)):
+            return given
+        names = [term.name for term in self.terms]
+        if isinstance(given, pd.Series) and isinstance(given.index, pd.RangeIndex):
+            given = list(given)
+        if isinstance(given, Mapping | pd.Series):
+            if unknown := set(given.keys()) - set(names):
+                raise ValueError(
+                    f"{parameter} names {listed(unknown)}, but the terms are {listed(names, 10)}."
+                )
+            given = [given.get(name, default(name)) for name in names]
+        if not isinstance(given, Collection) or isinstance(given, str) or len(given) != len(names):
+            raise ValueError(
+                f"{parameter} must hold one value for each of the {len(names)} terms: "
+                f"{listed(names, 10)}."
+            )
+        return [
+            value for value, term in zip(given, self.terms, strict=True) for _ in term.column_names
+        ]
+
+    def groups(self, given: Any) -> Any:
+        """A label for each of the matrix's columns. A term's columns share theirs."""
+        if self.curves is not None and given is not None:
+            raise ValueError("groups cannot be combined with s() or tv() in formula.")
+        if given is not None or self._terms is None:
+            return self.per_column("groups", given, lambda _: object())
+        labels: list[Any] = [
+            number for number, term in enumerate(self._terms) for _ in term.column_names
+        ]
+        if self.curves is not None:
+            labels[len(labels) - len(self.curves.groups) :] = map(repr, self.curves.groups)
+        return labels
+
+    def _as_fitted(self, name: Any, column: Column) -> Column:
+        if name in self.levels:
+            return with_levels(label(name), column, self.levels[name])
+        if isinstance(column, pd.Categorical):
+            raise TypeError(
+                f"{label(name)} held numbers in the fit, but row 0 holds {column[0]!r} as a "
+                "level. Convert it to numbers."
+            )
+        return column
+
+    def _term(self, name: Any) -> Term:
+        if name not in self.levels:
+            return Term(name, [name])
+        return Term(name, [f"{name}[T.{level}]" for level in self.levels[name][1:]])
+
+    def _set_terms(self, terms: list[Term]) -> None:
+        self._terms, self.names = terms, [name for term in terms for name in term.column_names]
+        if len(set(self.names)) < len(self.names):
+            repeated = (name for name, count in Counter(self.names).items() if count > 1)
+            raise ValueError(f"Two columns would be named {listed(repeated)}. Rename one in X.")
+
+    def _matrix(self, columns: dict[Any, Column], n: int) -> Floats:
+        sizes = [len(self.levels[name]) - 1 if name in self.levels else 1 for name in columns]
+        check_output_size("X, with its factors coded,", n, sum(sizes), "Merge levels.")
+        if self.formula is not None:
+            return self.formula.evaluate(pd.DataFrame(columns, index=range(n), copy=False))
+        values = np.zeros((n, sum(sizes)), order="F")
+        for column, end, size in zip(columns.values(), np.cumsum(sizes), sizes, strict=True):
+            if isinstance(column, pd.Categorical):
+                rows = np.flatnonzero(column.codes)
+                values[rows, end - size - 1 + column.codes[rows].astype(np.intp)] = 1.0
+            else:
+                values[:, end - 1] = column
+        return values

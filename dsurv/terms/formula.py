@@ -1,0 +1,173 @@
+"""Formulas, which formulaic parses and evaluates once s() and tv() are taken out."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.transforms import C, stateful_transform
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import check_count, check_number, listed
+from dsurv.terms.columns import levels_in_use, with_levels
+
+MAX_BASIS = 50
+_DEFAULT_BASIS = {"s": 10, "tv": 6}
+_SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
+# In backticks, in Q(), or bare; text in quotes, attributes, calls and keywords do not count.
+_NAME = re.compile(
+    r"""`([^`]*)`|Q\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\(|=[^=])"""
+)
+
+
+class Term(NamedTuple):
+    name: Any
+    column_names: list[Any]
+
+
+@dataclass(frozen=True)
+class Special:
+    """s(term) or tv(term), with its options."""
+
+    kind: str
+    term: str
+    n_basis: int
+    df: float | None
+    penalty: float | None
+
+
+class _FactorError(ValueError):
+    """Ours, told apart from whatever else a formula's code raises."""
+
+
+@stateful_transform  # type: ignore[untyped-decorator]
+def _checked_factor(
+    data: Any, *arguments: Any, _state: Any = None, _metadata: Any = None, **options: Any
+) -> Any:
+    """formulaic's C(), which by itself would code a new level as the reference."""
+    factor = pd.Categorical(np.asarray(data) if isinstance(data, np.ndarray) else data)
+    try:
+        if (factor.codes < 0).any():
+            raise ValueError(f"its value is missing in row {np.argmin(factor.codes)}.")
+        if "levels" not in _state:
+            levels, given = levels_in_use("it", factor, slice(None)), options.get("levels")
+            _state["levels"] = (
+                levels if given is None else pd.Index([v for v in given if v in levels])
+            )
+        factor = with_levels("it", factor, _state["levels"])
+    except ValueError as error:
+        raise _FactorError(error) from None
+    return C(pd.Series(factor), *arguments, **options | {"levels": list(_state["levels"])})
+
+
+class ParsedFormula:
+    """`variables` are the columns that it reads, and `declared` those that it wraps in C()."""
+
+    def __init__(self, text: str, columns: list[Any]) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"formula must be text, such as 'age + C(region)', not {text!r}.")
+        self._columns = [name for name in columns if isinstance(name, str)]
+        self.specials: list[Special] = []
+        terms = [self._unwrap(term) for term in self._parse(text)]
+        # The baseline is the intercept, so factors always need their reference level.
+        self._spec: Any = SimpleFormula(dict.fromkeys([*Formula("1"), *terms]))
+        factors = [factor for term in self._spec for factor in term.factors]
+        self.variables = self._variables(factors)
+        self.declared = self._variables([f for f in factors if f.expr.startswith("C(")])
+
+    def _parse(self, text: str) -> list[Any]:
+        context = {"__formulaic_variables_available__": self._columns}
+        try:
+            parsed = Formula.from_spec(text, context=context)
+        except (FormulaicError, SyntaxError) as error:
+            reason = str(error).split("\n")[0]
+            raise ValueError(
+                f"formula {text!r} cannot be read: {reason} Put a name with spaces or signs "
+                "in backticks, as in `age (years)`."
+            ) from None
+        if not isinstance(parsed, SimpleFormula):
+            raise ValueError(
+                f"formula must list only the covariates, with no outcome and no '|', but is "
+                f"{text!r}. Give the outcome as y, from make_target."
+            )
+        return list(parsed)
+
+    def _unwrap(self, term: Any) -> Any:
+        matches = [_SPECIAL.fullmatch(factor.expr) for factor in term.factors]
+        match = next(filter(None, matches), None)
+        if match is None:
+            return term
+        kind, inner, options = match.groups()
+        terms = (
+            [own for own in self._parse(inner) if own.degree]
+            if "," not in re.sub(r"\(.*\)|`.*`", "", inner)
+            else []
+        )
+        if len(matches) > 1 or len(terms) != 1 or _SPECIAL.fullmatch(inner):
+            raise ValueError(
+                f"formula has {term}, but {kind}() takes one plain term and stands alone, as in "
+                f"{kind}(age) or {kind}(age, df=3)."
+            )
+        special = _special(kind, str(terms[0]), options)
+        if any((other.kind, other.term) == (kind, special.term) for other in self.specials):
+            raise ValueError(f"formula has {kind}({special.term}) twice. Keep one.")
+        self.specials.append(special)
+        return terms[0]
+
+    def _variables(self, factors: list[Any]) -> list[str]:
+        found = set()
+        for factor in factors:
+            if factor.eval_method.value == "lookup":
+                if factor.expr not in self._columns:
+                    raise ValueError(
+                        f"formula uses {factor.expr!r}, which is not among X's columns "
+                        f"({listed(self._columns, 10)}). Put a name with spaces or signs in "
+                        "backticks."
+                    )
+                found.add(factor.expr)
+            elif factor.eval_method.value == "python":
+                found |= {"".join(match) for match in _NAME.findall(factor.expr)}
+        return [name for name in self._columns if name in found]
+
+    def evaluate(self, frame: pd.DataFrame) -> Floats:
+        """The matrix without its intercept. The first call fixes levels, knots and the like."""
+        is_first = isinstance(self._spec, SimpleFormula)
+        settings = {"na_action": "ignore", "output": "numpy"} if is_first else {}
+        try:
+            with np.errstate(all="ignore"):  # what is not finite is reported by name later
+                matrix = self._spec.get_model_matrix(
+                    frame, context={"C": _checked_factor}, **settings
+                )
+        except FormulaicError as error:
+            raise ValueError(f"formula: {error}".replace("_FactorError: ", "")) from error
+        except TypeError as error:
+            raise TypeError(
+                f"formula gives values that are not numbers. Write a factor as C(...). ({error})"
+            ) from error
+        if is_first:
+            self._spec = matrix.model_spec
+            for code, (kind, _) in self._spec.encoder_state.items():
+                if kind.value == "categorical" and code not in frame and not code.startswith("C("):
+                    raise ValueError(f"formula has {code}. Write a factor as C({code}).")
+        return np.asarray(matrix, dtype=np.float64)[:, 1:]
+
+    def terms(self) -> list[Term]:
+        return [Term(str(part.term), list(part.columns)) for part in self._spec.structure[1:]]
+
+
+def _special(kind: str, term: str, text: str) -> Special:
+    options: dict[str, Any] = {"n_basis": _DEFAULT_BASIS[kind], "df": None, "penalty": None}
+    for name, value in re.findall(r"(\w+)\s*=\s*([^,]*)", text):
+        if name not in options or not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", value):
+            raise ValueError(f"{kind}() takes numbers for {listed(options)}, not {name}={value}.")
+        options[name] = int(value) if value.isdigit() else float(value)
+    check_count(f"n_basis in {kind}({term})", options["n_basis"], 4, MAX_BASIS)
+    for name, low in (("df", 1), ("penalty", 0)):
+        if options[name] is not None:
+            check_number(f"{name} in {kind}({term})", options[name], low)
+    if options["df"] is not None and options["penalty"] is not None:
+        raise ValueError(f"{kind}({term}) takes penalty or df, not both: each sets the other.")
+    return Special(kind, term, **options)
