@@ -34,13 +34,15 @@ def count_controls(ranks, changes, Py_ssize_t n_ranks):
     cdef double* tree = arena.doubles(n_ranks)
     cdef double* tied = arena.doubles(n_ranks)
     cdef double total = 0.0
+    cdef Py_ssize_t n_controls = 0  # exact, whereas the weights of those who left may not cancel
     with nogil:
         for i in range(n):
-            if change[i] == 0.0:
-                out[i] = below(tree, rank[i]) + 0.5 * tied[rank[i]]
-                out[n + i] = total
-            else:
+            if change[i] != 0.0:
                 insert(tree, n_ranks, rank[i], change[i])
                 tied[rank[i]] += change[i]
                 total += change[i]
+                n_controls += 1 if change[i] > 0.0 else -1
+            elif n_controls > 0:
+                out[i] = below(tree, rank[i]) + 0.5 * tied[rank[i]]
+                out[n + i] = total
     return counts

@@ -4,48 +4,171 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.concordance import count_controls
-from dsurv.data.checks import as_finite, check_choice, check_length, check_same_index, check_weights
-from dsurv.data.outcome import read_outcome
+from dsurv.data.censoring import Censoring
+from dsurv.data.checks import (
+    as_finite,
+    check_choice,
+    check_length,
+    check_number,
+    check_same_index,
+    check_weights,
+)
+from dsurv.data.episodes import Chains, censored_rows
+from dsurv.data.event_times import ROUNDING
+from dsurv.data.outcome import Outcome, read_outcome
+from dsurv.data.periods import read_discrete_outcome, read_periods
+from dsurv.data.spells import Spells, make_spells
+
+METHODS = ("harrell", "uno", "discrete")
+
+_RISK_ROUNDING = 1e-14  # risks within this share of the largest are tied
+_LEAST_LOG_CHANCE = -250.0  # a weight over the square of such a chance is still finite
 
 
 def concordance_index(
-    y: Any, risk: Any, *, method: str = "harrell", sample_weight: Any = None
+    y: Any,
+    risk: Any,
+    *,
+    method: str = "harrell",
+    max_time: float | None = None,
+    sample_weight: Any = None,
 ) -> float:
-    """Harrell's C: how often an event has a higher risk than a row that outlasted it.
+    """How often an event has a higher risk than a row that outlasted it. Ties count half.
 
-    Rows censored at the event's time outlasted it; rows that had not yet entered are not
-    compared. Tied risks count half.
+    Parameters
+    ----------
+    y : structured array
+        An event is compared with the rows at risk at its time, so never with later entrants.
+    risk : array-like
+        A score for each row of `y`; higher means earlier.
+    method : {"harrell", "uno", "discrete"}
+        Harrell's C counts every pair once; those censored at the event's time outlasted it.
+        Uno's divides each pair by its chance of escaping censoring. The discrete index is the
+        mean of `auc` over the periods, weighted by P(T = t) P(T > t).
+    max_time : float, optional
+        Only events up to and including this time are cases.
+    sample_weight : array-like, optional
+        Frequencies.
     """
-    check_choice("method", method, ["harrell"])
+    check_choice("method", method, METHODS)
+    end = np.inf if max_time is None else check_number("max_time", max_time) * (1 + ROUNDING)
+    outcome = read_discrete_outcome(y) if method == "discrete" else read_outcome(y)
+    scores, weight = _read_risk(outcome, risk, sample_weight)
+    if method == "discrete":
+        spells = make_spells(outcome, weight)
+        concordant, comparable = _pairs_by_period(outcome, scores, weight, spells)
+        counted = (comparable > 0) & (spells.times <= end)
+        shares = _period_weights(spells, counted)
+        concordant, comparable = shares @ (concordant[counted] / comparable[counted]), shares.sum()
+    else:
+        case_weight = weight
+        if method == "uno":
+            case_weight, weight = _uno_weights(outcome, weight)
+        cases, counts = _count_pairs(outcome, scores, weight, ~outcome.event)
+        concordant, comparable = counts @ (case_weight[cases] * (outcome.time[cases] <= end))
+    if not comparable > 0:
+        until = "" if max_time is None else f" up to max_time={max_time:g}"
+        raise ValueError(
+            f"y has no event{until} that another row outlasts, so there is no pair to order."
+        )
+    return float(np.clip(concordant / comparable, 0, 1))
+
+
+def auc(y: Any, risk: Any, times: Any = None, *, sample_weight: Any = None) -> Floats:
+    """The incident/dynamic AUC in each of `times`, by default from y's first period to its last.
+
+    The cases have their event in the period. The controls are at risk in it and are still
+    followed after it. The AUC is NaN in a period that lacks either.
+    """
+    outcome = read_discrete_outcome(y)
+    scores, weight = _read_risk(outcome, risk, sample_weight)
+    spells = make_spells(outcome, weight)
+    periods = spells.times if times is None else read_periods(times)
+    concordant, comparable = _pairs_by_period(outcome, scores, weight, spells)
+    areas = np.clip(concordant / np.where(comparable > 0, comparable, np.nan), 0, 1)
+    places = np.clip(periods - spells.times[0], -1, len(areas)).astype(np.intp)
+    return np.append(areas, np.nan)[places]
+
+
+def _read_risk(outcome: Outcome, risk: Any, sample_weight: Any) -> tuple[Floats, Floats]:
     check_same_index(risk=risk, sample_weight=sample_weight)
-    outcome, scores = read_outcome(y), as_finite("risk", risk)
+    scores = as_finite("risk", risk)
     check_length("risk", scores, "y", len(outcome.time))
-    weight = check_weights(sample_weight, len(scores))
+    return scores, check_weights(sample_weight, len(scores))
+
+
+def _uno_weights(outcome: Outcome, weight: Floats) -> tuple[Floats, Floats]:
+    """Weights of cases and of controls, whose product is G(entry) G(entry') / G(t-)^2."""
+    chains = Chains(outcome, weight)
+    episodes = chains.episodes
+    censoring = Censoring(episodes)
+    entered = censoring.log_after(episodes.entry)
+    reached = censoring.log_until(episodes.time[episodes.event])
+    if min(entered.min(), reached.min(initial=0)) < _LEAST_LOG_CHANCE:
+        raise ValueError(
+            "y's spells are too short beside the range of its times for Uno's weights. "
+            'Count time from the start of each subject, or use method="harrell".'
+        )
+    cases, controls = np.zeros(len(weight)), np.zeros(len(weight))
+    cases[chains.last_rows[episodes.event]] = np.exp(entered[episodes.event] - 2 * reached)
+    controls[chains.rows] = chains.spread(np.exp(entered))
+    return cases * weight, controls * weight
+
+
+def _pairs_by_period(outcome: Outcome, scores: Floats, weight: Floats, spells: Spells) -> Floats:
+    goes_on = ~(outcome.event | censored_rows(outcome, weight))
+    cases, counts = _count_pairs(outcome, scores, weight, goes_on)
+    periods = (outcome.time[cases] - spells.times[0]).astype(np.intp)
+    return np.array([np.bincount(periods, n * weight[cases], len(spells.times)) for n in counts])
+
+
+def _period_weights(spells: Spells, counted: Flags) -> Floats:
+    """P(T = t) P(T > t) in the counted periods, up to a factor."""
+    at_risk, events = spells.at_risk(), spells.events()
+    # A period that nobody survives has no control. Passing over it keeps later entrants in play.
+    is_survived = spells.at_risk(weighted=False) > spells.events(weighted=False)
+    hazard = np.divide(events, at_risk, np.zeros(len(events)), where=is_survived & (at_risk > 0))
+    hazard = np.minimum(hazard, 1 - 1e-16)
+    logs = np.log1p(-hazard).cumsum()[counted]
+    return (hazard / (1 - hazard))[counted] * np.exp(2 * (logs - logs[:1]))
+
+
+def _count_pairs(
+    outcome: Outcome, scores: Floats, weight: Floats, outlasts_ties: Flags
+) -> tuple[Indices, Floats]:
+    """The rows with an event, and for each the weight of its lower controls and of them all.
+
+    `outlasts_ties` marks the rows that are still controls for an event at their own time.
+    """
     rows = np.flatnonzero(weight)
-    cases = rows[outcome.event[rows]]
-    late = rows[outcome.entry[rows] > outcome.time.min() * (1 - 1e-14)]
-    # Backwards in time. At a tie the censored join the controls and the late entries leave,
-    # then the events are cases, and only then do they join.
-    censored = rows[~outcome.event[rows]]
-    entries = np.concatenate([censored, late, cases, cases])
-    times = np.concatenate([outcome.time[censored], outcome.entry[late], outcome.time[cases]])
-    moments = _ranks(times, 1e-14 * np.abs(times))
-    order = np.argsort(-np.append(moments, moments[len(times) - len(cases) :]), kind="stable")
-    signs = np.repeat([1.0, -1.0, 0.0, 1.0], [len(censored), len(late), len(cases), len(cases)])
-    entries, signs = entries[order], signs[order]
-    ranks = _ranks(scores, np.full(len(scores), 1e-14 * np.abs(scores).max()))
-    counts = count_controls(ranks[entries], signs * weight[entries], int(ranks.max()) + 1)
-    concordant, comparable = counts @ weight[entries]
-    if not comparable > 1e-12 * weight[cases].sum() * weight.max():
-        raise ValueError("y has no event that another row outlasts, so there is no pair to order.")
-    return float(concordant / comparable)
+    time, entry, scores = outcome.time[rows], outcome.entry[rows], scores[rows]
+    cases = np.flatnonzero(outcome.event[rows])
+    late = np.flatnonzero(entry > time.min() * (1 - ROUNDING))
+    moments = _ranks(np.concatenate([time, entry[late]]), relative=ROUNDING)
+    # Backwards in time, three steps to a moment: those who outlast it join the controls and its
+    # entrants leave them, then its events are cases, and then the others join.
+    steps = 3 * (moments.max() - moments)
+    joins = steps[: len(rows)] + 2 * ~outlasts_ties[rows]
+    keys = np.concatenate([joins, np.maximum(steps[len(rows) :], joins[late]), steps[cases] + 1])
+    # A narrow type gets NumPy's radix sort. The order within a step does not matter.
+    keys = keys.astype(np.min_scalar_type(keys.max()))
+    order = np.argsort(keys, kind="stable" if keys.itemsize <= 2 else None)
+    ranks = _ranks(scores / 2, absolute=_RISK_ROUNDING * np.abs(scores).max() / 2)
+    counts = count_controls(
+        np.concatenate([ranks, ranks[late], ranks[cases]])[order],
+        np.concatenate([weight[rows], -weight[rows[late]], np.zeros(len(cases))])[order],
+        int(ranks.max()) + 1,
+    )
+    places = np.flatnonzero(order >= len(rows) + len(late))
+    return rows[cases[order[places] - len(rows) - len(late)]], counts[:, places]
 
 
-def _ranks(values: Floats, rounding: Floats) -> Indices:
-    """Dense ranks, in which values that differ only by `rounding` are tied."""
+def _ranks(values: Floats, relative: float = 0.0, absolute: float = 0.0) -> Indices:
+    """Dense ranks, in which values that differ only by rounding are tied."""
     order = np.argsort(values)
+    rising = values[order]
     ranks = np.zeros(len(values), np.intp)
-    ranks[order[1:]] = np.cumsum(np.diff(values[order]) > rounding[order[1:]])
+    ranks[order[1:]] = np.cumsum(np.diff(rising) > absolute + relative * rising[1:])
     return ranks

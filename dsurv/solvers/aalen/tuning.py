@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats
+from dsurv.data.censoring import Censoring
 from dsurv.data.checks import Seed
-from dsurv.data.event_times import ROUNDING, times_reached
+from dsurv.data.episodes import Chains
+from dsurv.data.event_times import times_reached
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.threads import map_threads
@@ -30,11 +32,11 @@ def search_ridge(
 ) -> RidgeSearch:
     _, outcome, weight = problem.sample
     alphas, moments = _ridges(problem), _scored_times(problem)
-    uncensored = _Uncensored(_Episodes(problem, weight))
+    censoring = Censoring(Chains(outcome, weight).episodes)
 
     def score(resample: Resample) -> Floats:
         fitted, held_out = resample()
-        brier = _Brier(problem, _Episodes(problem, held_out), moments, uncensored)
+        brier = _Brier(problem, Chains(outcome, held_out), moments, censoring)
         fitted = fitted[problem.spells.rows]
         return np.array([brier.totals(problem.core(fitted).fit(alpha)[0]) for alpha in alphas])
 
@@ -67,54 +69,6 @@ def _scored_times(problem: AalenProblem) -> Floats:
     return problem.spells.times[np.searchsorted(seen, shares * seen[-1])]
 
 
-class _Episodes:
-    """Runs of one subject's adjoining spells, each up to an event or to censoring."""
-
-    def __init__(self, problem: AalenProblem, weight: Floats) -> None:
-        time, event, entry, subject = problem.sample.outcome
-        rows = np.flatnonzero(weight)
-        self.is_last = np.ones(len(rows), dtype=bool)
-        if subject is not None:
-            rows = rows[np.lexsort((entry[rows], subject[rows]))]
-            this, following = rows[:-1], rows[1:]
-            self.is_last[:-1] = (
-                event[this]
-                | (subject[this] != subject[following])
-                | (entry[following] > time[this] * (1 + ROUNDING))
-            )
-        self.rows, last = rows, rows[self.is_last]
-        self.starts = np.flatnonzero(np.roll(self.is_last, 1))
-        self.entry, self.time = entry[rows[self.starts]], time[last]
-        self.event, self.weight = event[last], weight[last]
-
-
-class _Uncensored:
-    """Kaplan and Meier's chance of staying under observation, as its logarithm."""
-
-    def __init__(self, episodes: _Episodes) -> None:
-        weight, lost = episodes.weight, ~episodes.event
-        self.times = np.unique(episodes.time[lost])
-        size = len(self.times) + 1
-        # An event at a time of censoring comes first, so it is not at risk of that censoring.
-        stop = np.where(
-            lost, np.searchsorted(self.times, episodes.time) + 1, self._before(episodes.time)
-        )
-        first = np.minimum(times_reached(self.times, episodes.entry), stop - lost)
-        at_risk = (np.bincount(first, weight, size) - np.bincount(stop, weight, size)).cumsum()
-        censored = np.bincount(stop, weight * lost, size)[1:]
-        # Where everyone is lost, only later entrants go on, and any positive chance serves them.
-        stays = np.maximum(1 - censored / np.maximum(at_risk[:-1], censored), 1e-9)
-        self.logs = np.concatenate([[0], np.log(stays).cumsum()])
-
-    def _before(self, moments: Floats) -> Any:
-        return np.searchsorted(self.times, moments * (1 - ROUNDING))
-
-    def weights(self, entry: Floats, until: Floats) -> Floats:
-        """One over the chance of being seen from `entry` up to `until`."""
-        start = self.logs[times_reached(self.times, entry)]
-        return np.exp(np.clip(start - self.logs[self._before(until)], 0, 20))
-
-
 class _Brier:
     """Scores each episode's chance of lasting from its entry to each of `moments`.
 
@@ -123,26 +77,20 @@ class _Brier:
     """
 
     def __init__(
-        self, problem: AalenProblem, episodes: _Episodes, moments: Floats, uncensored: _Uncensored
+        self, problem: AalenProblem, chains: Chains, moments: Floats, censoring: Censoring
     ) -> None:
-        (covariates, outcome, _), rows = problem.sample, episodes.rows
+        (covariates, outcome, _), rows = problem.sample, chains.rows
         times = problem.spells.times
-        self.starts = episodes.starts
+        self.starts = chains.starts
         self.Y = np.column_stack(
             [np.ones(len(rows)), covariates.values[np.ix_(rows, problem.columns)]]
         )
         self.first = times_reached(times, outcome.entry[rows])
-        self.stop = np.where(episodes.is_last, len(times), times_reached(times, outcome.time[rows]))
+        self.stop = np.where(chains.is_last, len(times), times_reached(times, outcome.time[rows]))
         self.reached = times_reached(times, moments)
         self.is_over = self.reached[:, None] > self.stop
         self.has_begun = self.reached[:, None] > self.first
-        ends = moments[:, None] * (1 + ROUNDING)
-        self.lasted = ~(episodes.event & (episodes.time <= ends))
-        is_seen = (episodes.entry * (1 + ROUNDING) < moments[:, None]) & (
-            episodes.event | (episodes.time * (1 + ROUNDING) >= moments[:, None])
-        )
-        until = np.minimum(episodes.time, moments[:, None])
-        self.weight = is_seen * episodes.weight * uncensored.weights(episodes.entry, until)
+        self.lasted, self.weight = censoring.known_status(chains.episodes, moments)
 
     def totals(self, increments: Floats) -> tuple[float, float]:
         """The weighted sum of squared errors, and the sum of the weights."""

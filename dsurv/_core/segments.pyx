@@ -1,0 +1,89 @@
+"""Sums and searches over ranges of a flat array, which NumPy has no quick way to say."""
+
+from dsurv._core.runtime cimport doubles_of, indices_of
+
+import numpy as np
+
+
+cdef int check_ranges(
+    const Py_ssize_t* first, const Py_ssize_t* stop, Py_ssize_t n, Py_ssize_t size
+) except -1 nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if not 0 <= first[i] <= stop[i] <= size:
+            with gil:
+                raise IndexError(f"Range {i} does not lie within {size} values.")
+    return 0
+
+
+cdef inline Py_ssize_t count_below(
+    const double* rising, Py_ssize_t length, double level
+) noexcept nogil:
+    """A bisection without branches on the data."""
+    cdef Py_ssize_t place = 0, half
+    while length > 1:
+        half = length >> 1
+        place += half * (rising[place + half - 1] < level)
+        length -= half
+    return place + (length > 0 and rising[place] < level)
+
+
+def gather(values, firsts, stops):
+    """values.ravel()[firsts[i]:stops[i]] for each i, end to end."""
+    cdef Py_ssize_t n = len(firsts), size = values.size, i, j, filled = 0
+    cdef const double* source = doubles_of(values, size)
+    cdef const Py_ssize_t* first = indices_of(firsts, n)
+    cdef const Py_ssize_t* stop = indices_of(stops, n)
+    check_ranges(first, stop, n, size)
+    gathered = np.empty(np.sum(stops - firsts))
+    cdef double* out = doubles_of(gathered, gathered.size)
+    with nogil:
+        for i in range(n):
+            for j in range(first[i], stop[i]):
+                out[filled] = source[j]
+                filled += 1
+    return gathered
+
+
+def accumulate(values, starts):
+    """Turn each values[starts[i]:starts[i + 1]] into its running totals, in place."""
+    cdef Py_ssize_t n = len(starts) - 1, size = len(values), i, j
+    cdef double* value = doubles_of(values, size)
+    cdef const Py_ssize_t* start = indices_of(starts, n + 1)
+    check_ranges(start, start + 1, n, size)
+    with nogil:
+        for i in range(n):
+            for j in range(start[i] + 1, start[i + 1]):
+                value[j] += value[j - 1]
+
+
+def search(values, firsts, stops, levels):
+    """In each rising range of values, the first place that reaches its level, or else its stop."""
+    cdef Py_ssize_t n = len(firsts), size = len(values), i
+    cdef const double* value = doubles_of(values, size)
+    cdef const double* level = doubles_of(levels, n)
+    cdef const Py_ssize_t* first = indices_of(firsts, n)
+    cdef const Py_ssize_t* stop = indices_of(stops, n)
+    check_ranges(first, stop, n, size)
+    places = np.empty(n, np.intp)
+    cdef Py_ssize_t* out = indices_of(places, n)
+    with nogil:
+        for i in range(n):
+            out[i] = first[i] + count_below(value + first[i], stop[i] - first[i], level[i])
+    return places
+
+
+def bin_totals(values, weights, edges):
+    """Sums of weight and of weight times value, in the bins that close at `edges` and the rest."""
+    cdef Py_ssize_t n = len(values), n_edges = len(edges), i, place
+    cdef const double* value = doubles_of(values, n)
+    cdef const double* weight = doubles_of(weights, n)
+    cdef const double* edge = doubles_of(edges, n_edges)
+    totals = np.zeros((2, n_edges + 1))
+    cdef double* out = doubles_of(totals, totals.size)
+    with nogil:
+        for i in range(n):
+            place = count_below(edge, n_edges, value[i])
+            out[place] += weight[i]
+            out[n_edges + 1 + place] += weight[i] * value[i]
+    return totals

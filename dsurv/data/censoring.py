@@ -1,0 +1,81 @@
+"""The chance of staying under observation, and the weights that make up for those who did not."""
+
+import numpy as np
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv.data.episodes import Episodes
+from dsurv.data.event_times import ROUNDING, times_reached
+
+_MOST_LOG_WEIGHT = 20.0
+
+
+class Censoring:
+    """Kaplan and Meier's estimate G of the chance of staying under observation."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        weight, lost = episodes.weight, ~episodes.event
+        self.times = np.unique(episodes.time[lost])
+        size = len(self.times) + 1
+        # An event at a time of censoring comes first, so it is not at risk of that censoring.
+        stop = _search(self.times, episodes.time * np.where(lost, 1, 1 - ROUNDING)) + lost
+        first = np.minimum(self._reached(episodes.entry), stop - lost)
+
+        def staying(weight: Floats | None) -> Floats:
+            gone = np.bincount(stop - lost, weight, size) - np.bincount(first, weight, size)
+            return gone[:0:-1].cumsum()[::-1]
+
+        censored = np.bincount(stop, weight * lost, size)[1:]
+        stayed = np.maximum(staying(weight), 1e-16 * censored)
+        # Where everyone is lost, only later entrants go on, and any positive chance serves them.
+        self._is_end = staying(None) == 0
+        steps = np.where(self._is_end, 0.0, -np.log1p(censored / stayed))
+        self._logs = np.concatenate([[0], steps.cumsum()])
+
+    def _reached(self, moments: Floats) -> Indices:
+        return times_reached(self.times, moments)
+
+    def _before(self, moments: Floats) -> Indices:
+        return _search(self.times, moments * (1 - ROUNDING))
+
+    def log_after(self, moments: Floats) -> Floats:
+        """log G(t), of still being followed after each moment."""
+        return self._logs[self._reached(moments)]
+
+    def log_until(self, moments: Floats) -> Floats:
+        """log G(t-), of being followed up to each moment."""
+        return self._logs[self._before(moments)]
+
+    def known_status(self, episodes: Episodes, moments: Floats) -> tuple[Flags, Floats]:
+        """Whether each episode lasted past each moment, and its weight: (moments, episodes).
+
+        The weight is zero before entry and after censoring. Otherwise it is one over the chance
+        of being followed from entry up to the moment, or up to an earlier event.
+        """
+        column = moments[:, None]
+        lasted = ~(episodes.event & (episodes.time <= column * (1 + ROUNDING)))
+        is_known = (episodes.entry * (1 + ROUNDING) < column) & (
+            episodes.event | (episodes.time * (1 + ROUNDING) >= column)
+        )
+        weight = np.maximum(self.log_until(episodes.time), self.log_until(column))
+        np.subtract(self.log_after(episodes.entry), weight, out=weight)
+        np.exp(np.clip(weight, 0, _MOST_LOG_WEIGHT, out=weight), out=weight)
+        weight *= episodes.weight
+        weight *= is_known
+        return lasted, weight
+
+    def draw(self, since: Floats, generator: np.random.Generator) -> Floats:
+        """Times of censoring for those followed up to `since`; inf where there is none."""
+        start = self._before(since)
+        level = generator.standard_exponential(len(since)) - self._logs[start]
+        drawn = np.searchsorted(-self._logs[1:], level, side="right")
+        ends = np.append(np.flatnonzero(self._is_end), len(self.times))
+        return np.append(self.times, np.inf)[np.minimum(drawn, ends[np.searchsorted(ends, start)])]
+
+
+def _search(times: Floats, moments: Floats) -> Indices:
+    """`searchsorted`, in an order that spares the cache where there are many times."""
+    if len(times) < 2**10 or moments.ndim > 1:
+        return np.searchsorted(times, moments)
+    order, places = np.argsort(moments), np.empty(len(moments), np.intp)
+    places[order] = np.searchsorted(times, moments[order])
+    return places

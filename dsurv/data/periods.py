@@ -1,0 +1,33 @@
+"""Outcomes and lists of times, read as whole periods."""
+
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import as_finite
+from dsurv.data.outcome import Outcome, check_nonempty_spells, read_outcome
+from dsurv.data.spells import whole_periods
+
+
+def read_discrete_outcome(y: Any) -> Outcome:
+    outcome = read_outcome(y)
+    time, entry = whole_periods("time", outcome.time), whole_periods("entry", outcome.entry)
+    check_nonempty_spells(entry, time)
+    return outcome._replace(time=time, entry=entry)
+
+
+def read_times(times: Any) -> Floats:
+    moments = as_finite("times", np.atleast_1d(times))
+    if not len(moments):
+        raise ValueError("times is empty. Give at least one time.")
+    return moments
+
+
+def read_periods(times: Any) -> Floats:
+    periods = whole_periods("times", read_times(times))
+    if periods.min() < 1:
+        raise ValueError(
+            f"times holds {periods.min():g}, but periods count from 1. Pass the model's times_."
+        )
+    return periods

@@ -1,0 +1,226 @@
+"""Residuals by subject, and the range that they would have if the hazards were true."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri_exp
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.segments import accumulate, search
+from dsurv.data.censoring import Censoring
+from dsurv.data.checks import (
+    Seed,
+    check_choice,
+    check_count,
+    check_output_size,
+    first_row,
+    make_generator,
+)
+from dsurv.data.episodes import Episodes, starts_of_runs
+from dsurv.data.resampling import MAX_RESAMPLES
+from dsurv.data.summaries import check_level
+from dsurv.metrics.predictions import LEAST_CHANCE, Cells, log_chance, read_cells
+
+KINDS = ("quantile", "martingale", "deviance", "adjusted_deviance")
+
+# What each cell adds to a residual, given its hazard and whether the event happened in it.
+Term = Callable[[Floats, bool], Floats]
+
+
+class Envelope(NamedTuple):
+    """Pointwise limits for the sorted residuals."""
+
+    lower: Floats
+    median: Floats
+    upper: Floats
+
+
+class _Histories(NamedTuple):
+    """What befell each subject, in the data or in a simulation."""
+
+    total: Callable[[Term], Floats]  # over each subject's cells
+    event: Flags
+    event_hazard: Floats  # for those with an event
+
+
+def residuals(
+    y: Any,
+    hazard: Any,
+    times: Any = None,
+    *,
+    kind: str = "quantile",
+    random_state: Seed = 0,
+    sample_weight: Any = None,
+) -> Floats:
+    """A residual for each subject, in order of first appearance; high means an early event.
+
+    Parameters
+    ----------
+    y, hazard, times
+        As in `predictive_deviance`.
+    kind : {"quantile", "martingale", "deviance", "adjusted_deviance"}
+        Randomised quantile residuals are standard normal if the hazards are true; they follow a
+        subject to its first event. Martingale residuals are events minus summed hazards. Deviance
+        residuals have their sign, and squares that sum to the deviance. Adjusted deviance
+        residuals are not normal: judge them by `residual_envelope`.
+    random_state : int or Generator
+        For quantile residuals.
+    sample_weight : array-like, optional
+        Rows of weight 0 are left out; other weights do not change a subject's own residual.
+        A subject with no scored period gets NaN.
+    """
+    check_choice("kind", kind, KINDS)
+    generator, cells = make_generator(random_state), read_cells(y, hazard, times, sample_weight)
+    if kind == "quantile" and (recurs := _after_event(cells)).any():
+        spells = ("rows", "first", "stop", "event", "weight", "subject")
+        cells = replace(cells, **{name: getattr(cells, name)[~recurs] for name in spells})
+    opening = np.flatnonzero(starts_of_runs(cells.subject))
+    event_hazard = cells.hazard[cells.event_cells]
+
+    def total(term: Term) -> Floats:
+        values = term(cells.hazard, False)
+        values[cells.event_cells] = term(event_hazard, True)
+        return np.add.reduceat(values, cells.starts[opening])
+
+    histories = _Histories(total, np.logical_or.reduceat(cells.event, opening), event_hazard)
+    values = np.full(cells.n_subjects, np.nan)
+    values[cells.subject[opening]] = _residuals(kind, histories, generator)
+    return values
+
+
+def residual_envelope(
+    y: Any,
+    hazard: Any,
+    times: Any = None,
+    *,
+    kind: str = "quantile",
+    level: float = 0.95,
+    n_simulations: int = 199,
+    random_state: Seed = 0,
+    sample_weight: Any = None,
+) -> Envelope:
+    """Pointwise limits for the sorted `residuals`, from outcomes drawn from the hazards.
+
+    Everyone keeps their entry, and the censored keep their time of censoring. For a subject with
+    an event, the last spell's hazards carry on, up to a time drawn from the Kaplan-Meier estimate
+    of censoring, given that it did not come before the event. The model is not refitted.
+
+    The limits have a value for each scored subject. Weights must be whole numbers, and a subject
+    of weight 2 has two values, as in `np.sort(np.repeat(residuals, weights))`.
+    """
+    check_choice("kind", kind, KINDS)
+    tail = (1 - check_level(level)) / 2
+    count = check_count("n_simulations", n_simulations, 1, MAX_RESAMPLES)
+    generator, cells = make_generator(random_state), read_cells(y, hazard, times, sample_weight)
+    simulator = _Simulator(cells, count)
+    draws = np.empty((count, len(simulator.firsts)))
+    for draw in draws:
+        draw[:] = _residuals(kind, simulator.draw(generator), generator)
+        draw.sort()
+    draws.sort(axis=0)
+    # The k-th of m draws has, on average, a share k / (m + 1) of the distribution below it.
+    places = np.clip(np.array([tail, 0.5, 1 - tail]) * (count + 1) - 1, 0, count - 1)
+    low, high = draws[np.floor(places).astype(int)], draws[np.ceil(places).astype(int)]
+    return Envelope(*(low + (places % 1)[:, None] * (high - low)))
+
+
+def _residuals(kind: str, histories: _Histories, generator: np.random.Generator) -> Floats:
+    total, event, event_hazard = histories
+    if kind == "martingale":
+        return total(_excess)
+    if kind == "deviance":
+        return np.copysign(np.sqrt(2 * np.abs(total(log_chance))), total(_excess))
+    if kind == "adjusted_deviance":
+        return total(_adjusted)
+    # Survival at a uniform place within the event's period, or beyond the time of censoring.
+    share = 1 - generator.random(len(event))
+    share[event] = 1 - event_hazard + share[event] * event_hazard
+    return ndtri_exp(np.minimum(np.log(share) - total(_spent), -LEAST_CHANCE))
+
+
+def _excess(hazard: Floats, happened: bool) -> Floats:
+    return happened - hazard
+
+
+def _spent(hazard: Floats, happened: bool) -> Floats:
+    """Minus the log of survival, up to the period of the event."""
+    if happened:
+        return np.zeros(len(hazard))
+    logs = log_chance(hazard, False)
+    return np.negative(logs, out=logs)
+
+
+def _adjusted(hazard: Floats, happened: bool) -> Floats:
+    root = np.sqrt(-log_chance(hazard, happened))
+    spread = 6 * np.sqrt(hazard * (1 - hazard))
+    spread[spread == 0] = np.inf  # a certain outcome has no skew to correct
+    skew = (1 - 2 * hazard) / spread
+    return skew + root if happened else skew - root
+
+
+def _after_event(cells: Cells) -> Flags:
+    """The spells that follow an event of their own subject."""
+    earlier: Indices = np.cumsum(cells.event) - cells.event
+    return earlier > np.maximum.accumulate(earlier * starts_of_runs(cells.subject))
+
+
+class _Simulator:
+    """Draws outcomes for the subjects in `cells`, counting time in the hazard's columns."""
+
+    def __init__(self, cells: Cells, n_simulations: int) -> None:
+        if (recurs := _after_event(cells)).any():
+            raise ValueError(
+                f"Row {cells.rows[first_row(recurs)]} of y follows an event of its subject, and "
+                "the envelope draws one event each. Give each run up to an event its own subject."
+            )
+        opening = np.flatnonzero(starts_of_runs(cells.subject))
+        closing = np.append(opening[1:], len(cells.subject)) - 1
+        time, weight = cells.stop[closing].astype(np.float64), cells.weight[closing]
+        entry = cells.first[opening].astype(np.float64)
+        self.censoring = Censoring(Episodes(entry, time, cells.event[closing], weight))
+        self.end = cells.stop.max()
+        carried = replace(cells, stop=np.where(cells.event, self.end, cells.stop))
+        self.hazard, bounds = carried.hazard, carried.starts[np.append(0, closing + 1)]
+        people = _copies(weight, cells.rows[closing], n_simulations)
+        self.firsts, self.stops = bounds[people], bounds[people + 1]
+        self.with_event = np.flatnonzero(cells.event[closing[people]])
+        self.event_times = time[people[self.with_event]]
+
+        @cache
+        def running(term: Term) -> Floats:
+            totals = term(carried.hazard, False)
+            accumulate(totals, bounds)
+            return totals
+
+        self.running = running
+
+    def draw(self, generator: np.random.Generator) -> _Histories:
+        stops, lost = self.stops.copy(), self.censoring.draw(self.event_times, generator)
+        stops[self.with_event] -= np.maximum(self.end - lost, 0).astype(np.intp)
+        levels = generator.standard_exponential(len(stops))
+        reached = search(self.running(_spent), self.firsts, stops, levels)
+        event = reached < stops
+        event_hazard = self.hazard[reached[event]]
+
+        def total(term: Term) -> Floats:
+            totals = np.where(reached > self.firsts, self.running(term)[reached - 1], 0.0)
+            totals[event] += term(event_hazard, True)
+            return totals
+
+        return _Histories(total, event, event_hazard)
+
+
+def _copies(weight: Floats, rows: Indices, n_simulations: int) -> Indices:
+    """Each subject, as often as its weight says."""
+    counts = np.maximum(np.rint(weight), 1)
+    if (fractional := np.abs(weight - counts) > 1e-9).any():
+        at = first_row(fractional)
+        raise ValueError(
+            f"sample_weight is {weight[at]:g} in row {rows[at]}, but the envelope draws whole "
+            "subjects. Round the weights, or leave them out."
+        )
+    check_output_size("The simulations", n_simulations, int(counts.sum()), "Lower n_simulations.")
+    return np.repeat(np.arange(len(weight)), counts.astype(np.intp))

@@ -1,0 +1,115 @@
+"""How far predicted probabilities lie from what happened."""
+
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv.data.censoring import Censoring
+from dsurv.data.checks import check_length, check_same_index, check_weights, first_row
+from dsurv.data.episodes import Chains, Episodes, starts_of_runs
+from dsurv.data.event_times import ROUNDING
+from dsurv.data.outcome import Outcome, read_outcome
+from dsurv.data.periods import read_times
+from dsurv.metrics.predictions import check_columns, log_chance, read_cells, read_probabilities
+
+_BLOCK_CELLS = 2**16  # subjects are scored in blocks that stay in the cache
+
+
+def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None) -> Floats:
+    """The mean squared error of predicted survival at each of `times`, weighted for censoring.
+
+    Parameters
+    ----------
+    y : structured array
+        A subject is scored from its first entry to its first event, or else to the first break
+        in its follow-up. Someone censored at t is known to have survived t.
+    survival : array-like of shape (subjects, times)
+        P(T > t) given survival to the subject's first entry. Where `y` has no `subject`, there
+        is a row for each of its rows; otherwise for each subject, in order of first appearance.
+    times : array-like
+        Whole or real times within the follow-up of `y`.
+    sample_weight : array-like, optional
+        Frequencies, for each row of `y`.
+    """
+    outcome, moments = read_outcome(y), read_times(times)
+    predicted = read_probabilities("survival", survival)
+    check_columns("survival", predicted, moments)
+    if outcome.subject is None:
+        check_same_index(survival=survival, sample_weight=sample_weight)
+        check_length("survival", predicted, "y", len(outcome.time))
+    elif len(predicted) != (n_subjects := outcome.subject.max() + 1):
+        raise ValueError(
+            f"survival has {len(predicted):,} rows, but y has {n_subjects:,} subjects. Give a row "
+            "per subject, as from predict_survival(X, times, spells=y)."
+        )
+    subjects, episodes = first_episodes(outcome, check_weights(sample_weight, len(outcome.time)))
+    censoring = Censoring(episodes)
+    errors, weights = np.zeros(len(moments)), np.zeros(len(moments))
+    step = max(_BLOCK_CELLS // len(moments), 64)
+    for start in range(0, len(subjects), step):
+        block = slice(start, start + step)
+        lasted, weight = censoring.known_status(episodes.take(block), moments)
+        misses = np.subtract(predicted[subjects[block]].T, lasted, order="C")
+        errors += np.einsum("ij,ij,ij->i", misses, misses, weight)
+        weights += weight.sum(axis=1)
+    _check_followed(episodes, moments, weights)
+    return errors / weights
+
+
+def integrated_brier_score(
+    y: Any, survival: Any, times: Any, *, sample_weight: Any = None
+) -> float:
+    """The mean of `brier_score` from the first of `times` to the last, by the trapezoid rule."""
+    scores = brier_score(y, survival, times, sample_weight=sample_weight)
+    moments = read_times(times)
+    order = np.argsort(moments)
+    scores, widths = scores[order], np.diff(moments[order])
+    if not widths.any():
+        return float(scores.mean())
+    return float(np.average(scores[1:] + scores[:-1], weights=widths) / 2)
+
+
+def predictive_deviance(
+    y: Any, hazard: Any, times: Any = None, *, sample_weight: Any = None
+) -> float:
+    """Minus twice the log-likelihood of `y` under the predicted hazards.
+
+    Parameters
+    ----------
+    y : structured array
+    hazard : array-like of shape (rows of y, periods)
+        As from `predict_hazard(X)`. An outcome that a hazard of 0 or 1 ruled out is scored as
+        if its chance had been 1e-15.
+    times : array-like, optional
+        The periods of hazard's columns; only they are scored. By default the columns start at
+        y's first period at risk, and must reach its last.
+    sample_weight : array-like, optional
+        Frequencies.
+    """
+    cells = read_cells(y, hazard, times, sample_weight)
+    logs = log_chance(cells.hazard, False)
+    logs[cells.event_cells] = log_chance(cells.hazard[cells.event_cells], True)
+    return abs(2 * float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1])))
+
+
+def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Episodes]:
+    """The subjects that have weight, and the first episode of each."""
+    chains = Chains(outcome, weight)
+    if outcome.subject is None:
+        return chains.rows, chains.episodes
+    subjects = outcome.subject[chains.last_rows]
+    is_first = starts_of_runs(subjects)
+    return subjects[is_first], chains.episodes.take(is_first)
+
+
+def _check_followed(episodes: Episodes, moments: Floats, weights: Floats) -> None:
+    end = episodes.time.max()
+    # Past the end, survival is known only if follow-up ended in events alone.
+    is_open = not episodes.event[episodes.time >= end * (1 - ROUNDING)].all()
+    unknown = (weights == 0) | (is_open & (moments > end * (1 + ROUNDING)))
+    if unknown.any():
+        raise ValueError(
+            f"times holds {moments[first_row(unknown)]:g}, when nobody in y is followed. Keep to "
+            f"times after {episodes.entry.min():g} and up to {end:g} at which someone is at risk."
+        )

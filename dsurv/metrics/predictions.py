@@ -1,0 +1,140 @@
+"""Matrices of predicted probabilities, checked and lined up with the outcome."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.segments import gather
+from dsurv.data.checks import as_numbers, check_length, check_same_index, check_weights, first_row
+from dsurv.data.episodes import rows_by_subject
+from dsurv.data.periods import read_discrete_outcome, read_periods
+
+LEAST_CHANCE = 1e-15  # what a prediction ruled out, and yet happened, is scored as this likely
+
+
+def read_probabilities(name: str, values: Any) -> Floats:
+    """A contiguous matrix, often the caller's own: never write to it. A vector is one column."""
+    matrix = np.asanyarray(values)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(
+            f"{name} must have a column for each time, as from predict_{name}(X), "
+            f"but has shape {np.shape(values)}."
+        )
+    if matrix.dtype.kind not in "biuf" or isinstance(matrix, np.ma.MaskedArray):
+        columns = [as_numbers(f"Column {j} of {name}", column) for j, column in enumerate(matrix.T)]
+        matrix = np.column_stack(columns)
+    matrix = np.require(matrix, np.float64, ["C", "A", "E"])
+    if not 0 <= matrix.min() <= matrix.max() <= 1:
+        row, column = divmod(first_row(~((matrix >= 0) & (matrix <= 1))), matrix.shape[1])
+        raise ValueError(
+            f"{name} must hold probabilities from 0 to 1, as from predict_{name}(X), "
+            f"but row {row} has {matrix[row, column]} in column {column}."
+        )
+    return matrix
+
+
+def check_columns(name: str, matrix: Floats, times: Floats) -> None:
+    if matrix.shape[1] != len(times):
+        raise ValueError(
+            f"{name} has {matrix.shape[1]:,} columns, but times has {len(times):,} values. "
+            f"Pass the same times to predict_{name}."
+        )
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The scored person-periods: spell i is at risk over `matrix[rows[i], first[i]:stop[i]]`.
+
+    Spells are sorted by subject and then in time, and none is empty.
+    """
+
+    matrix: Floats
+    rows: Indices
+    first: Indices
+    stop: Indices
+    event: Flags
+    weight: Floats
+    subject: Indices
+    n_subjects: int  # in y, with those who have no spell here
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Where each spell starts in `hazard`, and where the last ends."""
+        return np.concatenate([[0], np.cumsum(self.stop - self.first)])
+
+    @cached_property
+    def hazard(self) -> Floats:
+        offsets = self.rows * self.matrix.shape[1]
+        return gather(self.matrix, offsets + self.first, offsets + self.stop)
+
+    @cached_property
+    def event_cells(self) -> Indices:
+        return self.starts[1:][self.event] - 1
+
+
+def read_cells(y: Any, hazard: Any, times: Any, sample_weight: Any) -> Cells:
+    check_same_index(hazard=hazard, sample_weight=sample_weight)
+    outcome, matrix = read_discrete_outcome(y), read_probabilities("hazard", hazard)
+    check_length("hazard", matrix, "y", len(outcome.time))
+    weight = check_weights(sample_weight, len(matrix))
+    rows = rows_by_subject(outcome, weight)
+    entry, time = outcome.entry[rows], outcome.time[rows]
+    if times is None:
+        periods = _implied_periods(entry.min() + 1, time.max(), matrix.shape[1])
+    else:
+        periods = _given_periods(times, matrix)
+    first, stop = np.searchsorted(periods, entry, "right"), np.searchsorted(periods, time, "right")
+    event = outcome.event[rows] & (periods[stop - 1] == time)
+    if not (kept := first < stop).all():
+        rows, first, stop, event = rows[kept], first[kept], stop[kept], event[kept]
+    if not len(rows):
+        raise ValueError(
+            f"Nobody in y is at risk in any of times: y covers the periods {entry.min() + 1:g} "
+            f"to {time.max():g}. Predict those."
+        )
+    subject = np.arange(len(matrix)) if outcome.subject is None else outcome.subject
+    return Cells(
+        matrix, rows, first, stop, event, weight[rows], subject[rows], int(subject.max()) + 1
+    )
+
+
+def _implied_periods(first: float, last: float, n_columns: int) -> Floats:
+    found = f"hazard has {n_columns:,} columns, but y is at risk in periods {first:g} to {last:g}"
+    if n_columns < last - first + 1:
+        raise ValueError(
+            f"{found}. Predict them all, or name the columns, as in times=model.times_, "
+            "to score only those periods."
+        )
+    if n_columns > last - first + 1 and first > 1:
+        raise ValueError(
+            f"{found}, so it is unclear which period the first column is. "
+            "Name the columns, as in times=model.times_."
+        )
+    return first + np.arange(n_columns, dtype=np.float64)
+
+
+def _given_periods(times: Any, matrix: Floats) -> Floats:
+    periods = read_periods(times)
+    check_columns("hazard", matrix, periods)
+    if (falls := np.diff(periods) <= 0).any():
+        at = first_row(falls)
+        raise ValueError(
+            f"times must rise, but {periods[at + 1]:g} follows {periods[at]:g}. "
+            "Sort it, and hazard's columns with it."
+        )
+    return periods
+
+
+def log_chance(hazard: Floats, happened: bool) -> Floats:
+    """Each cell's log-likelihood, were the event to happen in it or not."""
+    if happened:
+        return np.log(np.maximum(hazard, LEAST_CHANCE))
+    logs = np.negative(hazard)
+    with np.errstate(divide="ignore"):
+        np.log1p(logs, out=logs)
+    return np.maximum(logs, np.log(LEAST_CHANCE), out=logs)

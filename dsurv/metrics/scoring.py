@@ -1,0 +1,144 @@
+"""The metrics as scikit-learn's `scoring`, where greater is better."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import check_choice, check_length, check_number, check_weights, listed
+from dsurv.data.event_times import ROUNDING
+from dsurv.data.outcome import make_target, read_outcome
+from dsurv.data.periods import read_times
+from dsurv.metrics.discrimination import METHODS, concordance_index
+from dsurv.metrics.prediction_error import (
+    first_episodes,
+    integrated_brier_score,
+    predictive_deviance,
+)
+
+_OPTIONS = {method: ["max_time"] for method in METHODS} | {
+    "neg_brier": ["times", "max_time"],
+    "neg_deviance": ["times", "max_time"],
+}
+_MOST_EVENT_TIMES = 100  # of a model in continuous time, at which the Brier score is taken
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    times: tuple[float, ...] | None = None
+    max_time: float | None = None
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if self.name in METHODS:
+            return concordance_index(
+                y,
+                estimator.predict(X),
+                method=self.name,
+                max_time=self.max_time,
+                sample_weight=sample_weight,
+            )
+        model, X = _final_model(estimator, X)
+        if self.name == "neg_brier":
+            return -self._brier(model, X, y, sample_weight)
+        times = self._times(model)
+        hazard = model.predict_hazard(X, times)
+        return -predictive_deviance(y, hazard, times, sample_weight=sample_weight)
+
+    def get_metadata_routing(self) -> Any:
+        """Asks for the weights, where scikit-learn routes metadata."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def _times(self, model: Any) -> Floats:
+        """The times asked for, as far as the model knows them."""
+        start, end = _known_range(model)
+        end = end if self.max_time is None else min(end, self.max_time)
+        times = np.unique(np.array(model.times_ if self.times is None else self.times, float))
+        times = times[(times > start) & (times <= end * (1 + ROUNDING))]
+        if not len(times):
+            raise ValueError(
+                f"times and max_time leave nothing to score: the model knows the times "
+                f"{model.times_[0]:g} to {model.times_[-1]:g}."
+            )
+        return times
+
+    def _brier(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        from sklearn.utils import _safe_indexing  # public, in spite of its name
+
+        outcome, times = read_outcome(y), self._times(model)
+        weight = check_weights(sample_weight, len(y))
+        check_length("X", np.empty(np.shape(X)[0]), "y", len(y))
+        # Follow-up is cut to the model's range, so that it is asked nothing that it cannot know.
+        start, end = _known_range(model)
+        entry, time = np.maximum(outcome.entry, start), np.minimum(outcome.time, end)
+        rows = np.flatnonzero((time > entry * (1 + ROUNDING)) & (weight > 0))
+        if len(rows):
+            event = outcome.event & (outcome.time <= end * (1 + ROUNDING))
+            subject = y["subject"][rows] if "subject" in y.dtype.names else None
+            cut = make_target(time[rows], event[rows], entry=entry[rows], subject=subject)
+            episodes = first_episodes(read_outcome(cut), weight[rows])[1]
+            entered = np.searchsorted(np.sort(episodes.entry) * (1 + ROUNDING), times)
+            times = times[entered > np.searchsorted(np.sort(episodes.time) * (1 + ROUNDING), times)]
+        if not (len(rows) and len(times)):
+            raise ValueError("Nobody in y is at risk at a time that is scored. Use larger folds.")
+        if self.times is None and not _is_discrete(model) and len(times) > _MOST_EVENT_TIMES:
+            times = times[np.linspace(0, len(times) - 1, _MOST_EVENT_TIMES).round().astype(int)]
+        if len(rows) < len(y):
+            X = _safe_indexing(X, rows)
+        along = {"spells": cut} if {"entry", "subject"} & set(y.dtype.names) else {}
+        survival = model.predict_survival(X, times, **along)
+        return integrated_brier_score(cut, survival, times, sample_weight=weight[rows])
+
+
+def scorer(name: str, **options: Any) -> Scorer:
+    """A callable `(estimator, X, y, sample_weight=None)` for scikit-learn's `scoring=`.
+
+    Parameters
+    ----------
+    name : {"harrell", "uno", "discrete", "neg_brier", "neg_deviance"}
+        A method of `concordance_index`, minus `integrated_brier_score`, or minus
+        `predictive_deviance`. The last two score only the times that the fitted model knows:
+        a later event counts as having survived them.
+    max_time : float, optional
+        The last time that is scored.
+    times : array-like, optional
+        For the last two, the times to score in place of the model's `times_`.
+    """
+    allowed = _OPTIONS[check_choice("name", name, _OPTIONS)]
+    if unknown := [option for option in options if option not in allowed]:
+        raise TypeError(f"The scorer {name!r} takes {listed(allowed)}, but not {listed(unknown)}.")
+    times, max_time = options.get("times"), options.get("max_time")
+    return Scorer(
+        name,
+        None if times is None else tuple(read_times(times).tolist()),
+        None if max_time is None else check_number("max_time", max_time),
+    )
+
+
+def _final_model(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """The model inside pipelines and searches, which pass on only `predict`, and its input."""
+    if hasattr(estimator, "best_estimator_"):
+        return _final_model(estimator.best_estimator_, X)
+    if hasattr(estimator, "steps"):
+        for _, step in estimator.steps[:-1]:
+            X = X if step in (None, "passthrough") else step.transform(X)
+        return _final_model(estimator.steps[-1][1], X)
+    if not hasattr(estimator, "times_"):
+        raise TypeError(
+            f"estimator must be a fitted dsurv model, or a Pipeline that ends in one, "
+            f"but this {type(estimator).__name__} has no times_."
+        )
+    return estimator, X
+
+
+def _is_discrete(model: Any) -> bool:
+    return np.asarray(model.times_).dtype.kind in "iu"
+
+
+def _known_range(model: Any) -> tuple[float, float]:
+    return float(model.times_[0] - 1 if _is_discrete(model) else 0), float(model.times_[-1])

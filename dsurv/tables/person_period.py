@@ -1,0 +1,209 @@
+"""Spells to a row per subject and period, and back."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv.data.checks import (
+    as_finite,
+    check_flag,
+    check_length,
+    check_output_size,
+    first_row,
+    listed,
+    plain,
+)
+from dsurv.data.episodes import subject_order
+from dsurv.data.outcome import Target, label_codes, make_target, read_labels
+from dsurv.data.periods import read_discrete_outcome
+from dsurv.data.spells import whole_periods
+
+
+def to_person_period(
+    X: Any,
+    y: Any,
+    *,
+    subject: Hashable = "subject",
+    period: Hashable = "period",
+    event: Hashable = "event",
+) -> pd.DataFrame:
+    """A row for each period of each spell, for other software; dsurv's models never need it.
+
+    The first three columns have the names given by `subject`, `period` and `event` (0 or 1).
+    X's columns follow with their names and types; `X` may be None. Where `y` has no subject,
+    the row's position stands for it. To carry weights along, make them a column of `X`.
+    """
+    outcome = read_discrete_outcome(y)
+    frame = pd.DataFrame(index=range(len(y))) if X is None else _as_frame("X", X)
+    check_length("X", frame, "y", len(y))
+    keys = _keys(subject, period, event)
+    for role, name in keys.items():
+        if name in frame.columns:
+            raise ValueError(
+                f"X already has a column {name!r}. Drop it, or give the table's own another "
+                f"name, as in {role}='_{role}'."
+            )
+    check_output_size(
+        "The person-period table",
+        int((outcome.time - outcome.entry).sum()),
+        frame.shape[1] + 3,
+        "dsurv's models take the spells as they are; for other uses, expand them in batches.",
+    )
+    lengths = (outcome.time - outcome.entry).astype(np.intp)
+    rows, ends = np.repeat(np.arange(len(y)), lengths), lengths.cumsum()
+    periods = np.repeat(outcome.time.astype(np.int64) - ends, lengths)
+    periods += np.arange(1, len(rows) + 1)
+    events = np.zeros(len(rows), np.int8)
+    events[ends - 1] = outcome.event
+    labels = rows if outcome.subject is None else pd.Series(y["subject"]).array.take(rows)
+    columns = {subject: labels, period: periods, event: events}
+    return pd.concat([pd.DataFrame(columns, copy=False), _take(frame, rows)], axis=1)
+
+
+def from_person_period(
+    table: Any,
+    *,
+    subject: Hashable = "subject",
+    period: Hashable = "period",
+    event: Hashable = "event",
+    allow_gaps: bool = False,
+    allow_recurrence: bool = False,
+) -> tuple[pd.DataFrame, Target]:
+    """Merge a subject's adjoining periods with equal covariates into spells.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A row per subject and period, in any order. All other columns are covariates.
+    subject, period, event
+        The names of those columns. Periods count from 1; a later start is delayed entry.
+    allow_gaps : bool
+        Take a subject's missing periods as time not at risk, and not as an error.
+    allow_recurrence : bool
+        Take periods after a subject's event as time at risk of another, and not as an error.
+
+    Returns
+    -------
+    `X` and `y`, sorted by subject in order of first appearance and then in time.
+    """
+    allow_gaps = check_flag("allow_gaps", allow_gaps)
+    allow_recurrence = check_flag("allow_recurrence", allow_recurrence)
+    frame = _as_frame("table", table)
+    for role, name in _keys(subject, period, event).items():
+        if name not in frame.columns:
+            raise ValueError(
+                f"table has no column {name!r}. Say which holds the {role}, as in {role}=..., "
+                f"among {listed(frame.columns, 10)}."
+            )
+    periods = _read_periods(frame[period])
+    events = make_target(periods, frame[event].to_numpy())["event"]
+    codes = _subject_codes(frame[subject])
+    order = subject_order(codes, periods)
+    in_order = slice(None) if (order[1:] > order[:-1]).all() else order
+    periods, events, codes = periods[in_order], events[in_order], codes[in_order]
+    same, steps = codes[1:] == codes[:-1], np.diff(periods)
+
+    def refuse(offending: Flags, fault: str, advice: str) -> None:
+        if offending.any():
+            at = first_row(offending)
+            raise ValueError(
+                f"Subject {plain(frame[subject].iloc[order[at]])!r} {fault}: row {order[at]} of "
+                f"table is period {periods[at]:g}, and row {order[at + 1]} is period "
+                f"{periods[at + 1]:g}. {advice}"
+            )
+
+    refuse(same & (steps == 0), "has a period twice", "Keep one row for each period.")
+    if not allow_gaps:
+        advice = "Add the missing rows, or pass allow_gaps=True if it was not at risk then."
+        refuse(same & (steps > 1), "skips a period", advice)
+    if not allow_recurrence:
+        advice = "Mark the event in the last row only, or pass allow_recurrence=True."
+        refuse(same & events[:-1], "goes on after its event", advice)
+    covariates = frame.drop(columns=[subject, period, event])
+    continues = same & (steps == 1) & ~events[:-1]
+    for _, column in covariates.items():
+        values = _comparable(column)[in_order]
+        continues &= values[1:] == values[:-1]
+    first = np.flatnonzero(np.append(True, ~continues))
+    last = np.append(first[1:], len(order)) - 1
+    labels = frame[subject].iloc[order[first]]
+    y = make_target(periods[last], events[last], entry=periods[first] - 1, subject=labels)
+    return _take(covariates, order[first]), y
+
+
+def _keys(subject: Hashable, period: Hashable, event: Hashable) -> dict[str, Hashable]:
+    keys = {"subject": subject, "period": period, "event": event}
+    for role, name in keys.items():
+        if not pd.api.types.is_hashable(name):
+            raise TypeError(f"{role} must be the name of a column, not a {type(name).__name__}.")
+    if len(set(keys.values())) < 3:
+        raise ValueError(
+            f"subject, period and event need three different names, not {listed(keys.values())}."
+        )
+    return keys
+
+
+def _as_frame(name: str, table: Any) -> pd.DataFrame:
+    if isinstance(table, pd.Series):
+        table = table.to_frame()
+    if isinstance(table, pd.DataFrame):
+        if repeated := [column for column, count in Counter(table.columns).items() if count > 1]:
+            raise ValueError(
+                f"{name} has more than one column named {listed(repeated)}. Rename them."
+            )
+        return table
+    if hasattr(table, "columns"):
+        return pd.DataFrame({column: _from_polars(table[column]) for column in table.columns})
+    values = np.asanyarray(table.toarray() if hasattr(table, "toarray") else table)
+    if values.ndim != 2:
+        raise ValueError(f"{name} must be a DataFrame or a matrix, but has shape {values.shape}.")
+    return pd.DataFrame(values, columns=[f"x{j}" for j in range(values.shape[1])])
+
+
+def _from_polars(column: Any) -> Any:
+    """Its own `to_pandas` needs pyarrow."""
+    kind = type(column.dtype).__name__
+    if kind in ("Categorical", "Enum"):
+        levels = column.dtype.categories.to_list() if kind == "Enum" else None
+        return pd.Categorical(column.to_numpy(), levels)
+    return column.to_numpy()
+
+
+def _take(frame: pd.DataFrame, rows: Indices) -> pd.DataFrame:
+    taken = frame.reset_index(drop=True).take(rows)
+    taken.index = pd.RangeIndex(len(rows))
+    return taken
+
+
+def _read_periods(column: pd.Series) -> Floats:
+    name = f"The period column {column.name!r}"
+    periods = whole_periods(name, as_finite(name, column))
+    if (periods < 1).any():
+        row = first_row(periods < 1)
+        raise ValueError(
+            f"{name} is {periods[row]:g} in row {row}, but periods count from 1. "
+            f"Add {1 - periods.min():g} to it."
+        )
+    return periods
+
+
+def _subject_codes(column: pd.Series) -> Indices:
+    name = f"The subject column {column.name!r}"
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return label_codes(read_labels(name, column))
+    codes = pd.factorize(column)[0]  # hashing text is much quicker than sorting it
+    read_labels(name, np.where(codes < 0, np.nan, 0))
+    return codes
+
+
+def _comparable(column: pd.Series) -> Any:
+    """Values that are equal where the column's are, and where both are missing."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy()
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O" and not column.hasnans:
+        return column.to_numpy()
+    return pd.factorize(column)[0]
