@@ -19,7 +19,9 @@ class Episodes(NamedTuple):
     weight: Floats
 
     def take(self, chosen: Indices | Flags | slice) -> "Episodes":
-        return self._make(column[chosen] for column in self)
+        return Episodes(
+            self.entry[chosen], self.time[chosen], self.event[chosen], self.weight[chosen]
+        )
 
 
 def subject_order(subject: Indices, start: Floats) -> Indices:

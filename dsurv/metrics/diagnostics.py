@@ -73,7 +73,7 @@ def residuals(
         A subject with no scored period gets NaN.
     """
     check_choice("kind", kind, KINDS)
-    generator, cells = make_generator(random_state), read_cells(y, hazard, times, sample_weight)
+    generator, cells = _own_stream(random_state), read_cells(y, hazard, times, sample_weight)
     if kind == "quantile" and (recurs := _after_event(cells)).any():
         spells = ("rows", "first", "stop", "event", "weight", "subject")
         cells = replace(cells, **{name: getattr(cells, name)[~recurs] for name in spells})
@@ -114,7 +114,7 @@ def residual_envelope(
     check_choice("kind", kind, KINDS)
     tail = (1 - check_level(level)) / 2
     count = check_count("n_simulations", n_simulations, 1, MAX_RESAMPLES)
-    generator, cells = make_generator(random_state), read_cells(y, hazard, times, sample_weight)
+    generator, cells = _own_stream(random_state), read_cells(y, hazard, times, sample_weight)
     simulator = _Simulator(cells, count)
     draws = np.empty((count, len(simulator.firsts)))
     for draw in draws:
@@ -125,6 +125,11 @@ def residual_envelope(
     places = np.clip(np.array([tail, 0.5, 1 - tail]) * (count + 1) - 1, 0, count - 1)
     low, high = draws[np.floor(places).astype(int)], draws[np.ceil(places).astype(int)]
     return Envelope(*(low + (places % 1)[:, None] * (high - low)))
+
+
+def _own_stream(random_state: Seed) -> np.random.Generator:
+    """Simulated data often has the same seed, and must not meet the draws that made it."""
+    return np.random.default_rng(make_generator(random_state).integers(2**63, size=4))
 
 
 def _residuals(kind: str, histories: _Histories, generator: np.random.Generator) -> Floats:

@@ -54,6 +54,10 @@ class Scorer:
         request.score.add_request(param="sample_weight", alias=True)
         return request
 
+    def _accept_sample_weight(self) -> bool:
+        """A weighted search asks this of every scorer in a dict, and fails on those without it."""
+        return True
+
     def _times(self, model: Any) -> Floats:
         """The times asked for, as far as the model knows them."""
         start, end = _known_range(model)
