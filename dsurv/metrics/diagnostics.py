@@ -22,7 +22,7 @@ from dsurv.data.checks import (
 from dsurv.data.episodes import Episodes, starts_of_runs
 from dsurv.data.resampling import MAX_RESAMPLES
 from dsurv.data.summaries import check_level
-from dsurv.metrics.predictions import LEAST_CHANCE, Cells, log_chance, read_cells
+from dsurv.metrics.predictions import BLOCK_CELLS, LEAST_CHANCE, Cells, log_chance, read_cells
 
 KINDS = ("quantile", "martingale", "deviance", "adjusted_deviance")
 
@@ -81,7 +81,7 @@ def residuals(
     event_hazard = cells.hazard[cells.event_cells]
 
     def total(term: Term) -> Floats:
-        values = term(cells.hazard, False)
+        values = _if_survived(term, cells.hazard)
         values[cells.event_cells] = term(event_hazard, True)
         return np.add.reduceat(values, cells.starts[opening])
 
@@ -146,16 +146,20 @@ def _residuals(kind: str, histories: _Histories, generator: np.random.Generator)
     return ndtri_exp(np.minimum(np.log(share) - total(_spent), -LEAST_CHANCE))
 
 
+def _if_survived(term: Term, hazard: Floats) -> Floats:
+    values = np.empty(len(hazard))
+    for start in range(0, len(hazard), BLOCK_CELLS):
+        values[start : start + BLOCK_CELLS] = term(hazard[start : start + BLOCK_CELLS], False)
+    return values
+
+
 def _excess(hazard: Floats, happened: bool) -> Floats:
     return happened - hazard
 
 
 def _spent(hazard: Floats, happened: bool) -> Floats:
     """Minus the log of survival, up to the period of the event."""
-    if happened:
-        return np.zeros(len(hazard))
-    logs = log_chance(hazard, False)
-    return np.negative(logs, out=logs)
+    return np.zeros(len(hazard)) if happened else -log_chance(hazard, False)
 
 
 def _adjusted(hazard: Floats, happened: bool) -> Floats:
@@ -196,7 +200,7 @@ class _Simulator:
 
         @cache
         def running(term: Term) -> Floats:
-            totals = term(carried.hazard, False)
+            totals = _if_survived(term, carried.hazard)
             accumulate(totals, bounds)
             return totals
 

@@ -11,9 +11,13 @@ from dsurv.data.episodes import Chains, Episodes, starts_of_runs
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_times
-from dsurv.metrics.predictions import check_columns, log_chance, read_cells, read_probabilities
-
-_BLOCK_CELLS = 2**16  # subjects are scored in blocks that stay in the cache
+from dsurv.metrics.predictions import (
+    BLOCK_CELLS,
+    check_columns,
+    log_chance,
+    read_cells,
+    read_probabilities,
+)
 
 
 def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None) -> Floats:
@@ -46,7 +50,7 @@ def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None)
     subjects, episodes = first_episodes(outcome, check_weights(sample_weight, len(outcome.time)))
     censoring = Censoring(episodes)
     errors, weights = np.zeros(len(moments)), np.zeros(len(moments))
-    step = max(_BLOCK_CELLS // len(moments), 64)
+    step = max(2 * BLOCK_CELLS // len(moments), 64)
     for start in range(0, len(subjects), step):
         block = slice(start, start + step)
         lasted, weight = censoring.known_status(episodes.take(block), moments)

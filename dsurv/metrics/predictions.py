@@ -12,6 +12,7 @@ from dsurv.data.checks import as_numbers, check_length, check_same_index, check_
 from dsurv.data.episodes import rows_by_subject
 from dsurv.data.periods import read_discrete_outcome, read_periods
 
+BLOCK_CELLS = 2**15  # long arrays are worked on in blocks that stay in the cache
 LEAST_CHANCE = 1e-15  # what a prediction ruled out, and yet happened, is scored as this likely
 
 

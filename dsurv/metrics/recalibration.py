@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats
+from dsurv.metrics.predictions import BLOCK_CELLS
 
-_BLOCK = 2**14  # cells to a block that stays in the cache
 _ROUGH_SIZE = 2**17  # survivors in the subsample that gives a large fit its start
 _MOST_STEPS = 200
 
@@ -54,11 +54,12 @@ def _newton(failed: Group, survived: Group, coef: Floats) -> Floats:
         trial = coef + step
         ones, zeros = _sums(failed, -trial), _sums(survived, trial)
         loss, (h00, h01, h11) = ones[0] + zeros[0], ones[3:] + zeros[3:]
-        if not (loss <= least * (1 + 1e-13) and h00 * h11 > h01**2):
+        determinant = h00 * h11 - h01**2
+        if not (loss <= least * (1 + 1e-13) and determinant > 1e-14 * h00 * h11):
             step /= 2
             continue
         coef, least, score = trial, loss, ones[1:3] - zeros[1:3]
-        step = np.linalg.solve([[h00, h01], [h01, h11]], score)
+        step = np.array([[h11, -h01], [-h01, h00]]) @ score / determinant
         if step @ score <= 1e-11 * loss:  # convergence is quadratic, so this step is the last
             return coef + step
     return np.full(2, nan)
@@ -67,8 +68,8 @@ def _newton(failed: Group, survived: Group, coef: Floats) -> Floats:
 def _sums(group: Group, coef: Floats) -> Floats:
     """Sum of w log(1 + exp(a + b x)), its two first derivatives, and its three second ones."""
     sums = np.zeros(6)
-    for start in range(0, len(group.values), _BLOCK):
-        x, weight = group.values[start : start + _BLOCK], group.weight[start : start + _BLOCK]
+    for start in range(0, len(group.values), BLOCK_CELLS):
+        x, weight = (column[start : start + BLOCK_CELLS] for column in group)
         eta = coef[0] + coef[1] * x
         capped = np.minimum(eta, 40.0)  # past this, the loss is eta itself
         odds = np.exp(capped)
