@@ -4,7 +4,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 CORE := $(shell find dsurv/_core -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
-.PHONY: study test lint bench
+.PHONY: study test lint bench figures
 
 study: $(VENV)/installed
 	$(VENV)/bin/dsurv reproduce lasso-vs-boosting --out results/lasso-vs-boosting
@@ -21,6 +21,10 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m bench $(ARGS)
+
+# The docs' examples draw the docs' figures.
+figures: $(VENV)/installed
+	FIGURES=$(abspath docs/figures) $(VENV)/bin/python -m pytest tests/test_docs.py -k examples
 
 $(VENV)/installed: pyproject.toml setup.py $(CORE)
 	$(PYTHON) -m venv $(VENV)

@@ -2,13 +2,14 @@ import argparse
 import platform
 from pathlib import Path
 
-from bench import aalen, aalen_levels, boosting, lasso, regression, scaling
+from bench import aalen, aalen_levels, boosting, evaluation, lasso, regression, scaling
 from bench.peers import install
 
 SUITES = {
     "lasso": lasso.run,
     "boosting": boosting.run,
     "regression": regression.run,
+    "evaluation": evaluation.run,
     "aalen": aalen.run,
     "aalen-levels": aalen_levels.run,
     "workers": scaling.run,

@@ -1,4 +1,4 @@
-"""Each metric and data step on a million subjects with 20 periods."""
+"""Each metric, prediction and data step on a million subjects with 20 periods."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -63,6 +63,7 @@ def steps(name: str) -> Iterator[Step]:
     yield from _metric_steps(y, real_y, X @ coef, hazard, survival, weighted)
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     frame["group"] = pd.Categorical.from_codes((X[:, 0] > 0).astype(int), ["low", "high"])
+    yield from _prediction_steps(frame, y, {"spells": y} if spells else {})
     for option in ({"width": 1.0}, {"quantiles": N_PERIODS}):
         call = partial(tables.discretize, real_time, event, **option, **spells, **weighted)
         yield f"discretize({next(iter(option))}=...)", call
@@ -104,6 +105,26 @@ def _metric_steps(
         yield step(
             metrics.residual_envelope, y, hazard, kind="adjusted_deviance", n_simulations=count
         )
+
+
+def _prediction_steps(frame: pd.DataFrame, y: np.ndarray, along: dict[str, Any]) -> Iterator[Step]:
+    formulas = {"": None, ", with s() and tv()": "s(a) + tv(b) + c + group"}
+    for note, formula in formulas.items():
+        model = dsurv.HazardRegression(formula=formula).fit(frame[:20_000], y[:20_000])
+        yield f"predict_hazard(){note}", partial(model.predict_hazard, frame)
+        yield f"predict_survival(){note}", partial(model.predict_survival, frame, **along)
+        if formula is None:
+            yield "predict()", partial(model.predict, frame)
+            yield "predict_hazard_interval()", partial(model.predict_hazard_interval, frame)
+            yield (
+                "predict_survival(given=...)",
+                partial(model.predict_survival, frame, given=5, **along),
+            )
+            for name in ("event_probability", "median", "restricted_mean"):
+                yield (
+                    f"predict_{name}()",
+                    partial(getattr(model, f"predict_{name}"), frame, **along),
+                )
 
 
 def _seconds(call: Callable[[], object]) -> float:

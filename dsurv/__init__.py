@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from dsurv.solvers.lasso import LassoPath as LassoPath
     from dsurv.solvers.lasso import lasso_path as lasso_path
     from dsurv.solvers.problem import ConvergenceWarning as ConvergenceWarning
+    from dsurv.tables import Discretized as Discretized
+    from dsurv.tables import discretize as discretize
+    from dsurv.tables import from_person_period as from_person_period
+    from dsurv.tables import life_table as life_table
+    from dsurv.tables import to_person_period as to_person_period
 
 __version__ = "0.1.0"
 
@@ -31,6 +36,7 @@ _HOMES = {
     "AalenRidge": "models.aalen",
     "BoostPath": "solvers.boosting",
     "ConvergenceWarning": "solvers.problem",
+    "Discretized": "tables",
     "HazardBoosting": "models.boosting",
     "HazardLasso": "models.lasso",
     "HazardRegression": "models.regression",
@@ -40,8 +46,12 @@ _HOMES = {
     "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
     "coefficient_table": "models.compare",
+    "discretize": "tables",
+    "from_person_period": "tables",
     "lasso_path": "solvers.lasso",
+    "life_table": "tables",
     "make_target": "data.outcome",
+    "to_person_period": "tables",
 }
 _SUBPACKAGES = ["metrics", "plot", "simulate"]
 __all__ = list(_HOMES)

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -13,7 +14,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(os.environ.get("FIGURES", tmp_path))
     names = {}
     exec(compile("\n".join(examples(page)), page.name, "exec"), names)
     assert "dsurv" in names

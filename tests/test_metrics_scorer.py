@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import dsurv
 from dsurv import AalenRidge, HazardLasso, make_target, metrics
 from dsurv.metrics import scorer
 
@@ -121,3 +122,12 @@ def test_bad_input():
         scorer("neg_brier")(HazardLasso(), X, y)
     with pytest.raises(ValueError, match="X has 79 rows"):
         scorer("neg_brier")(Constant(), X[1:], y)
+
+
+@pytest.mark.parametrize("model", [dsurv.HazardRegression(), dsurv.AalenRidge()], ids=str)
+def test_the_brier_score_follows_a_models_spells(model):
+    X, y, _ = random_problem(1, n=200)
+    times = model.fit(X, y).times_
+    survival = model.predict_survival(X, given=y["entry"])
+    expected = -metrics.integrated_brier_score(y, survival, times)
+    assert scorer("neg_brier")(model, *split_spells(X, y, 0)[:2]) == pytest.approx(expected)

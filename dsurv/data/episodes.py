@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.event_times import ROUNDING
-from dsurv.data.outcome import Outcome
+from dsurv.data.outcome import Outcome, subject_order
 
 
 class Episodes(NamedTuple):
@@ -22,14 +22,6 @@ class Episodes(NamedTuple):
         return Episodes(
             self.entry[chosen], self.time[chosen], self.event[chosen], self.weight[chosen]
         )
-
-
-def subject_order(subject: Indices, start: Floats) -> Indices:
-    """Positions that sort rows by subject and then in time."""
-    steps = np.diff(subject)
-    if ((steps > 0) | ((steps == 0) & (start[1:] >= start[:-1]))).all():
-        return np.arange(len(subject))
-    return np.lexsort((start, subject))
 
 
 def rows_by_subject(outcome: Outcome, weight: Floats) -> Indices:

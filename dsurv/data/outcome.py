@@ -155,10 +155,16 @@ def label_codes(labels: NDArray[Any]) -> Indices:
     return np.argsort(np.argsort(first))[codes][np.cumsum(is_new) - 1]
 
 
+def subject_order(subject: Indices, start: Floats) -> Indices:
+    """Positions that sort rows by subject and then in time."""
+    steps = np.diff(subject)
+    if ((steps > 0) | ((steps == 0) & (start[1:] >= start[:-1]))).all():
+        return np.arange(len(subject))
+    return np.lexsort((start, subject))
+
+
 def _check_no_overlap(entry: Floats, time: Floats, codes: Indices, labels: NDArray[Any]) -> None:
-    steps = np.diff(codes)
-    in_order = ((steps > 0) | ((steps == 0) & (np.diff(entry) >= 0))).all()
-    order = np.arange(len(codes)) if in_order else np.lexsort((entry, codes))
+    order = subject_order(codes, entry)
     earlier, later = order[:-1], order[1:]
     # The allowance is for a time and the next entry that differ only by rounding.
     overlaps = (codes[earlier] == codes[later]) & (entry[later] < time[earlier] * (1 - 1e-14))

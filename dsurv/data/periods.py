@@ -6,15 +6,12 @@ import numpy as np
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import as_finite
-from dsurv.data.outcome import Outcome, check_nonempty_spells, read_outcome
-from dsurv.data.spells import whole_periods
+from dsurv.data.outcome import Outcome, read_outcome
+from dsurv.data.spells import in_whole_periods, whole_periods
 
 
 def read_discrete_outcome(y: Any) -> Outcome:
-    outcome = read_outcome(y)
-    time, entry = whole_periods("time", outcome.time), whole_periods("entry", outcome.entry)
-    check_nonempty_spells(entry, time)
-    return outcome._replace(time=time, entry=entry)
+    return in_whole_periods(read_outcome(y))
 
 
 def read_times(times: Any) -> Floats:

@@ -89,15 +89,19 @@ def whole_periods(name: str, values: Floats) -> Floats:
         row = first_row(fractional)
         raise ValueError(
             f"{name} must be a whole period for a discrete-time model, but row {row} is "
-            f"{values[row]}. First discretize it, as in numpy.ceil({name} / width)."
+            f"{values[row]}. First group real times with dsurv.discretize."
         )
     return rounded
 
 
-def make_spells(outcome: Outcome, weight: Floats) -> Spells:
+def in_whole_periods(outcome: Outcome) -> Outcome:
     time, entry = whole_periods("time", outcome.time), whole_periods("entry", outcome.entry)
     check_nonempty_spells(entry, time)
-    event, rows = outcome.event, np.flatnonzero(weight)
+    return outcome._replace(time=time, entry=entry)
+
+
+def make_spells(outcome: Outcome, weight: Floats) -> Spells:
+    (time, event, entry, _), rows = in_whole_periods(outcome), np.flatnonzero(weight)
     if len(rows) < len(weight):
         time, entry, event, weight = time[rows], entry[rows], event[rows], weight[rows]
     origin, end = entry.min(), time.max()

@@ -75,7 +75,7 @@ class AalenRidge(CurveModel):
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
         data = self._read(X, y, sample_weight, allows_curves=False)
         sample, clusters = data.sample, data.robust_clusters(self.robust)
-        problem = AalenProblem(sample, self.standardize)
+        problem = AalenProblem(sample, self.standardize, data.cluster)
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
         self._remember(data.encoder)
         # Inference is done when it is asked for, by which time the caller's arrays may differ.

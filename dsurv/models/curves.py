@@ -16,7 +16,7 @@ from dsurv.data.checks import (
     first_row,
 )
 from dsurv.data.event_times import ROUNDING, times_reached
-from dsurv.data.outcome import read_outcome
+from dsurv.data.outcome import read_outcome, subject_order
 from dsurv.models.base import SurvivalModel
 
 _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
@@ -184,10 +184,10 @@ class _Paths:
         outcome = read_outcome(spells)
         check_length("spells", outcome.time, "X", n_rows)
         subject = np.arange(n_rows) if outcome.subject is None else outcome.subject
-        self.order = np.lexsort((outcome.entry, subject))
+        self.order = subject_order(subject, outcome.entry)
         self.subject, self.begins = (
             subject[self.order],
-            times_reached(times, outcome.entry[self.order] + 0.0),
+            times_reached(times, outcome.entry[self.order]),
         )
         self.starts = np.append(np.flatnonzero(np.diff(self.subject, prepend=-1)), n_rows)
         self.entered = self.begins[self.starts[:-1]]

@@ -14,10 +14,10 @@ from dsurv.plot.style import COLOURS, GREY, literal, prepare
 def cumulative_coef(
     model: AalenRidge,
     term: Any,
-    ax: Axes | None = None,
     *,
     level: float | None = 0.95,
     max_time: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """One term's cumulative coefficient, with the interval and band of least squares.
 
@@ -62,7 +62,7 @@ def cumulative_coef(
     return ax
 
 
-def ridge(model: AalenRidge, ax: Axes | None = None) -> Axes:
+def ridge(model: AalenRidge, *, ax: Axes | None = None) -> Axes:
     """The ridge used at each event time."""
     check_is_fitted(model)
     ax = prepare(ax)
@@ -73,7 +73,7 @@ def ridge(model: AalenRidge, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def l_curve(model: AalenRidge, time: float, ax: Axes | None = None) -> Axes:
+def l_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
     """The L-curve at the event time nearest to `time`, with its point of greatest curvature."""
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "residual_norm", "solution_norm", curves["curvature"].idxmax())
@@ -81,7 +81,7 @@ def l_curve(model: AalenRidge, time: float, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def gcv_curve(model: AalenRidge, time: float, ax: Axes | None = None) -> Axes:
+def gcv_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
     """The GCV criterion at the event time nearest to `time`, with its minimum."""
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "alpha", "gcv", curves["gcv"].idxmin())

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from dsurv.models.compare import coefficient_table
 from dsurv.models.hazard import HazardModel
 from dsurv.models.regression import HazardRegression
-from dsurv.plot.style import COLOURS, legend, literal, pen, period_axis, prepare, shade
+from dsurv.plot.style import COLOURS, legend_above, literal, pen, period_axis, prepare, shade
 
 _SCALES = {"logit": "log-odds", "cloglog": "log hazard", "probit": "probit"}
 _MARKERS = "osD^vPX"
@@ -53,10 +53,17 @@ def _curve(table: pd.DataFrame, ax: Axes | None) -> Axes:
 def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
     """The named models' coefficients side by side, with 95% intervals where they are valid.
 
-    A hollow marker is a coefficient that a model dropped. Those that all dropped are left out.
+    A hollow marker is a coefficient that a model dropped. Those that all dropped are left out,
+    and so are the basis coefficients of curves, which `effect` draws.
     """
     table = coefficient_table(models)
-    table = table[table.fillna(0).ne(0).any(axis=1)]
+    bends = [
+        model.coef_names_[j]
+        for model in models.values()
+        for smooth in model._encoder.effects.smooths
+        for j in smooth.columns
+    ]
+    table = table[table.fillna(0).ne(0).any(axis=1) & ~table.index.isin(bends)]
     if len(table) > MAX_COEFFICIENTS:
         raise ValueError(
             f"There are {len(table):,} coefficients, past the limit of {MAX_COEFFICIENTS} for one "
@@ -64,6 +71,8 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
         )
     ax, handles = prepare(ax, height=max(3.2, 1.2 + (0.14 + 0.06 * len(models)) * len(table))), []
     ax.axvline(0, color="black", linewidth=0.6)
+    for row in range(0, len(table), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="#F2F2F2", linewidth=0, zorder=0)
     for number, model in enumerate(models.values()):
         rows = model.summary().reindex(table.index)
         places = np.arange(len(table)) + 0.7 * ((number + 0.5) / len(models) - 0.5)
@@ -80,5 +89,5 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
         ax.plot(rows["estimate"][~kept], places[~kept], markerfacecolor="white", **style)
     ax.set_yticks(range(len(table)), [literal(name) for name in table.index])
     ax.set(xlabel="Coefficient", ylim=(max(len(table), 1) - 0.5, -0.5))
-    legend(ax, handles, models, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    legend_above(ax, handles, models)
     return ax

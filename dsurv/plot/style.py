@@ -42,6 +42,13 @@ def legend(
     ax.legend(list(handles), list(map(literal, labels)), title=heading, frameon=False, **options)
 
 
+def legend_above(ax: Axes, handles: Iterable[Any], labels: Iterable[Any]) -> None:
+    """For plots that leave no corner free."""
+    legend(
+        ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small"
+    )
+
+
 def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, step: Any = None) -> Any:
     return ax.fill_between(x, lower, upper, step=step, color=colour, alpha=0.18, linewidth=0)
 

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv.models.boosting import HazardBoosting
 from dsurv.models.lasso import HazardLasso
-from dsurv.plot.style import COLOURS, GREY, legend, pen, prepare
+from dsurv.plot.style import COLOURS, GREY, legend_above, pen, prepare
 
 _POINTS = 400
 _LOSS = "Held-out loss per person-period"
@@ -25,18 +25,7 @@ def cv_risk(model: HazardBoosting, *, ax: Axes | None = None) -> Axes:
     mean = ax.plot(shown, risks.mean(axis=0)[shown], color=COLOURS[0], linewidth=2)[0]
     stop = ax.axvline(model.n_estimators_, color="black", linestyle="dashed", linewidth=0.9)
     ax.set(xlabel="Iteration", ylabel=_LOSS)
-    ax.margins(y=0.05)
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + 0.15 * (high - low))  # room for the legend
-    legend(
-        ax,
-        [each, mean, stop],
-        ["resamples", "mean", f"stop at {model.n_estimators_:,}"],
-        ncols=3,
-        loc="upper center",
-        facecolor="white",
-        columnspacing=1,
-    )
+    legend_above(ax, [each, mean, stop], ["resamples", "mean", f"stop at {model.n_estimators_:,}"])
     return ax
 
 
@@ -87,17 +76,8 @@ def path(
         handles += right.plot(*scores, color=GREY, linestyle="dotted")
         labels.append("criterion")
         right.set_ylabel(name)
-    if handles:  # above the axes, since paths and criterion leave no corner free
-        legend(
-            ax,
-            handles,
-            labels,
-            loc="lower center",
-            bbox_to_anchor=(0.5, 1),
-            ncols=3,
-            fontsize="small",
-            columnspacing=1,
-        )
+    if handles:
+        legend_above(ax, handles, labels)
     return ax
 
 

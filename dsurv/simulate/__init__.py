@@ -1,6 +1,7 @@
 """Data generators whose draws carry their truth."""
 
 from dsurv.simulate.additive import AdditiveDraw, aalen_design, additive_hazard
+from dsurv.simulate.cohort import bere_cohort
 from dsurv.simulate.discrete import Draw, bere_design, discrete_hazard
 
 __all__ = [
@@ -8,6 +9,7 @@ __all__ = [
     "Draw",
     "aalen_design",
     "additive_hazard",
+    "bere_cohort",
     "bere_design",
     "discrete_hazard",
 ]

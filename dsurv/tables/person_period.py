@@ -17,8 +17,7 @@ from dsurv.data.checks import (
     listed,
     plain,
 )
-from dsurv.data.episodes import subject_order
-from dsurv.data.outcome import Target, label_codes, make_target, read_labels
+from dsurv.data.outcome import Target, label_codes, make_target, read_labels, subject_order
 from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.spells import whole_periods
 

@@ -40,7 +40,7 @@ class Curves:
     ----------
     terms : a Term for each s() and tv()
     groups : a label for each new column
-    by_name : the Curve of "s(x)", and of "tv(column)" for each of a term's columns
+    by_name : the Curve of "s(x)", "tv(x)", or "tv(column)" for each of a factor's several
     effects : what the solvers need
     """
 
@@ -111,7 +111,9 @@ class Curves:
         self.terms.append(Term(name, [f"tv({own})[{end}]" for end in suffixes for own in names]))
         for j, own in enumerate(names):
             every = np.concatenate([[columns[j], trend[j]], added[j::size]])
-            self.by_name[f"tv({own})"] = Curve(every, "period", spells.times, bends, mean, sd)
+            self.by_name[name if size == 1 else f"tv({own})"] = Curve(
+                every, "period", spells.times, bends, mean, sd
+            )
 
     def _append(self, group: Any, layers: list[int]) -> Indices:
         self.groups += [group] * len(layers)

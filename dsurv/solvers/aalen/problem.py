@@ -17,7 +17,8 @@ MAX_RAW_MAGNITUDE = 1e50
 
 
 class AalenProblem:
-    def __init__(self, sample: Sample, standardize: bool) -> None:
+    def __init__(self, sample: Sample, standardize: bool, cluster: Indices | None = None) -> None:
+        self.cluster = cluster
         self.sample, self.standardize = sample, check_flag("standardize", standardize)
         X = sample.covariates.values
         if X.shape[1] > MAX_COLUMNS:

@@ -47,6 +47,7 @@ def search_ridge(
         event=outcome.event,
         weight=weight,
         random_state=random_state,
+        cluster=problem.cluster,
     )
     errors, counts = np.sum(map_threads(score, resamples, n_jobs, problem.watch), axis=0).T
     return RidgeSearch(alphas, errors / np.maximum(counts, 1e-300))
