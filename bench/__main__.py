@@ -2,7 +2,7 @@ import argparse
 import platform
 from pathlib import Path
 
-from bench import aalen, aalen_levels, boosting, evaluation, lasso, regression, scaling
+from bench import aalen, aalen_levels, boosting, evaluation, lasso, regression, scaling, studies
 from bench.peers import install
 
 SUITES = {
@@ -13,6 +13,7 @@ SUITES = {
     "aalen": aalen.run,
     "aalen-levels": aalen_levels.run,
     "workers": scaling.run,
+    "studies": studies.run,
 }
 
 

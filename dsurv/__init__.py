@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     from dsurv.solvers.lasso import LassoPath as LassoPath
     from dsurv.solvers.lasso import lasso_path as lasso_path
     from dsurv.solvers.problem import ConvergenceWarning as ConvergenceWarning
+    from dsurv.study.definition import Study as Study
+    from dsurv.study.merge import merge_results as merge_results
+    from dsurv.study.replicate import After as After
+    from dsurv.study.results import Results as Results
+    from dsurv.study.study_file import read_study as read_study
     from dsurv.tables import Discretized as Discretized
     from dsurv.tables import discretize as discretize
     from dsurv.tables import from_person_period as from_person_period
@@ -34,6 +39,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "AalenPath": "solvers.aalen.path",
     "AalenRidge": "models.aalen",
+    "After": "study.replicate",
     "BoostPath": "solvers.boosting",
     "ConvergenceWarning": "solvers.problem",
     "Discretized": "tables",
@@ -43,6 +49,8 @@ _HOMES = {
     "LassoPath": "solvers.lasso",
     "PSpline": "solvers.baseline",
     "PerPeriod": "solvers.baseline",
+    "Results": "study.results",
+    "Study": "study.definition",
     "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
     "coefficient_table": "models.compare",
@@ -51,6 +59,8 @@ _HOMES = {
     "lasso_path": "solvers.lasso",
     "life_table": "tables",
     "make_target": "data.outcome",
+    "merge_results": "study.merge",
+    "read_study": "study.study_file",
     "to_person_period": "tables",
 }
 _SUBPACKAGES = ["metrics", "plot", "simulate"]

@@ -1,70 +1,152 @@
 """The `dsurv` command."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from dsurv import __version__
 
-_STUDIES = {
+_PAPERS = {
     "lasso-vs-boosting": "the simulation of Bere et al.: Tables 1 to 4 and Figure 1",
     "aalen-ridge": "bias and variance of the ridge estimators for Aalen's model",
 }
+_KEPT = "Finished results are kept, and the same command carries on."
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(
+            f"must be I/K with I from 1 to K, as in 3/10, not {text!r}"
+        )
+    return int(match[1]), int(match[2])
 
 
 def _parser() -> argparse.ArgumentParser:
+    running = argparse.ArgumentParser(add_help=False)
+    option = running.add_argument
+    option("--out", required=True, type=Path, metavar="DIR", help="the folder of results")
+    option("--replicates", type=int, metavar="R", help="per scenario (default: the study's own)")
+    option("--jobs", type=int, default=-1, metavar="J", help="processes (default -1: every core)")
+    option("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler")
+    option("--shard", type=_shard, metavar="I/K", help="do the I-th of K parts, to be merged later")
+
     parser = argparse.ArgumentParser(prog="dsurv", description="Regularised survival models.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    reproduce = commands.add_parser("reproduce", help="rerun a paper's simulation study")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    study = commands.add_parser("study", parents=[running], help="run a study from a TOML file")
+    study.add_argument("file", type=Path, metavar="FILE")
+    study.set_defaults(command=_study)
+    reproduce = commands.add_parser("reproduce", parents=[running], help="rerun a paper's study")
     reproduce.add_argument(
-        "study", choices=_STUDIES, help="; ".join(f"{k}: {v}" for k, v in _STUDIES.items())
-    )
-    reproduce.add_argument("--out", required=True, type=Path, metavar="DIR", help="output folder")
-    reproduce.add_argument(
-        "--replicates", type=int, default=100, metavar="R", help="per scenario (default 100)"
-    )
-    reproduce.add_argument(
-        "--jobs", type=int, default=-1, metavar="J", help="processes (default -1: every core)"
+        "paper", choices=_PAPERS, help="; ".join(f"{k}: {v}" for k, v in _PAPERS.items())
     )
     reproduce.add_argument("--seed", type=int, default=0, metavar="S", help="(default 0)")
+    reproduce.set_defaults(command=_reproduce)
+    merge = commands.add_parser("merge", help="gather a study's shards")
+    merge.add_argument(
+        "out", type=Path, metavar="DIR", help="the folder that the shards were given"
+    )
+    merge.add_argument(
+        "others", nargs="*", type=Path, metavar="OTHER", help="further folders to copy from"
+    )
+    merge.set_defaults(command=_merge, shard=None)
     return parser
 
 
-def _reproduce(name: str, out: Path, replicates: int, jobs: int, seed: int) -> None:
+def _run(study: Any, options: argparse.Namespace) -> Any:
     from joblib import cpu_count
 
-    from dsurv.data.checks import check_count
-    from dsurv.study import folder
+    from dsurv.data.checks import MAX_OUTPUT, check_count
 
-    check_count("--replicates", replicates, 1, 100_000)
-    check_count("--seed", seed, 0, 2**64 - 1)
-    if jobs != -1:
-        check_count("--jobs", jobs, 1, 4096)
-    study = import_module(f"dsurv.study.{name.replace('-', '_')}")
-    folder.claim(out, name, seed, replicates, ["replicates.csv", "summary.csv", study.FIGURE])
-    results, summary = study.run(replicates, seed, min(jobs, cpu_count()))
-    folder.write_table(results, out / "replicates.csv")
-    folder.write_table(summary, out / "summary.csv")
-    print(study.report(summary))
-    if find_spec("matplotlib"):
-        study.draw_figure(results, out / study.FIGURE)
-    else:
-        print("No figure was drawn: it needs matplotlib (pip install matplotlib).", file=sys.stderr)
-    print(f"\nResults are in {out}")
+    if options.replicates is not None:
+        check_count("--replicates", options.replicates, 1, MAX_OUTPUT)
+    if options.jobs != -1:
+        check_count("--jobs", options.jobs, 1, 4096)
+    n_jobs = min(options.jobs, cpu_count())
+    return study.run(
+        options.out,
+        options.replicates,
+        n_jobs=n_jobs,
+        scheduler=options.scheduler,
+        shard=options.shard,
+        verbose=True,
+    )
+
+
+def _study(options: argparse.Namespace) -> Any:
+    from dsurv.study.study_file import read_study
+
+    results = _run(read_study(options.file), options)
+    print(results.table().to_string())
+    return results
+
+
+def _merge(options: argparse.Namespace) -> Any:
+    from dsurv.study.merge import merge_results
+
+    results = merge_results(options.out, options.others)
+    print(results.table().to_string())
+    return results
+
+
+def _reproduce(options: argparse.Namespace) -> Any:
+    from dsurv.data.checks import check_count
+    from dsurv.study.folder import FIGURE
+
+    paper = import_module(f"dsurv.study.papers.{options.paper.replace('-', '_')}")
+    results = _run(paper.study(check_count("--seed", options.seed, 0, 2**64 - 1)), options)
+    if options.shard is None:
+        summary = paper.summary(results)
+        has_failures = summary["failures"].any()
+        results.write_summary(
+            summary if has_failures else summary.drop(columns=["replicates", "failures"])
+        )
+        print(paper.report(summary))
+        if find_spec("matplotlib"):
+            paper.draw_figure(results, results.path / FIGURE)
+        else:
+            print(
+                "No figure was drawn: it needs matplotlib (pip install matplotlib).",
+                file=sys.stderr,
+            )
+    return results
+
+
+def _report(results: Any, is_shard: bool) -> None:
+    counts = results.counts()
+    print(f"\nResults are in {results.path}")
+    if counts["failed"]:
+        first = results.failures().iloc[0]
+        print(
+            f"{counts['failed']:,} of {counts['done']:,} fits failed, and are left out of the "
+            "means. "
+            f"The first is {first['method']!r} in replicate {first['replicate']}: {first['error']}",
+            file=sys.stderr,
+        )
+    if counts["warned"]:
+        print(f"{counts['warned']:,} fits warned; see the column 'warning'.", file=sys.stderr)
+    if counts["missing"] and not is_shard:
+        print(f"{counts['missing']:,} fits are still missing.", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        _reproduce(options.study, options.out, options.replicates, options.jobs, options.seed)
-    except (ValueError, OSError) as error:
+        _report(options.command(options), options.shard is not None)
+    except ValueError as error:
         print(f"dsurv: {error}", file=sys.stderr)
         return 2
+    except OSError as error:
+        has_results = (options.out / "study.json").is_file()
+        print(f"dsurv: {error}. {_KEPT * has_results}".rstrip(), file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
-        print("dsurv: interrupted", file=sys.stderr)
+        print(f"dsurv: interrupted. {_KEPT}", file=sys.stderr)
         return 130
     return 0

@@ -76,7 +76,7 @@ def test_predictions(model, link, cdf):
 
 @every_model
 def test_scikit_learn_protocol(model):
-    X, y, _ = random_problem(2)
+    X, y, _ = random_problem(2, n=400)
     with pytest.raises(NotFittedError):
         clone(model).predict(X)
     pipeline = make_pipeline(StandardScaler(), model)

@@ -131,7 +131,7 @@ def test_declared_factors_may_look_like_numbers():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("wage", "'wage', which is not among"),
+        ("wage", r"'wage', which .* is not among"),
         ("np.log(wage)", "wage"),
         ("age (years) +", "backticks"),
         ("y ~ paid", "no outcome"),
@@ -144,6 +144,7 @@ def test_declared_factors_may_look_like_numbers():
         ("tv(paid, n_basis=1000)", "n_basis in tv"),
         ("tv(paid, df=2) + tv(paid)", "twice"),
         ("np.where(paid, 'a', 'b')", r"Write a factor as C\("),
+        ("I(paid - paid.mean())", "depends on the other rows"),
         (["paid"], "must be text"),
     ],
 )

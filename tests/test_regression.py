@@ -250,6 +250,45 @@ def test_models_that_cannot_be_compared():
     model = HazardRegression(formula="a + b").fit(frame, y)
     with pytest.raises(ValueError, match="every column of the other"):
         model.likelihood_ratio_test(HazardRegression(formula="c").fit(frame, y))
+    with pytest.raises(ValueError, match="the same baseline"):
+        model.likelihood_ratio_test(
+            HazardRegression(formula="a", baseline=PerPeriod()).fit(frame, y)
+        )
     with pytest.raises(ValueError, match="same outcome"):
         model.likelihood_ratio_test(HazardRegression(formula="a").fit(frame[1:], y[1:]))
     assert "p_value" not in dsurv.HazardLasso().fit(frame, y).summary()
+
+
+def test_ordinary_data_are_never_taken_for_separated():
+    covered = []
+    for seed in range(400):
+        draw = dsurv.simulate.design(
+            500, [0.8, -0.5], p=6, correlation=0.4, censoring=0.05, random_state=seed
+        )
+        table = HazardRegression().fit(draw.X, draw.y).summary()
+        covered.append((table["lower"] < draw.coef) & (draw.coef < table["upper"]))
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
+
+
+def test_a_bend_is_tested_at_its_level_and_its_smoothness_settles():
+    p_values = []
+    for seed in range(300):
+        draw = dsurv.simulate.design(300, [0.5, 0.5], random_state=seed)
+        frame = pd.DataFrame(draw.X, columns=["x", "b"])
+        line, curve = (
+            HazardRegression(formula=text).fit(frame, draw.y) for text in ("x + b", "s(x) + b")
+        )
+        p_values.append(
+            [curve.likelihood_ratio_test(line).p_value, curve.wald_tests()["p_value"]["s(x)"]]
+        )
+    assert (np.mean(np.less(p_values, 0.05), axis=0) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 300)).all()
+
+
+@pytest.mark.parametrize("formula", ["s(x)", "s(x, df=4)"])
+def test_an_outlier_under_a_curve_is_no_separation(formula):
+    for seed in range(10):
+        draw = dsurv.simulate.design(400, [0.5], random_state=seed)
+        x = draw.X[:, 0].copy()
+        x[np.argmax(draw.y["event"] & (draw.y["time"] == 1))] = 100
+        model = HazardRegression(formula=formula).fit(pd.DataFrame({"x": x}), draw.y)
+        assert np.diff(model.effect("x", [-1, 1])["estimate"])[0] == pytest.approx(1, abs=0.5)

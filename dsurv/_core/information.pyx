@@ -26,6 +26,7 @@ def information(Newton solver, Cells cells):
         WorkingSet working = WorkingSet(cells, solver.design, solver.basis)
     working.keeps_baseline = True
     with nogil:
+        solver.evaluate()  # a Hessian since the last sweep would have overwritten its sums
         solver.slopes_outside(True)
         memcpy(slope_data, solver.slope, p * sizeof(double))
         solver.basis.project(solver.cells.by_period, slope_data + p)

@@ -12,7 +12,7 @@ from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_number
 from dsurv.data.links import get_link
 from dsurv.models.hazard import HazardModel
-from dsurv.solvers.baseline import Baseline
+from dsurv.solvers.baseline import Baseline, PerPeriod
 from dsurv.solvers.regression import fit_regression
 
 _RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
@@ -77,6 +77,7 @@ class HazardRegression(HazardModel):
         fit = fit_regression(problem, self.prior_scale, clusters)
         self._store(data, problem, fit.coef, fit.baseline)
         self._fit, self._is_robust = fit, clusters is not None
+        self._baseline = problem.baseline
         self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
         p = len(fit.coef)
         self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], float(fit.penalties[0])
@@ -145,14 +146,25 @@ class HazardRegression(HazardModel):
         ):
             raise ValueError("The models must have one link, and the same outcome and weights.")
         small, large = sorted((self, other), key=lambda model: (len(model.coef_), model.df_))
-        # Smoothing may take df from the baseline as a column comes in, but the column counts.
-        before, after = (model._fit.df[: len(model.coef_)].sum() for model in (small, large))
-        df = max(large.df_ - small.df_, after - before)
-        df = round(df) if abs(df - round(df)) < 1e-4 else df
-        if df <= 0 or not set(small.coef_names_) <= set(large.coef_names_):
+        has_more = set(small.coef_names_) < set(large.coef_names_)
+        if small._baseline == large._baseline:
+            is_nested = has_more
+        elif small.coef_names_ == large.coef_names_:
+            is_nested = large._baseline == PerPeriod() or large.df_ > small.df_
+        else:
+            is_nested = has_more and large._baseline == PerPeriod()
+        if not is_nested:
             raise ValueError(
-                "One model must hold every column of the other, and more. Compare others by aic_."
+                "One model must hold every column of the other, with the same baseline or else "
+                "PerPeriod(). Compare others by aic_."
             )
+        # Smoothing may take df from the baseline as a column comes in, but the column counts.
+        before, after = (model._fit.test_df[: len(model.coef_)].sum() for model in (small, large))
+        totals = [
+            model.df_ + np.sum(model._fit.test_df - model._fit.df) for model in (small, large)
+        ]
+        df = max(totals[1] - totals[0], after - before, 1.0)
+        df = round(df) if abs(df - round(df)) < 1e-4 else df
         statistic = max(small.deviance_ - large.deviance_, 0.0)
         return ChiSquareTest(statistic, float(df), float(chdtrc(df, statistic)))
 

@@ -4,11 +4,13 @@ from dsurv.plot.aalen import cumulative_coef, gcv_curve, l_curve, ridge
 from dsurv.plot.checks import calibration, residuals
 from dsurv.plot.curves import hazard, life_table, survival
 from dsurv.plot.effects import baseline, coefficients, effect
-from dsurv.plot.estimates import estimates
+from dsurv.plot.studies import boxes, by_scenario, estimates
 from dsurv.plot.tuning import cv_risk, path
 
 __all__ = [
     "baseline",
+    "boxes",
+    "by_scenario",
     "calibration",
     "coefficients",
     "cumulative_coef",

@@ -165,7 +165,7 @@ def _finish(ax: Axes, kind: str, is_discrete: bool) -> Axes:
     ax.set(xlabel="Time", ylabel=kind.capitalize())
     # Scaling stays automatic, so that a curve drawn later still fits.
     ax.update_datalim([(ax.dataLim.x0, 0)])
-    ax.lines[-1].sticky_edges.y.append(0)  # type: ignore[union-attr]
+    ax.lines[-1].sticky_edges.y.append(0)
     ax.autoscale_view()
     if is_discrete:
         period_axis(ax)

@@ -2,14 +2,22 @@
 
 from dsurv.simulate.additive import AdditiveDraw, aalen_design, additive_hazard
 from dsurv.simulate.cohort import bere_cohort
-from dsurv.simulate.discrete import Draw, bere_design, discrete_hazard
+from dsurv.simulate.columns import covariates, resample
+from dsurv.simulate.designs import bere_design, design
+from dsurv.simulate.discrete import Draw, discrete_hazard
+from dsurv.simulate.fitted import ModelDraw, from_model
 
 __all__ = [
     "AdditiveDraw",
     "Draw",
+    "ModelDraw",
     "aalen_design",
     "additive_hazard",
     "bere_cohort",
     "bere_design",
+    "covariates",
+    "design",
     "discrete_hazard",
+    "from_model",
+    "resample",
 ]

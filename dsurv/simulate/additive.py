@@ -4,20 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from dsurv._core.arrays import Floats, Matrix
 from dsurv.data.checks import (
-    MAX_OUTPUT,
     Seed,
     as_finite,
-    check_count,
     check_number,
     first_row,
     make_generator,
 )
 from dsurv.data.covariates import read_covariates
 from dsurv.data.outcome import Target, make_target
+from dsurv.simulate.columns import covariates
+from dsurv.simulate.discrete import by_time
 
 _DESIGN_BASELINE = 0.5
 _DESIGN_EFFECTS = (1.0, 0.5, 0.5, 0.0)
@@ -31,6 +30,11 @@ class AdditiveDraw:
     y: Target
     starts: Floats
     rates: Floats  # the baseline, then the effects
+
+    @property
+    def coef(self) -> Floats:
+        """(p,) for constant effects, or else a row for each piece of time."""
+        return self.rates[0, 1:] if len(self.rates) == 1 else self.rates[:, 1:]
 
     def cumulative_coef(self, times: Any) -> Floats:
         """The true cumulative coefficients, (len(times), p + 1) with the intercept first."""
@@ -68,8 +72,8 @@ def additive_hazard(
         raise ValueError("breaks must be positive and rising.")
     rates = np.column_stack(
         [
-            _by_piece("baseline", baseline, (len(starts),)),
-            _by_piece("coef", coef, (len(starts), values.shape[1])),
+            by_time("baseline", baseline, (len(starts),)),
+            by_time("coef", coef, (len(starts), values.shape[1])),
         ]
     )
     end: Any = np.inf if max_time is None else check_number("max_time", max_time, above=True)
@@ -97,13 +101,6 @@ def additive_hazard(
     return AdditiveDraw(values, make_target(observed, time <= end), starts, rates)
 
 
-def _by_piece(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
-    given = np.shape(values)
-    if given not in (shape, shape[1:]):
-        raise ValueError(f"{name} must have the shape {shape[1:]} or {shape}, not {given}.")
-    return np.broadcast_to(as_finite(name, np.ravel(values)).reshape(given), shape)
-
-
 def aalen_design(
     n: int = 50, correlation: float = 0.0, *, random_state: Seed = None
 ) -> AdditiveDraw:
@@ -112,12 +109,10 @@ def aalen_design(
     Four covariates, uniform on [0, 1] with this pairwise correlation, have the constant effects
     1, 0.5, 0.5 and 0 on a baseline of 0.5. Censoring is exponential with rate 0.5.
     """
-    check_count("n", n, 1, MAX_OUTPUT // 8)
-    # The normal copula that gives uniform variables this correlation.
-    shared = min(2 * np.sin(np.pi / 6 * check_number("correlation", correlation, 0, 1)), 1.0)
     generator = make_generator(random_state)
-    normal = generator.standard_normal((n, len(_DESIGN_EFFECTS) + 1))
-    X = ndtr(np.sqrt(shared) * normal[:, :1] + np.sqrt(1 - shared) * normal[:, 1:])
+    X = covariates(
+        n, len(_DESIGN_EFFECTS), "uniform", correlation=correlation, random_state=generator
+    )
     return additive_hazard(
         X, _DESIGN_EFFECTS, _DESIGN_BASELINE, censoring=0.5, random_state=generator
     )

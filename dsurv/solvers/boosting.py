@@ -204,13 +204,15 @@ def boost(
     design = problem.design()
     booster = learners.booster(problem, design, None, coef, baseline)
     chosen, losses, shifts, increments = booster.record(count, learners.rate, learners.caution)
+    means, scales = problem.moments(design)
     return BoostPath(
         chosen,
         losses,
         risks,
         problem.spells.times,
         learners.rate,
-        *problem.moments(design),
+        means,
+        scales,
         problem.groups,
         learners.basis,
         np.cumsum(np.append(start, shifts)),

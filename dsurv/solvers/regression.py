@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Flags, Floats
 from dsurv._core.cells import Cells
 from dsurv._core.information import information
 from dsurv.data.checks import listed
@@ -20,6 +20,7 @@ MAX_COLUMNS = 2500
 MAX_INTERCEPTS = 5000
 
 _MAX_ROUNDS = 60
+_WIDE_ROUNDS = 3
 _SETTLED = 1e-3  # change in any term's df
 _WEAKEST = 1e-3  # where a curve separates the events, REML would let it go to infinity
 _DEPENDENT = 1e-10  # share of a column's information that the others leave
@@ -35,7 +36,7 @@ class Regression:
     Attributes
     ----------
     basis : (periods, m), the baseline's; zeros where the baseline is infinite
-    df : (p + m,), each coefficient's share of the hat matrix's trace
+    df, test_df : (p + m,), each coefficient's share of tr(F), and of tr(2F - F^2), for the hat F
     standardised : the columns' coefficients and covariance, each group being orthonormal
     penalties : the weights of the baseline's penalty and then of each smooth term's
     """
@@ -47,6 +48,7 @@ class Regression:
     basis: Floats
     covariance: Floats
     df: Floats
+    test_df: Floats
     total_df: float
     standardised: tuple[Floats, Floats]
     penalties: Floats
@@ -59,6 +61,7 @@ def fit_regression(
     fit = _Fit(problem, prior_scale)
     if prior_scale is None:
         fit.check_independence()
+        fit.check_separation()
     fit.solve()
     return fit.result(clusters)
 
@@ -67,11 +70,7 @@ class _Fit:
     """Matrices hold the standardised columns and then the basis, summed over the cells."""
 
     def __init__(self, problem: Problem, prior_scale: float | None) -> None:
-        self.problem, self.p, self.has_prior = (
-            problem,
-            len(problem.groups.order),
-            prior_scale is not None,
-        )
+        self.problem, self.p = problem, len(problem.groups.order)
         if self.p > MAX_COLUMNS:
             raise ValueError(
                 f"X has {self.p:,} columns, past the limit of {MAX_COLUMNS:,} for regression. "
@@ -131,14 +130,24 @@ class _Fit:
             )
 
     def check_separation(self) -> None:
-        """With no finite maximum, Newton's steps go on, or the likelihood has gone flat."""
-        penalty = self.penalty()
-        inverse = _solve(self.information + penalty, np.eye(len(penalty)))[: self.p]
-        step = inverse @ (self.slope + penalty @ self.point) @ self.units
+        """With no finite maximum, Newton's steps go on, or the likelihood has gone flat.
+
+        A penalised bend always has a maximum, so those are left out.
+        """
+        is_free = np.append(
+            self.likelihood.smoothing() == 0, np.ones(len(self.roughness), dtype=bool)
+        )
+        self._maximise(1e-6, is_free[: self.p])
+        penalty, inverse = self.penalty(), np.zeros_like(self.information)
+        free = np.ix_(is_free, is_free)
+        inverse[free] = _solve(
+            (self.information + penalty)[free], np.eye(np.count_nonzero(is_free))
+        )
+        step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
         reach = np.abs(step) * np.ptp(
             self.problem.covariates.values[self.problem.spells.rows], axis=0
         )
-        is_flat = (np.diag(inverse) * self.scale * _FLAT > 1) @ (self.units != 0)
+        is_flat = (np.diag(inverse)[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
         runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
         if runaway.any():
             raise ValueError(
@@ -168,25 +177,23 @@ class _Fit:
             shape, rotation = np.linalg.eigh(self.roughness)
             terms.append(Penalised(self.p + np.arange(order, len(shape)), shape[order:], _WEAKEST))
             strengths = np.append(strengths, likelihood.strength)
+        self._use(free, strengths := np.maximum(strengths, _WEAKEST))
         before = np.full(len(terms), np.inf)
         for round_ in range(_MAX_ROUNDS if terms else 0):
             self._maximise(1e-3)
-            if round_ == 0 and not self.has_prior and self._may_be_separated():
-                self._maximise(1e-6)
-                self.check_separation()
             self._set_strengths(free, np.zeros(len(terms)))
             matrix = self.information + self.penalty()
             target = self.information @ self.point - self.slope
             if rotation is not None:
                 for array in (matrix, matrix.T, target):
                     array[self.p :] = rotation.T @ array[self.p :]
-            proposed, df = choose_strengths(matrix, target, terms, strengths)
-            # The approximation moves with the fit, and the two can chase each other in circles.
+            # The approximation moves with the fit, so a search of the whole range could jump
+            # between two optima for ever.
+            proposed, df = choose_strengths(
+                matrix, target, terms, strengths, round_ >= _WIDE_ROUNDS
+            )
             share = min(1.0, 8 / (round_ + 1))
-            strengths = strengths ** (1 - share) * proposed**share
-            self._set_strengths(free, strengths)
-            strength = likelihood.basis.bearable(likelihood.strength, self.scale)
-            self.solver.smooth(strength / self.n_cells, likelihood.smoothing())
+            self._use(free, strengths := strengths ** (1 - share) * proposed**share)
             if np.abs(df - before).max() < _SETTLED:
                 break
             before = df
@@ -198,16 +205,21 @@ class _Fit:
                     stacklevel=4,
                 )
         self._maximise(1e-6)
-        if not self.has_prior:
-            self.check_separation()
 
-    def _may_be_separated(self) -> bool:
-        return bool(np.abs(self.point[: self.p]).max(initial=0) > 5)
+    def _maximise(self, precision: float, columns: Flags | None = None) -> None:
+        support = self.problem.groups.any(
+            np.ones((1, self.p)) if columns is None else columns[None]
+        )
+        sweeps = self.solver.n_sweeps
+        self.fits = self.likelihood.solve(self.solver, support, self.ridge, precision)
+        if self.solver.n_sweeps > sweeps or not hasattr(self, "point"):
+            self.measure()
 
-    def _maximise(self, precision: float) -> None:
-        everything = np.ones((1, len(self.problem.groups)), dtype=bool)
-        self.fits = self.likelihood.solve(self.solver, everything, self.ridge, precision)
-        self.measure()
+    def _use(self, free: list[int], strengths: Floats) -> None:
+        if len(strengths):
+            self._set_strengths(free, strengths)
+            strength = self.likelihood.basis.bearable(self.likelihood.strength, self.scale)
+            self.solver.smooth(strength / self.n_cells, self.likelihood.smoothing())
 
     def _set_strengths(self, free: list[int], strengths: Floats) -> None:
         """Those of the `free` smooth terms, and then the baseline's if there is one more."""
@@ -220,7 +232,8 @@ class _Fit:
         likelihood, p = self.likelihood, self.p
         fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
         covariance = _solve(self.information + penalty, np.eye(len(penalty)))
-        df = np.einsum("ij,ij->i", covariance, self.information)
+        hat = covariance @ self.information
+        df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
         basis = np.zeros((len(likelihood.limits), likelihood.basis.size))
         basis[likelihood.limits == 0] = likelihood.basis.dense()
         if clusters is not None:
@@ -238,6 +251,7 @@ class _Fit:
             basis,
             covariance,
             df,
+            test_df,
             float(df.sum() + likelihood.n_limits),
             standardised,
             np.array([likelihood.strength, *likelihood.smooth_strengths]) / 2,

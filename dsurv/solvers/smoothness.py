@@ -22,12 +22,13 @@ class Penalised(NamedTuple):
 
 
 def choose_strengths(
-    information: Floats, target: Floats, terms: list[Penalised], strengths: Floats
+    information: Floats, target: Floats, terms: list[Penalised], strengths: Floats, nearby: bool
 ) -> tuple[Floats, Floats]:
     """Return the best strengths, and the df that each leaves its term.
 
     The log-likelihood is taken as target'b - b' information b / 2. Each term's strength is
-    sought over its whole range in turn, since the criterion is flat at one end.
+    sought over its whole range in turn, since the criterion is flat at one end; or `nearby`
+    its present value.
     """
     information, target = _marginal(information, target, np.concatenate([t.places for t in terms]))
     owners = np.repeat(np.arange(len(terms)), [len(term.places) for term in terms])
@@ -42,7 +43,9 @@ def choose_strengths(
         seen = values > 1e-13 * max(values[-1], terms[k].weakest)
         if seen.any():
             values, squares = values[seen], (vectors.T @ (vector / root))[seen] ** 2
-            strengths[k] = _best_strength(values, squares, terms[k].weakest)
+            strengths[k] = _best_strength(
+                values, squares, terms[k].weakest, strengths[k] if nearby else None
+            )
             df[k] = np.sum(values / (values + strengths[k]))
     return strengths, df
 
@@ -57,7 +60,7 @@ def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Float
     return information[np.ix_(kept, kept)] - cross.T @ solved, target[kept] - target[rest] @ solved
 
 
-def _best_strength(values: Floats, squares: Floats, weakest: float) -> float:
+def _best_strength(values: Floats, squares: Floats, weakest: float, start: float | None) -> float:
     """Minimise sum(log(1 + values / s) - squares / (values + s))."""
 
     def slope(log_strength: float) -> float:
@@ -66,7 +69,11 @@ def _best_strength(values: Floats, squares: Floats, weakest: float) -> float:
 
     high = np.log(max(_STIFFEST * values[-1], 2 * weakest))
     grid = np.exp(np.append(np.arange(np.log(weakest), high, _STEP), high))[:, None]
-    best = int(np.argmin(np.sum(np.log1p(values / grid) - squares / (values + grid), axis=1)))
+    scores = np.sum(np.log1p(values / grid) - squares / (values + grid), axis=1)
+    best = int(np.argmin(scores if start is None else np.abs(np.log(grid / start))))
+    for step in (-1, 1):
+        while 0 <= best + step < len(grid) and scores[best + step] < scores[best]:
+            best += step
     low, high = np.log(grid[[max(best - 1, 0), min(best + 1, len(grid) - 1)], 0])
     return float(
         np.exp(brentq(slope, low, high)) if slope(low) < 0 < slope(high) else grid[best, 0]

@@ -1,1 +1,1 @@
-"""Simulation studies: replicates, their summaries, and the papers' own."""
+"""Simulation studies: their definition, running, storage and summaries."""

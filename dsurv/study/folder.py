@@ -1,40 +1,167 @@
-"""A study's output folder."""
+"""A study's folder: a manifest, and a CSV file of results that only ever grows."""
 
-import json
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 
-FORMAT = 1
-_SETTINGS = "study.json"
+from dsurv._core.arrays import Flags
+from dsurv.data.checks import MAX_OUTPUT
+from dsurv.study.manifest import Manifest
+
+MANIFEST, RESULTS, SUMMARY, FIGURE = "study.json", "replicates.csv", "summary.csv", "figure1.png"
+
+_CHUNK_ROWS = 10_000
+_SYNC_SECONDS = 5.0
 
 
-def claim(folder: Path, study: str, seed: int, replicates: int, outputs: list[str]) -> None:
-    """Refuse, before any work, a folder whose results this run would not repeat or extend."""
-    settings: dict[str, Any] = {"format": FORMAT, "study": study, "seed": seed}
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / _SETTINGS
-    if any((folder / name).exists() for name in outputs) or path.exists():
-        try:
-            stored = json.loads(path.read_text(encoding="utf-8-sig"))
-            has_results = (folder / outputs[0]).exists()
-            is_ours = not has_results or (
-                stored.pop("replicates") <= replicates and stored == settings
-            )
-            is_ours = is_ours and stored["format"] == FORMAT
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            is_ours = False
-        if not is_ours:
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(f"{folder} holds no study: it has no {MANIFEST}.")
+    return Manifest.read(folder / MANIFEST)
+
+
+def as_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    """CSV, with numbers that read back exactly and a blank for NaN."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        ["" if cell != cell else cell for cell in row] for row in rows
+    )
+    return text.getvalue().encode()
+
+
+def read_chunks(folder: Path, manifest: Manifest) -> Iterator[tuple[list[bytes], pd.DataFrame]]:
+    """Yield lines of the results, and the table that they make. A torn last line is left out.
+
+    `scenario` and `method` come as places in the manifest.
+    """
+    path, columns = folder / RESULTS, manifest.columns
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        header = file.readline()
+        if (
+            header.endswith(b"\n")
+            and next(csv.reader([header.decode("utf-8-sig", "replace")])) != columns
+        ):
             raise ValueError(
-                f"{folder} holds results of another study, another seed or more replicates, "
-                "which this run would overwrite. Choose another folder."
+                f"{path} does not have the columns that {MANIFEST} lists. Was it edited?"
             )
-    path.write_text(json.dumps(settings | {"replicates": replicates}) + "\n", encoding="utf-8")
+        while lines := [
+            line for line in islice(file, _CHUNK_ROWS) if line.endswith(b"\n") and line.strip()
+        ]:
+            try:
+                table = _parse(lines, manifest)
+            except (ValueError, OverflowError, csv.Error) as error:
+                raise ValueError(
+                    f"{path} is damaged: {error}. Restore it, or delete the bad rows."
+                ) from error
+            yield lines, table
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
+def _parse(lines: list[bytes], manifest: Manifest) -> pd.DataFrame:
+    rows, columns = [*csv.reader(map(bytes.decode, lines), strict=True)], manifest.columns
+    if len(rows) != len(lines) or any(len(row) != len(columns) for row in rows):
+        raise ValueError(f"a line does not have {len(columns)} fields")
+    table: dict[str, Any] = dict(zip(columns, zip(*rows, strict=True), strict=True))
+    for name in manifest.measures:
+        table[name] = np.array([float(cell or "nan") for cell in table[name]])
+    table["replicate"] = np.array(list(map(int, table["replicate"])), dtype=np.int64)
+    for name, known in (("scenario", manifest.scenarios), ("method", manifest.methods)):
+        table[name] = pd.Index(list(known)).get_indexer(list(table[name]))
+    lowest = min(table[name].min() for name in ("scenario", "method", "replicate"))
+    if lowest < 0 or table["replicate"].max() >= manifest.replicates:
+        raise ValueError(f"it has a scenario, method or replicate that {MANIFEST} lacks")
+    return pd.DataFrame(table)
+
+
+def places(table: pd.DataFrame) -> tuple[Any, ...]:
+    return tuple(table[name].to_numpy() for name in ("replicate", "scenario", "method"))
+
+
+def replace_file(path: Path, content: bytes) -> None:
     """An interrupted write leaves the old file whole."""
-    partial = path.with_name(path.name + ".partial")
-    table.to_csv(partial, index=False)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
     partial.replace(path)
+
+
+class Writer:
+    """Appends results. `done` is (replicates, scenarios, methods), in the manifest's order."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, file: io.BufferedRandom, done: Flags
+    ) -> None:
+        self.folder, self.manifest, self.done = folder, manifest, done
+        self._file, self._synced = file, monotonic()
+
+    def append(self, lines: bytes) -> None:
+        self._file.write(lines)
+        self._file.flush()
+        if monotonic() - self._synced > _SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+        self._synced = monotonic()
+
+
+def joined(folder: Path, manifest: Manifest) -> Manifest:
+    """The study that the folder would hold after this one has run, or else an error."""
+    if (folder / MANIFEST).exists():
+        manifest = read_manifest(folder).extended(manifest, folder)
+    elif taken := [name for name in (RESULTS, SUMMARY, FIGURE) if (folder / name).exists()]:
+        raise ValueError(
+            f"{folder} holds a {taken[0]} of no study, which this run would overwrite. "
+            "Choose another folder."
+        )
+    if (
+        count := manifest.replicates * len(manifest.scenarios) * len(manifest.methods)
+    ) > MAX_OUTPUT:
+        raise ValueError(
+            f"The study has {count:,} fits, past the limit of {MAX_OUTPUT:,}. "
+            "Ask for fewer replicates."
+        )
+    return manifest
+
+
+@contextmanager
+def writing(folder: Path, manifest: Manifest) -> Iterator[Writer]:
+    """Hold the folder alone. The system lets go of the lock if the process dies."""
+    joined(folder, manifest)  # a folder that is refused stays untouched
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise ValueError(
+            f"Another run is writing to {folder}. Wait for it, or use shards."
+        ) from None
+    with lock:
+        manifest = joined(folder, manifest)
+        done = np.zeros(
+            (manifest.replicates, len(manifest.scenarios), len(manifest.methods)), dtype=bool
+        )
+        for _, table in read_chunks(folder, manifest):
+            done[places(table)] = True
+        replace_file(folder / MANIFEST, manifest.text().encode())
+        with (folder / RESULTS).open("a+b") as file:
+            file.seek(0)
+            end = sum(len(line) for line in file if line.endswith(b"\n"))
+            file.truncate(end)
+            writer = Writer(folder, manifest, file, done)
+            if not end:
+                writer.append(as_lines([manifest.columns]))
+            yield writer
+            writer.sync()

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Flags
-from dsurv.data.checks import as_numbers, first_row, listed, plain
+from dsurv._core.arrays import Flags, Floats
+from dsurv.data.checks import as_numbers, check_output_size, first_row, listed, plain
 
 MAX_TEXT_LEVELS = 50
 MAX_LEVELS = 5000
@@ -123,3 +123,29 @@ def with_levels(what: str, column: Column, levels: pd.Index) -> pd.Categorical:
             f"see. Recode it as one of {listed(levels, 10)}, or leave that row out."
         )
     return pd.Categorical.from_codes(codes, levels)
+
+
+def coded_names(name: Any, column: Column) -> list[Any]:
+    if isinstance(column, pd.Categorical):
+        return [f"{name}[T.{level}]" for level in column.categories[1:]]
+    return [name]
+
+
+def check_coded_size(columns: dict[Any, Column], n: int) -> None:
+    width = sum(len(coded_names(*pair)) for pair in columns.items())
+    check_output_size("X, with its factors coded,", n, width, "Merge levels.")
+
+
+def code_factors(columns: dict[Any, Column], n: int) -> tuple[Floats, list[Any]]:
+    """The matrix with a 0/1 column for each level of a factor but its first, and its names."""
+    check_coded_size(columns, n)
+    names = [coded_names(*pair) for pair in columns.items()]
+    values, start = np.zeros((n, sum(map(len, names))), order="F"), 0
+    for column, own in zip(columns.values(), names, strict=True):
+        if isinstance(column, pd.Categorical):
+            rows = np.flatnonzero(column.codes)
+            values[rows, start - 1 + column.codes[rows].astype(np.intp)] = 1.0
+        else:
+            values[:, start] = column
+        start += len(own)
+    return values, [name for own in names for name in own]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Floats, Matrix
-from dsurv.data.checks import check_length, check_output_size, listed
+from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
     check_magnitudes,
@@ -21,7 +21,10 @@ from dsurv.data.outcome import Outcome
 from dsurv.data.spells import make_spells
 from dsurv.terms.columns import (
     Column,
+    check_coded_size,
     check_text_is_factor,
+    code_factors,
+    coded_names,
     label,
     levels_in_use,
     read_columns,
@@ -88,7 +91,9 @@ class Encoder:
             values, kept = np.zeros((len(used), values.shape[1])), values
             values[used] = kept
         self._set_terms(
-            self.formula.terms() if self.formula else list(map(self._term, self.inputs))
+            self.formula.terms()
+            if self.formula
+            else [Term(name, coded_names(name, own)) for name, own in columns.items()]
         )
         check_magnitudes(values, self.names)
         if self.formula and self.formula.specials:
@@ -175,11 +180,6 @@ class Encoder:
             )
         return column
 
-    def _term(self, name: Any) -> Term:
-        if name not in self.levels:
-            return Term(name, [name])
-        return Term(name, [f"{name}[T.{level}]" for level in self.levels[name][1:]])
-
     def _set_terms(self, terms: list[Term]) -> None:
         self._terms, self.names = terms, [name for term in terms for name in term.column_names]
         if len(set(self.names)) < len(self.names):
@@ -187,15 +187,7 @@ class Encoder:
             raise ValueError(f"Two columns would be named {listed(repeated)}. Rename one in X.")
 
     def _matrix(self, columns: dict[Any, Column], n: int) -> Floats:
-        sizes = [len(self.levels[name]) - 1 if name in self.levels else 1 for name in columns]
-        check_output_size("X, with its factors coded,", n, sum(sizes), "Merge levels.")
-        if self.formula is not None:
-            return self.formula.evaluate(pd.DataFrame(columns, index=range(n), copy=False))
-        values = np.zeros((n, sum(sizes)), order="F")
-        for column, end, size in zip(columns.values(), np.cumsum(sizes), sizes, strict=True):
-            if isinstance(column, pd.Categorical):
-                rows = np.flatnonzero(column.codes)
-                values[rows, end - size - 1 + column.codes[rows].astype(np.intp)] = 1.0
-            else:
-                values[:, end - 1] = column
-        return values
+        if self.formula is None:
+            return code_factors(columns, n)[0]
+        check_coded_size(columns, n)
+        return self.formula.evaluate(pd.DataFrame(columns, index=range(n), copy=False))

@@ -76,6 +76,10 @@ class ParsedFormula:
         self._spec: Any = SimpleFormula(dict.fromkeys([*Formula("1"), *terms]))
         factors = [factor for term in self._spec for factor in term.factors]
         self.variables = self._variables(factors)
+        self._has_code = any(
+            f.eval_method.value == "python" and not re.fullmatch(r"C\((\w+|`[^`]*`)\)", f.expr)
+            for f in factors
+        )
         self.declared = self._variables([f for f in factors if f.expr.startswith("C(")])
 
     def _parse(self, text: str) -> list[Any]:
@@ -83,10 +87,10 @@ class ParsedFormula:
         try:
             parsed = Formula.from_spec(text, context=context)
         except (FormulaicError, SyntaxError) as error:
-            reason = str(error).split("\n")[0]
+            reason = str(error).split("\n")[0].rstrip(".")
             raise ValueError(
-                f"formula {text!r} cannot be read: {reason} Put a name with spaces or signs "
-                "in backticks, as in `age (years)`."
+                f"formula {text!r} cannot be read: {reason}. Put a name with spaces or signs "
+                "in backticks, as in `age (years)`. Inside brackets, write a product as I(a * b)."
             ) from None
         if not isinstance(parsed, SimpleFormula):
             raise ValueError(
@@ -123,7 +127,8 @@ class ParsedFormula:
             if factor.eval_method.value == "lookup":
                 if factor.expr not in self._columns:
                     raise ValueError(
-                        f"formula uses {factor.expr!r}, which is not among X's columns "
+                        f"formula uses {factor.expr!r}, which is the cluster, or is not among X's "
+                        "columns "
                         f"({listed(self._columns, 10)}). Put a name with spaces or signs in "
                         "backticks."
                     )
@@ -147,12 +152,34 @@ class ParsedFormula:
             raise TypeError(
                 f"formula gives values that are not numbers. Write a factor as C(...). ({error})"
             ) from error
+        values = np.asarray(matrix, dtype=np.float64)[:, 1:]
         if is_first:
             self._spec = matrix.model_spec
             for code, (kind, _) in self._spec.encoder_state.items():
                 if kind.value == "categorical" and code not in frame and not code.startswith("C("):
                     raise ValueError(f"formula has {code}. Write a factor as C({code}).")
-        return np.asarray(matrix, dtype=np.float64)[:, 1:]
+            self._check_rows_stand_alone(frame, values)
+        return values
+
+    def _check_rows_stand_alone(self, frame: pd.DataFrame, values: Floats) -> None:
+        """A mean or the like that the formula takes by hand would be taken again on new rows."""
+        if not self._has_code:
+            return
+        for row in {0, len(frame) // 2, len(frame) - 1}:
+            alone = self.evaluate(frame[row : row + 1].reset_index(drop=True))[0]
+            scale = 1e-9 * np.abs(values[:1000]).max(axis=0)
+            if (
+                differs := np.isfinite(values[row])
+                & ~(
+                    np.abs(alone - values[row]) <= 1e-9 * np.abs(values[row]) + np.nan_to_num(scale)
+                )
+            ).any():
+                names = [name for term in self.terms() for name in term.column_names]
+                raise ValueError(
+                    f"formula has {names[np.argmax(differs)]}, whose value in a row depends on the "
+                    "other rows, so predictions would be wrong. Use center() or scale(), or make "
+                    "it a column of X."
+                )
 
     def terms(self) -> list[Term]:
         return [Term(str(part.term), list(part.columns)) for part in self._spec.structure[1:]]

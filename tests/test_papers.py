@@ -27,9 +27,7 @@ def test_reproduce(tmp_path, capsys):
     shorter = pd.read_csv(tmp_path / "replicates.csv")
     assert reproduce(tmp_path, "--replicates", 3, "--jobs", 2) == 0
     results, summary = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("replicates", "summary"))
-    pd.testing.assert_frame_equal(
-        results[: len(shorter)].drop(columns="seconds"), shorter.drop(columns="seconds")
-    )
+    pd.testing.assert_frame_equal(results[: len(shorter)], shorter)
     assert summary.columns.tolist() == [
         "covariates",
         "p",
@@ -51,9 +49,9 @@ def test_reproduce(tmp_path, capsys):
     assert (tmp_path / "figure1.png").read_bytes().startswith(b"\x89PNG")
 
     before = (tmp_path / "summary.csv").read_bytes()
-    for options in (["--replicates", 3, "--seed", 1], ["--replicates", 2]):
-        assert reproduce(tmp_path, *options) == 2
-        assert "would overwrite" in capsys.readouterr().err
+    assert reproduce(tmp_path, "--replicates", 3, "--seed", 1) == 2
+    assert "differs in its seed" in capsys.readouterr().err
+    assert reproduce(tmp_path, "--replicates", 2) == 0
     assert (tmp_path / "summary.csv").read_bytes() == before
 
 

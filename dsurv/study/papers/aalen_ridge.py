@@ -1,18 +1,18 @@
 """A simulation for the estimators of Boruvka, Takahara and Tu, on a design of our own."""
 
 from pathlib import Path
-from time import perf_counter
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dsurv._core.arrays import Floats
 from dsurv.data.event_times import times_reached
+from dsurv.models.aalen import AalenRidge
 from dsurv.simulate import aalen_design
-from dsurv.solvers.aalen.path import aalen_path
-from dsurv.study.replicates import Row, run_replicates, summarize
+from dsurv.study.definition import Study
+from dsurv.study.measures import Trial
+from dsurv.study.results import Results
 
-FIGURE = "figure1.png"
 KEYS = ["n", "correlation", "method"]
 METHODS: dict[str, float | str] = {"ols": 0, "lcurve": "lcurve", "gcv": "gcv", "cv": "cv"}
 _LABELS = {"ols": "least squares", "lcurve": "L-curve", "gcv": "GCV", "cv": "cv"}
@@ -20,40 +20,44 @@ _TIMES = 1.5 * np.arange(1, 11) / 10
 _ERRORS = [f"error_{j}_{time:.2f}" for time in _TIMES for j in range(5)]
 
 
-class Scenario(NamedTuple):
-    n: int
-    correlation: float
+def study(seed: int) -> Study:
+    return Study(
+        generator=aalen_design,
+        scenarios={"n": [50, 100, 500, 2000], "correlation": [0, 0.5, 0.9]},
+        methods={
+            name: AalenRidge(alpha=alpha, random_state=None) for name, alpha in METHODS.items()
+        },
+        measures=[{"mse": _mse}, "seconds", {tuple(_ERRORS): _errors}],
+        seed=seed,
+    )
 
 
-SCENARIOS = [Scenario(n, rho) for n in (50, 100, 500, 2000) for rho in (0.0, 0.5, 0.9)]
+def _errors(trial: Trial) -> Floats:
+    estimates = np.pad(trial.model.cumulative_coef_, [(1, 0), (0, 0)])
+    reached = times_reached(trial.model.times_, _TIMES)
+    return np.ravel(estimates[reached] - trial.draw.cumulative_coef(_TIMES))
 
 
-def replicate(scenario: Scenario, number: int, seed: int) -> list[Row]:
-    entropy = [seed, scenario.n, round(100 * scenario.correlation), number]
-    data_seed, fold_seed = np.random.SeedSequence(entropy).spawn(2)
-    draw = aalen_design(*scenario, random_state=data_seed)
-    rows = []
-    for method, alpha in METHODS.items():
-        start = perf_counter()
-        path = aalen_path(draw.X, draw.y, alpha=alpha, random_state=fold_seed)
-        seconds = perf_counter() - start
-        estimates = np.pad(path.cumulative_coefs, [(1, 0), (0, 0)])
-        errors = estimates[times_reached(path.times, _TIMES)] - draw.cumulative_coef(_TIMES)
-        rows.append(
-            {**scenario._asdict(), "method": method, "replicate": number, "seconds": seconds}
-            | {"mse": np.sum(errors**2) / len(_TIMES)}
-            | dict(zip(_ERRORS, errors.ravel(), strict=True))
-        )
-    return rows
+def _mse(trial: Trial) -> float:
+    return np.sum(_errors(trial) ** 2) / len(_TIMES)
 
 
-def run(replicates: int, seed: int, jobs: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    results = run_replicates(replicate, SCENARIOS, replicates, seed, jobs)
-    # Each replicate's share of the variance, and the rest of its error, which averages to bias.
-    deviations = results[_ERRORS] - results.groupby(KEYS)[_ERRORS].transform("mean")
-    variance = (deviations**2).sum(axis=1) / len(_TIMES)
-    shares = results.assign(variance=variance, squared_bias=results["mse"] - variance)
-    return results, summarize(shares, KEYS, ["squared_bias", "variance", "mse", "seconds"])
+def summary(results: Results) -> pd.DataFrame:
+    """With `mse` split into its parts, which have no standard errors."""
+    table = results.summary()
+    errors = table[table["measure"].isin(_ERRORS)]
+    parts = {
+        "squared_bias": errors["mean"] ** 2,
+        "variance": errors["sd"].fillna(0) ** 2 * (1 - 1 / errors["replicates"]),
+    }
+    rows = [
+        errors.assign(mean=values / len(_TIMES))
+        .groupby(KEYS, sort=False, as_index=False)
+        .agg({"mean": "sum", "replicates": "min", "failures": "max"})
+        .assign(measure=name)
+        for name, values in parts.items()
+    ]
+    return pd.concat([table.drop(errors.index), *rows]).sort_values(KEYS[:2], kind="stable")
 
 
 def report(summary: pd.DataFrame) -> str:
@@ -76,13 +80,13 @@ def _means(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
     return means[list(METHODS)].rename(columns=_LABELS).rename_axis(columns=None)
 
 
-def draw_figure(results: pd.DataFrame, path: Path) -> None:
+def draw_figure(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     from dsurv.plot.style import COLOURS, prepare
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    means = _means(summarize(results, KEYS, ["mse"]), "mse")
+    means = _means(results.summary(), "mse")
     axes = figure.subplots(1, 3, sharey=True)
     for ax, (correlation, table) in zip(axes, means.groupby("correlation"), strict=True):
         sizes = table.index.get_level_values("n")

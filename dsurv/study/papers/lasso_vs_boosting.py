@@ -2,21 +2,18 @@
 
 from math import log
 from pathlib import Path
-from time import perf_counter
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats
 from dsurv.models.boosting import HazardBoosting
 from dsurv.models.lasso import HazardLasso
-from dsurv.simulate import Draw, bere_design
+from dsurv.simulate import bere_design
 from dsurv.solvers.baseline import PSpline
-from dsurv.study.replicates import Row, run_replicates, summarize
+from dsurv.study.definition import Study
+from dsurv.study.replicate import After
+from dsurv.study.results import Results
 
-FIGURE = "figure1.png"
-KEYS = ["covariates", "p", "method"]
 MEASURES = ["mse_beta", "mse_gamma", "fp", "fn", "seconds"]
 METHODS = {
     "lasso": "lasso",
@@ -25,15 +22,8 @@ METHODS = {
     "boosting_half": "boosting, half scale",
 }
 _KINDS = ["binary", "continuous"]
-_DRAWN = [f"beta_{j}" for j in range(1, 7)]  # the five effects, and a zero
-
-
-class Scenario(NamedTuple):
-    covariates: str
-    p: int
-
-
-SCENARIOS = [Scenario(kind, p) for kind in _KINDS for p in (20, 50, 100)]
+_DRAWN = [f"estimate_{j}" for j in range(6)]  # the five effects, and a zero
+SCENARIOS = {"covariates": _KINDS, "p": [20, 50, 100]}
 
 # Tables 1 to 4 of the paper, for p = 20, 50 and 100.
 _PRINTED = {
@@ -60,48 +50,33 @@ _PRINTED = {
 }
 
 
-def replicate(scenario: Scenario, number: int, seed: int) -> list[Row]:
-    entropy = [seed, _KINDS.index(scenario.covariates), scenario.p, number]
-    data_seed, resample_seed = np.random.SeedSequence(entropy).spawn(2)
-    draw = bere_design(p=scenario.p, covariates=scenario.covariates, random_state=data_seed)
+def study(seed: int) -> Study:
     smooth = PSpline(penalty=15)
-    models = {
+    methods = {
         "lasso": HazardLasso(alpha="bic", baseline=smooth),
         "lasso_no_refit": HazardLasso(alpha="bic", baseline=smooth, refit=False),
         "boosting": HazardBoosting(  # gamboost's defaults
-            baseline=PSpline(n_basis=24, df=4),
-            learning_rate=0.4 / log(2),
-            cv=25,
-            random_state=resample_seed,
+            baseline=PSpline(n_basis=24, df=4), learning_rate=0.4 / log(2), cv=25, random_state=None
         ),
+        "boosting_half": After("boosting", _halved),
     }
-    fits = {}
-    for method, model in models.items():
-        start = perf_counter()
-        model.fit(draw.X, draw.y)
-        fits[method] = model.coef_, model.baseline_, perf_counter() - start
-    coef, baseline, seconds = fits["boosting"]
-    fits["boosting_half"] = coef / 2, baseline / 2, seconds  # as mboost reports it
-    return [
-        {**scenario._asdict(), "method": method, "replicate": number, **_measure(draw, *fit)}
-        for method, fit in fits.items()
-    ]
+    return Study(
+        generator=bere_design,
+        scenarios=SCENARIOS,
+        methods=methods,
+        measures=MEASURES + _DRAWN,
+        seed=seed,
+    )
 
 
-def _measure(draw: Draw, coef: Floats, baseline: Floats, seconds: float) -> Row:
-    return {
-        "mse_beta": np.sum((coef - draw.coef) ** 2),
-        "mse_gamma": np.sum((baseline - draw.baseline[: len(baseline)]) ** 2),
-        "fp": np.count_nonzero(coef[draw.coef == 0]),
-        "fn": np.count_nonzero(coef[draw.coef != 0] == 0),
-        "seconds": seconds,
-        **dict(zip(_DRAWN, coef, strict=False)),
-    }
+def _halved(model: HazardBoosting) -> dict[str, Any]:
+    """As mboost reports it."""
+    return {"coef": model.coef_ / 2, "baseline": model.baseline_ / 2}
 
 
-def run(replicates: int, seed: int, jobs: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    results = run_replicates(replicate, SCENARIOS, replicates, seed, jobs)
-    return results, summarize(results, KEYS, MEASURES)
+def summary(results: Results) -> pd.DataFrame:
+    table = results.summary()
+    return table[table["measure"].isin(MEASURES)]
 
 
 def report(summary: pd.DataFrame) -> str:
@@ -134,12 +109,12 @@ def _table(summary: pd.DataFrame, kind: str, measures: dict[str, str]) -> str:
     return pd.DataFrame(rows, columns=header).to_string(index=False, col_space=7)
 
 
-def draw_figure(results: pd.DataFrame, path: Path) -> None:
+def draw_figure(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     from dsurv import plot
 
-    shown = results[(results["covariates"] == "binary") & (results["p"] == 50)]
+    shown = results.replicates(_DRAWN).query("covariates == 'binary' and p == 50").dropna()
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     ax = plot.estimates(
         {label: shown.loc[shown["method"] == method, _DRAWN] for method, label in METHODS.items()},
@@ -147,5 +122,5 @@ def draw_figure(results: pd.DataFrame, path: Path) -> None:
         [f"\N{GREEK SMALL LETTER BETA}{chr(0x2080 + j)}" for j in range(1, len(_DRAWN) + 1)],
         figure.subplots(),
     )
-    ax.set_title("Binary covariates, n = 100, p = 50")
+    ax.set_xlabel("Coefficient, with binary covariates, n = 100 and p = 50")
     figure.savefig(path, dpi=150)

@@ -1,0 +1,175 @@
+"""One method on one replicate, and what is measured about it."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import listed
+from dsurv.metrics import concordance_index, scorer
+
+
+class NotApplicable(Exception):
+    """The method or the generator does not give what a measure needs, so it is left blank."""
+
+
+class Trial:
+    """What a measure is given.
+
+    Attributes
+    ----------
+    draw : the replicate's data and truth
+    test : a second draw from the same scenario, made when first asked for
+    model : the fitted estimator, or what the function returned
+    seconds : how long that took
+    """
+
+    def __init__(self, draw: Any, get_test: Callable[[], Any], model: Any, seconds: float) -> None:
+        self.draw, self._get_test, self.model, self.seconds = draw, get_test, model, seconds
+
+    @property
+    def test(self) -> Any:
+        return self._get_test()
+
+    @cached_property
+    def coef(self) -> Floats:
+        """The estimates, in the order of the truth."""
+        is_plain = isinstance(self.model, np.ndarray | list | tuple) or hasattr(self.model, "iloc")
+        return self._aligned(self.model if is_plain else self.output("coef"), 0.0)
+
+    @cached_property
+    def truth(self) -> Floats:
+        coef = getattr(self.draw, "coef", None)
+        if coef is None or np.ndim(coef) != 1:
+            raise NotApplicable
+        return np.asarray(coef, dtype=np.float64)
+
+    @cached_property
+    def interval(self) -> tuple[Floats, Floats]:
+        """The lower and upper 95% limits."""
+        if callable(getattr(self.model, "summary", None)) and hasattr(self.model, "coef_names_"):
+            table = self.model.summary()
+            if "lower" in table:
+                return self._aligned(table["lower"], np.nan), self._aligned(table["upper"], np.nan)
+        return self._aligned(self.output("lower"), np.nan), self._aligned(
+            self.output("upper"), np.nan
+        )
+
+    def output(self, name: str) -> Any:
+        """The model's attribute `name_`, or a returned dict's entry `name`."""
+        model = self.model
+        value = model.get(name) if isinstance(model, Mapping) else getattr(model, f"{name}_", None)
+        if value is None:
+            raise NotApplicable
+        return value
+
+    def _aligned(self, given: Any, absent: float) -> Floats:
+        values = np.asarray(given, dtype=np.float64).ravel()
+        own, true = getattr(self.model, "coef_names_", None), getattr(self.draw, "names", None)
+        if own is not None and true is not None and own != true and set(own) <= set(true):
+            by_name = dict(zip(own, values, strict=True))  # a formula, or a level with no rows
+            return np.array([by_name.get(name, absent) for name in true])
+        if len(values) != len(self.truth):
+            raise ValueError(
+                f"The method gave {len(values)} coefficients, but there are {len(self.truth)}."
+            )
+        return values
+
+
+Measure = Callable[[Trial], Any]
+
+
+def _error(trial: Trial) -> Floats:
+    return trial.coef - trial.truth
+
+
+def _covered(trial: Trial) -> Floats:
+    lower, upper = trial.interval
+    return np.where(
+        np.isnan(lower + upper), np.nan, (lower <= trial.truth) & (trial.truth <= upper)
+    )
+
+
+def _bias(trial: Trial) -> float:
+    if not trial.truth.any():
+        raise NotApplicable
+    return float(np.sign(trial.truth) @ _error(trial) / np.count_nonzero(trial.truth))
+
+
+def _mse_gamma(trial: Trial) -> float:
+    truth, estimate = getattr(trial.draw, "baseline", None), np.asarray(trial.output("baseline"))
+    if truth is None:
+        raise NotApplicable
+    y = trial.draw.y
+    first = int(y["entry"].min()) if "entry" in y.dtype.names else 0
+    return np.sum((estimate - truth[first : first + len(estimate)]) ** 2)
+
+
+def _c_index(trial: Trial) -> float:
+    test = trial.test
+    risk = (
+        trial.model.predict(test.X)
+        if hasattr(trial.model, "predict")
+        else np.asarray(test.X, float) @ trial.coef
+    )
+    return concordance_index(test.y, risk)
+
+
+def _held_out(name: str, trial: Trial) -> float:
+    model = trial.model
+    final = getattr(model, "best_estimator_", model)
+    final = final.steps[-1][1] if hasattr(final, "steps") else final
+    if not hasattr(final, "baseline_" if name == "neg_deviance" else "times_"):
+        raise NotApplicable
+    return -scorer(name)(model, trial.test.X, trial.test.y)
+
+
+MEASURES: dict[str, Measure] = {
+    "mse_beta": lambda trial: _error(trial) @ _error(trial),
+    "mse_gamma": _mse_gamma,
+    "bias": _bias,
+    "coverage": lambda trial: _covered(trial).mean(),
+    "width": lambda trial: np.mean(trial.interval[1] - trial.interval[0]),
+    "selected": lambda trial: np.count_nonzero(trial.coef),
+    "fp": lambda trial: np.count_nonzero(trial.coef[trial.truth == 0]),
+    "fn": lambda trial: np.count_nonzero(trial.coef[trial.truth != 0] == 0),
+    "exact": lambda trial: np.array_equal(trial.coef != 0, trial.truth != 0),
+    "c_index": _c_index,
+    "brier": partial(_held_out, "neg_brier"),
+    "deviance": partial(_held_out, "neg_deviance"),
+    "seconds": lambda trial: trial.seconds,
+}
+BY_COEFFICIENT: dict[str, Measure] = {
+    "estimate": lambda trial: trial.coef,
+    "bias": _error,
+    "coverage": _covered,
+    "selected": lambda trial: trial.coef != 0,
+}
+
+
+def _of_coefficient(kind: str, place: int, trial: Trial) -> float:
+    values = BY_COEFFICIENT[kind](trial)
+    if place >= len(values):
+        raise NotApplicable
+    return values[place]
+
+
+def _built_in(name: str, trial: Trial) -> Any:
+    return MEASURES[name](trial)
+
+
+def built_in(name: Any) -> Measure:
+    """Found again by its name in a worker, so that little is pickled."""
+    if isinstance(name, str):
+        kind, place = match.groups() if (match := re.fullmatch(r"(\w+)_(\d+)", name)) else ("", "")
+        if name in MEASURES or kind in BY_COEFFICIENT:
+            return (
+                partial(_built_in, name)
+                if name in MEASURES
+                else partial(_of_coefficient, kind, int(place))
+            )
+    choices = [*MEASURES, *(f"{kind}_0" for kind in BY_COEFFICIENT)]
+    raise ValueError(f"measures holds {name!r}, which is none of {listed(choices, 30)}.")

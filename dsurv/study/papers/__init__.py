@@ -1,0 +1,1 @@
+"""The papers' studies, which `dsurv reproduce` runs."""

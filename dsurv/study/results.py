@@ -1,0 +1,239 @@
+"""A study's results, and their summaries."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import check_choice, check_count, listed
+from dsurv.study import folder
+
+_LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+}
+_FAILED = "*"
+
+
+class Results:
+    """What the study in the folder `path` has finished, read from the disk at each call.
+
+    Attributes
+    ----------
+    keys, methods, measures : lists of names; the keys are the arguments that the scenarios vary
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+        self._refresh()
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.path)!r})"
+
+    def replicates(self, measures: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row per scenario, replicate and method, with a column per measure."""
+        names = ["scenario", "replicate", "method", *self._chosen(measures), "error", "warning"]
+        return self._rows(lambda table: table[names])
+
+    def failures(self) -> pd.DataFrame:
+        """The fits that raised or killed their worker, with their messages."""
+        return self._rows(
+            lambda table: table.loc[
+                table["error"] != "", ["scenario", "replicate", "method", "error"]
+            ]
+        )
+
+    def counts(self) -> dict[str, int]:
+        """The numbers of fits `done`, of those that `failed` or `warned`, and `missing`."""
+        sums = np.sum(
+            [
+                (0, 0, 0),
+                *((len(t), sum(t["error"] != ""), sum(t["warning"] != "")) for t in self._chunks()),
+            ],
+            axis=0,
+        )
+        done, failed, warned = sums.tolist()
+        total = self._manifest.replicates * len(self._manifest.scenarios) * len(self.methods)
+        return {"done": done, "failed": failed, "warned": warned, "missing": total - done}
+
+    def summary(self) -> pd.DataFrame:
+        """A row per scenario, method and measure.
+
+        `mean`, `sd` and the Monte Carlo standard error `mcse` cover `replicates` values. `failures`
+        counts the fits that are left out of them because they failed.
+        """
+        self._refresh()
+        return self._labelled(_summarize(self._chunks, self.measures))
+
+    def differences(self, reference: str) -> pd.DataFrame:
+        """The same summary of each other method less `reference`, paired by replicate."""
+        place = self.methods.index(check_choice("reference", reference, self.methods))
+        keys = ["scenario", "replicate"]
+        base = pd.concat([self._empty(), *(t[t["method"] == place] for t in self._chunks())])
+
+        def paired() -> Iterator[pd.DataFrame]:
+            for table in self._chunks():
+                table = table[table["method"] != place].merge(base, on=keys, suffixes=("", "\n"))
+                changes = {name: table[name] - table[f"{name}\n"] for name in self.measures}
+                yield table.assign(**changes, error=table["error"] + table["error\n"])
+
+        table = self._labelled(_summarize(paired, self.measures))
+        table.insert(len(self.keys) + 1, "reference", reference)
+        return table
+
+    def table(
+        self, measures: Sequence[str] | None = None, *, spread: str = "mcse", digits: int = 3
+    ) -> pd.DataFrame:
+        """Text for a paper: "mean (spread)" by scenario and method, with a column per measure.
+
+        A mean that leaves out failures is starred, and a last column then counts them.
+        """
+        check_choice("spread", spread, ["mcse", "sd"])
+        check_count("digits", digits, 0, 15)
+        rows: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+        chosen, summary = self._chosen(measures), self.summary()
+        for line in summary[summary["measure"].isin(chosen)].to_dict("records"):
+            cells = rows[tuple(line[key] for key in (*self.keys, "method"))]
+            text = f"{line['mean']:.{digits}f}" if line["replicates"] else ""
+            text += f" ({line[spread]:.{digits}f})" * math.isfinite(line[spread])
+            cells[line["measure"]] = text + _FAILED * bool(line["failures"])
+            cells["failures"] = max(cells.get("failures", 0), line["failures"])
+        index = pd.MultiIndex.from_tuples(list(rows), names=[*self.keys, "method"])
+        table = pd.DataFrame(list(rows.values()), index, [*chosen, "failures"])
+        return table if table["failures"].any() else table[chosen]
+
+    def latex(self, measures: Sequence[str] | None = None, **options: Any) -> str:
+        """`table` as a LaTeX tabular with booktabs' rules."""
+        table = self.table(measures, **options)
+        align, table = "l" * table.index.nlevels + "r" * table.shape[1], table.reset_index()
+        header, *body = (
+            " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
+            for row in [table.columns, *table.itertuples(index=False)]
+        )
+        lines = [rf"\begin{{tabular}}{{{align}}}", r"\toprule", header, r"\midrule", *body]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+    def write_summary(self, summary: pd.DataFrame | None = None) -> None:
+        """Write `summary`, by default the usual one, to the folder's summary.csv."""
+        table = self.summary() if summary is None else summary
+        folder.replace_file(
+            self.path / folder.SUMMARY, table.to_csv(index=False, lineterminator="\n").encode()
+        )
+
+    def _refresh(self) -> None:
+        manifest = self._manifest = folder.read_manifest(self.path)
+        self.keys, self.methods, self.measures = (
+            manifest.keys,
+            list(manifest.methods),
+            list(manifest.measures),
+        )
+
+    def _chunks(self) -> Iterator[pd.DataFrame]:
+        self._refresh()
+        return (table for _, table in folder.read_chunks(self.path, self._manifest))
+
+    def _empty(self) -> pd.DataFrame:
+        types = dict.fromkeys(["scenario", "replicate", "method"], np.int64) | dict.fromkeys(
+            self.measures, float
+        )
+        return pd.DataFrame(columns=self._manifest.columns, dtype=str).astype(types)
+
+    def _chosen(self, measures: Sequence[str] | None) -> list[str]:
+        names = (
+            self.measures
+            if measures is None
+            else [measures]
+            if isinstance(measures, str)
+            else list(measures)
+        )
+        if unknown := [name for name in names if name not in self.measures]:
+            raise ValueError(
+                f"The study did not measure {listed(unknown)}, but {listed(self.measures, 20)}."
+            )
+        return names
+
+    def _rows(self, choose: Callable[[pd.DataFrame], pd.DataFrame]) -> pd.DataFrame:
+        table = pd.concat([*map(choose, self._chunks()), choose(self._empty())])
+        table = table.sort_values(["scenario", "replicate", "method"], ignore_index=True)
+        ids = np.array(list(self._manifest.scenarios))[table["scenario"]]
+        table = self._labelled(table)
+        table.insert(0, "scenario", ids)
+        return table
+
+    def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The scenarios' values and the methods' names, for their places in the manifest."""
+        values = pd.DataFrame(list(self._manifest.scenarios.values()), columns=self.keys)
+        labels = values.iloc[table.pop("scenario")].reset_index(drop=True)
+        return pd.concat(
+            [labels, table.assign(method=np.array(self.methods)[table["method"]])], axis=1
+        )
+
+
+class _Sum:
+    """Exact enough that the order of the rows, which varies from run to run, never shows."""
+
+    def __init__(self) -> None:
+        self.count, self.finite, self.infinite = 0, Fraction(0), 0.0
+
+    def add(self, values: Floats) -> None:
+        is_small = np.abs(values) < 1e300
+        items = values[is_small].tolist()
+        rounded = math.fsum(items)
+        self.finite += Fraction(rounded) + Fraction(math.fsum([*items, -rounded]))
+        self.infinite += sum(values[~is_small].tolist())
+        self.count += len(values)
+
+    def over(self, count: int) -> float:
+        return float(self.finite / count) + self.infinite / count if count > 0 else math.nan
+
+
+def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]) -> pd.DataFrame:
+    """In two passes over the chunks, so that memory does not grow with the replicates."""
+    sums: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
+    squares: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
+    failures: dict[tuple[int, int, int], int] = defaultdict(int)
+
+    def columns() -> Iterator[tuple[tuple[int, int, int], Floats, int]]:
+        for table in chunks():
+            values, failed = table[measures].to_numpy(), (table["error"] != "").to_numpy()
+            for (scenario, method), rows in table.groupby(["scenario", "method"]).indices.items():
+                for j, column in enumerate(values[rows].T):
+                    absent = np.isnan(column)
+                    yield (scenario, method, j), column[~absent], int(np.sum(absent & failed[rows]))
+
+    for key, values, n_failed in columns():
+        sums[key].add(values)
+        failures[key] += n_failed
+    with np.errstate(all="ignore"):  # an infinite value has a mean, but no sd
+        for key, values, _ in columns():
+            squares[key].add((values - sums[key].over(sums[key].count)) ** 2)
+    rows = []
+    for key in sorted(failures):
+        count = sums[key].count
+        sd = math.sqrt(squares[key].over(count - 1))
+        rows.append(
+            [
+                *key[:2],
+                measures[key[2]],
+                sums[key].over(count),
+                sd,
+                sd / math.sqrt(max(count, 1)),
+                count,
+                failures[key],
+            ]
+        )
+    names = ["scenario", "method", "measure", "mean", "sd", "mcse", "replicates", "failures"]
+    return pd.DataFrame(rows, columns=names).astype({"scenario": int, "method": int})

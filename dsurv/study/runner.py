@@ -1,0 +1,126 @@
+"""Works out what a folder still lacks, checks the study, and runs that."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from dsurv._core.arrays import Flags
+from dsurv.data.checks import MAX_OUTPUT, check_count
+from dsurv.models.base import SurvivalModel
+from dsurv.study import folder
+from dsurv.study.manifest import Manifest
+from dsurv.study.replicate import Plan, Replicate
+from dsurv.study.results import Results
+from dsurv.study.workers import Job, open_pool, run_jobs
+
+MAX_WORKERS = 1024
+_TRIAL_ROWS = 40
+
+
+def run_study(
+    plan: Plan,
+    manifest: Manifest,
+    out: Path,
+    replicates: int,
+    n_jobs: int | None,
+    scheduler: str | None,
+    shard: tuple[int, int] | None,
+    verbose: bool,
+) -> Results:
+    numbers = range(check_count("replicates", replicates, 1, MAX_OUTPUT))
+    if n_jobs not in (None, -1):
+        check_count("n_jobs", n_jobs, 1, MAX_WORKERS)
+    manifest = replace(manifest, replicates=replicates)
+    if shard is not None:
+        if np.shape(shard) != (2,):
+            raise TypeError(f"shard must be a pair such as (1, 10), not {shard!r}.")
+        part = check_count(
+            "The shard's number",
+            shard[0],
+            1,
+            check_count("The number of shards", shard[1], 1, 10**6),
+        )
+        folder.joined(out, manifest)  # or the merge would be refused in the end
+        numbers, out = numbers[part - 1 :: shard[1]], out / f"shard-{part}-of-{shard[1]}"
+    folder.joined(out, manifest)
+    check_plan(plan)
+    with open_pool(n_jobs, scheduler) as pool, folder.writing(out, manifest) as writer:
+        scenarios = [list(writer.manifest.scenarios).index(own.id) for own in plan.scenarios]
+        methods = [list(writer.manifest.methods).index(name) for name in plan.methods]
+        missing = ~writer.done[numbers.start : numbers.stop : numbers.step][:, scenarios][
+            :, :, methods
+        ]
+        jobs, n_fits = _jobs(plan, manifest, numbers, missing), np.count_nonzero(missing)
+        lean = replace(plan, scenarios=[])  # each job carries its own
+        progress = tqdm(
+            total=missing.size,
+            initial=missing.size - n_fits,
+            unit=" fits",
+            mininterval=0.5,
+            smoothing=0.02,
+            disable=not verbose,
+        )
+        with (
+            progress,
+            closing(
+                run_jobs(pool, lean, jobs, int(np.count_nonzero(missing.any(axis=2))))
+            ) as finished,
+        ):
+            for done in finished:
+                writer.append(done.lines)
+                progress.update(done.n_fits)
+        results = Results(out)
+        results.write_summary()
+    return results
+
+
+def _jobs(plan: Plan, manifest: Manifest, numbers: range, missing: Flags) -> Iterator[Job]:
+    """Replicate by replicate, so that an unfinished study has some of every scenario."""
+    for number, by_scenario in zip(numbers, missing, strict=True):
+        for scenario, lacks in zip(plan.scenarios, by_scenario.tolist(), strict=True):
+            if methods := [
+                name for name, lacking in zip(plan.methods, lacks, strict=True) if lacking
+            ]:
+                yield Job(scenario, manifest.scenarios[scenario.id], number, methods)
+
+
+def check_plan(plan: Plan) -> None:
+    """Catch a mistake in the study itself, which would otherwise fail in every replicate."""
+    for scenario in reversed(plan.scenarios):
+        try:
+            draw = Replicate(plan, scenario, 0).draw
+            X, y = draw.X, draw.y
+        except (TypeError, ValueError, AttributeError) as error:
+            shown = ", ".join(f"{key}={_brief(value)}" for key, value in scenario.arguments.items())
+            raise ValueError(
+                f"The generator cannot draw the scenario ({shown}): {error}"
+            ) from error
+    # Our estimators check their parameters as they fit, and lead the message with the name.
+    rows = slice(None, None, max(len(y) // _TRIAL_ROWS, 1))
+    for name, method in plan.methods.items():
+        if isinstance(method.given, SurvivalModel):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    copy(method.given).fit(X[rows], _with_an_event(y[rows]))
+            except (TypeError, ValueError) as error:
+                if str(error).split()[0].rstrip(":") in method.given.get_params():
+                    raise ValueError(f"methods.{name}.{error}") from error
+
+
+def _with_an_event(y: Any) -> Any:
+    """Or the check for one would come first, and hide the others."""
+    y = np.array(y)
+    if "event" in (y.dtype.names or ()):
+        y["event"][0] = True
+    return y
+
+
+def _brief(value: Any) -> str:
+    return text if len(text := repr(value)) <= 40 and "\n" not in text else "..."

@@ -1,0 +1,128 @@
+"""Reads a study from a TOML file."""
+
+import sys
+import tomllib
+from functools import partial
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import dsurv
+from dsurv.data.checks import MAX_OUTPUT, check_count, listed
+from dsurv.study.definition import Study, check_arguments
+
+_MAX_BYTES = 10**7
+_TOP_LEVEL = ("seed", "replicates", "generator", "measures", "fixed", "scenarios", "methods")
+
+
+def read_study(path: str | PathLike[str]) -> Study:
+    """Read a study file. It can run any code, so take it only from someone you trust."""
+    file = Path(path)
+    try:
+        if file.stat().st_size > _MAX_BYTES:
+            raise ValueError(
+                f"It is past the limit of {_MAX_BYTES:,} bytes. Put data in a CSV file."
+            )
+        return _Reader(file.resolve().parent).study(
+            tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        )
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{file} is not UTF-8 text, which TOML must be. Save it as UTF-8."
+        ) from error
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{file}: {error}") from error
+
+
+class _Reader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def study(self, settings: dict[str, Any]) -> Study:
+        for key in settings:
+            if key not in _TOP_LEVEL:
+                raise ValueError(f"{key} is unknown. The choices are {listed(_TOP_LEVEL, 10)}.")
+        for table in ("fixed", "scenarios", "methods"):  # a key below a [table] belongs to it
+            for key in {"seed", "replicates", "measures", "generator"} & set(
+                _table(settings.get(table))
+            ):
+                raise ValueError(f"{table}.{key} is misplaced. Move {key} above the first [table].")
+        if not _table(settings.get("methods")):
+            raise ValueError(
+                "methods is missing. Add a table such as [methods.lasso], with use = 'HazardLasso'."
+            )
+        check_count("replicates", settings.get("replicates", 1), 1, MAX_OUTPUT)
+        settings["methods"] = {
+            name: self.method(f"methods.{name}", own) for name, own in settings["methods"].items()
+        }
+        if "generator" in settings:
+            settings["generator"] = self.find("generator", settings["generator"], dsurv.simulate)
+        if isinstance(settings.get("measures"), list):
+            settings["measures"] = [self.measure(own) for own in settings["measures"]]
+        for key in {"fixed", "scenarios"} & set(settings):
+            settings[key] = self.value(key, settings[key])
+        return Study(**settings)
+
+    def method(self, key: str, given: Any) -> Any:
+        if "use" not in _table(given):
+            raise ValueError(
+                f"{key}.use is missing. It names the method, as in use = 'HazardLasso'."
+            )
+        return self.value(key, given)
+
+    def measure(self, given: Any) -> Any:
+        if isinstance(given, str) and ":" in given:
+            return {given.rpartition(":")[2]: self.find("measures", given, dsurv)}
+        return given
+
+    def value(self, key: str, given: Any) -> Any:
+        """Tables with `use` become objects, and tables with `csv` become DataFrames."""
+        if isinstance(given, list):
+            return [self.value(key, item) for item in given]
+        if not isinstance(given, dict):
+            return given
+        options = {name: self.value(f"{key}.{name}", item) for name, item in given.items()}
+        if "use" in options:
+            target = self.find(f"{key}.use", options.pop("use"), dsurv)
+            call = target if isinstance(target, type) else partial(partial, target)
+        elif "csv" in options:
+            target, call = pd.read_csv, partial(self.table, options.pop("csv"))
+        else:
+            return options
+        check_arguments(target, options, f"{key}.")
+        try:
+            return call(**options)
+        except (TypeError, ValueError, OSError) as error:
+            raise ValueError(f"{key}: {error}") from error
+
+    def table(self, name: str, **options: Any) -> pd.DataFrame:
+        return pd.read_csv(self.folder / name, **options)
+
+    def find(self, key: str, name: Any, home: Any) -> Any:
+        """One of `home`'s names, or else "module:name", whose module may lie beside the file."""
+        if not isinstance(name, str):
+            raise TypeError(f"{key} must be a name in quotes, not {name!r}.")
+        module, _, attribute = name.rpartition(":")
+        if not module:
+            if name not in home.__all__:
+                raise ValueError(
+                    f"{key} is {name!r}, which {home.__name__} lacks. "
+                    "Write others as 'module:name'."
+                )
+            return getattr(home, name)
+        if (self.folder / f"{module}.py").is_file() and str(self.folder) not in sys.path:
+            sys.path.insert(0, str(self.folder))  # it stays, as the workers import it too
+        try:
+            found = getattr(import_module(module), attribute)
+        except Exception as error:
+            raise ValueError(f"{key} is {name!r}, which cannot be imported: {error}") from error
+        if not callable(found):
+            raise TypeError(f"{key} is {name!r}, which is no class or function.")
+        return found
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

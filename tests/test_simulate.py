@@ -1,0 +1,124 @@
+"""Large draws have the properties that were asked for."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit
+
+import dsurv
+from dsurv import HazardRegression, PerPeriod, simulate
+
+N = 60_000
+
+
+def fit(draw, **settings):
+    return HazardRegression(baseline=PerPeriod(), **settings).fit(draw.X, draw.y)
+
+
+def test_kinds_of_covariate():
+    kinds = ["normal", "uniform", "binary", "categorical"]
+    X = simulate.covariates(
+        N, 4, kinds, correlation=0.5, prevalence=0.2, n_levels=4, random_state=0
+    )
+    assert stats.kstest(X["x0"], "norm").pvalue > 0.001
+    assert stats.kstest(X["x1"], "uniform").pvalue > 0.001
+    assert X["x2"].mean() == pytest.approx(0.2, abs=0.006)
+    assert_allclose(X["x3"].value_counts(normalize=True), 0.25, atol=0.006)
+    assert X["x0"].groupby(X["x3"], observed=True).mean().is_monotonic_increasing
+    for kind, structure, expected in [
+        ("uniform", "equal", [0.6, 0.6]),
+        ("normal", "ar1", [0.6, 0.36]),
+    ]:
+        X = simulate.covariates(N, 3, kind, correlation=0.6, structure=structure, random_state=1)
+        assert_allclose(np.corrcoef(X.T)[0, 1:], expected, atol=0.012)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"link": "cloglog", "late_entry": 0.5},
+        {"covariates": ["binary", "categorical"], "censoring": [0.3, 0, 0.1, 0]},
+        {"change": 0.5, "late_entry": 0.3, "censored_share": 0.5},
+        {"data": pd.DataFrame({"age": np.arange(40) / 20, "site": list("abca") * 10})},
+    ],
+    ids=lambda options: " ".join(options),
+)
+def test_a_fit_recovers_the_truth(options):
+    draw = simulate.design(N, [0.5, -0.4], baseline=[-2, -1, -1.5, -1], random_state=0, **options)
+    model = fit(draw, link=draw.link)
+    assert_allclose(model.coef_, draw.coef, atol=0.05)
+    assert_allclose(model.baseline_, draw.baseline, atol=0.06)
+    assert draw.names in (None, model.coef_names_)
+    table = dsurv.life_table(draw.y)
+    lost = table["censored"] / (table["at_risk"] - table["events"])
+    assert_allclose(lost[:-1], draw.censoring[:-1], atol=0.01)
+
+
+def test_effects_that_vary():
+    coef = [[1.0], [0.5], [0.0], [-0.5]]
+    draw = simulate.design(N, coef, n_periods=4, random_state=0)
+    model = HazardRegression(formula="tv(x)").fit(pd.DataFrame({"x": draw.X[:, 0]}), draw.y)
+    assert_allclose(model.effect("x")[["estimate"]], coef, atol=0.05)
+
+
+@pytest.mark.parametrize("share", [0.4, 0.7])
+def test_a_target_share_is_censored(share):
+    draw = simulate.design(N, [1], censored_share=share, late_entry=0.1, random_state=0)
+    assert 1 - draw.y["event"].mean() == pytest.approx(share, abs=0.007)
+
+
+def test_frailty_is_shared_and_acts_on_the_hazard():
+    draw = simulate.design(N, [0.5], frailty_sd=1.2, cluster_size=3, random_state=0)
+    assert (draw.frailty[::3] == draw.frailty.reshape(-1, 3).T).all()
+    assert draw.cluster[:4].tolist() == [0, 0, 0, 1]
+    assert draw.frailty.std() == pytest.approx(1.2, abs=0.03)
+    known = HazardRegression().fit(np.column_stack([draw.X, draw.frailty]), draw.y)
+    assert_allclose(known.coef_, [0.5, 1], atol=0.025)
+
+
+def test_event_times_against_the_exact_distribution():
+    baseline = np.array([-1.0, 0.5, -2.0])
+    y = simulate.discrete_hazard(np.empty((N, 0)), [], baseline, random_state=0).y
+    chances = -np.diff(np.cumprod(expit(-baseline)), prepend=1, append=0)
+    counts = np.bincount((y["time"] + ~y["event"]).astype(int))[1:]
+    assert stats.chisquare(counts, N * chances).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    "model",
+    [HazardRegression(formula="gender + tv(other_drugs)"), dsurv.AalenRidge(formula="gender")],
+    ids=str,
+)
+def test_outcomes_from_a_fitted_model(model):
+    students = simulate.bere_cohort(random_state=0)
+    model.fit(students, dsurv.make_target(students.age, students.drank, entry=9))
+    draw = simulate.from_model(model, students, n=N, censoring=0.05, random_state=0)
+    observed = dsurv.life_table(draw.y)["survival"][model.times_.astype(int)]
+    assert_allclose(observed, model.predict_survival(students).mean(axis=0), atol=0.01)
+    assert draw.coef is model.coef_
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"coef": [1, 2, 3], "p": 2},
+        {"coef": [[1], [2]]},
+        {"coef": ["a"]},
+        {"covariates": "poisson"},
+        {"correlation": -0.5},
+        {"censoring": [0.1, 0.2]},
+        {"censoring": 2},
+        {"censoring": 0.1, "censored_share": 0.5},
+        {"n_periods": 3, "baseline": [-1, -1]},
+        {"change": 0.5, "covariates": "categorical"},
+        {"cluster_size": 0},
+        {"n": 2.5},
+        {"data": []},
+    ],
+    ids=str,
+)
+def test_a_bad_argument_is_named(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        simulate.design(**{"n": 10, "coef": [1]} | options)
