@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 import dsurv
 from bench import table
 
-FITS = 4000
-ROUNDS = 5
+FITS = 3000
+ROUNDS = 3
 LONG = 100_000
 
 STUDY = dsurv.Study(

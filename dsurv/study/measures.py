@@ -37,15 +37,17 @@ class Trial:
     @cached_property
     def coef(self) -> Floats:
         """The estimates, in the order of the truth."""
+        if (own := getattr(self.model, "coef_", None)) is not None:
+            return self._aligned(own, 0.0)
         is_plain = isinstance(self.model, np.ndarray | list | tuple) or hasattr(self.model, "iloc")
         return self._aligned(self.model if is_plain else self.output("coef"), 0.0)
 
-    @cached_property
+    @property
     def truth(self) -> Floats:
         coef = getattr(self.draw, "coef", None)
-        if coef is None or np.ndim(coef) != 1:
+        if coef is None or (truth := np.asarray(coef, dtype=np.float64)).ndim != 1:
             raise NotApplicable
-        return np.asarray(coef, dtype=np.float64)
+        return truth
 
     @cached_property
     def interval(self) -> tuple[Floats, Floats]:
@@ -128,7 +130,7 @@ def _held_out(name: str, trial: Trial) -> float:
 
 
 MEASURES: dict[str, Measure] = {
-    "mse_beta": lambda trial: _error(trial) @ _error(trial),
+    "mse_beta": lambda trial: (error := _error(trial)) @ error,
     "mse_gamma": _mse_gamma,
     "bias": _bias,
     "coverage": lambda trial: _covered(trial).mean(),

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -61,10 +61,7 @@ class Method:
     def prepare(self, replicate: "Replicate") -> Callable[[Any, Any], Any]:
         """A fresh function of (X, y)."""
         if self.is_estimator:
-            # Ours never change their parameters, and a deep copy costs a good part of a small fit.
-            model = (
-                copy(self.given) if isinstance(self.given, SurvivalModel) else deepcopy(self.given)
-            )
+            model = _fresh(self.given)
             if self.extras:
                 seed = int(replicate.generator(_METHOD, self.stream).integers(2**31))
                 model.set_params(**dict.fromkeys(self.extras, seed))
@@ -93,7 +90,7 @@ class Replicate:
     def __init__(self, plan: Plan, scenario: Scenario, number: int) -> None:
         self.plan, self.scenario, self.number = plan, scenario, number
         self._draws: dict[int, Any] = {}
-        self._trials: dict[str, Trial] = {}
+        self._fits: dict[str, tuple[Any, float]] = {}
 
     def generator(self, *stream: int) -> np.random.Generator:
         """The seed, the scenario and the number decide it, and nothing else does."""
@@ -112,7 +109,7 @@ class Replicate:
         return self._draws[stream]
 
     def trial(self, name: str) -> Trial:
-        if name not in self._trials:
+        if name not in self._fits:
             method, draw = self.plan.methods[name], self.draw
             if isinstance(method.given, After):
                 earlier, start = self.trial(method.given.method), perf_counter()
@@ -126,35 +123,42 @@ class Replicate:
                 )
                 start = perf_counter()
                 model = fit(*data)
-            self._trials[name] = Trial(
-                draw, lambda: self._drawn(_TEST), model, perf_counter() - start
-            )
-        return self._trials[name]
+            self._fits[name] = model, perf_counter() - start
+        return Trial(self.draw, lambda: self._drawn(_TEST), *self._fits[name])
 
-    def measure(self, name: str) -> list[Any]:
+    def measure(self, name: str, caught: list[warnings.WarningMessage]) -> list[Any]:
         """The measures' values, then the first error and the first warning, or blanks."""
         values: list[float] = []
         problem = ""
-        with _recorded_warnings() as caught:
+        caught.clear()
+        try:
+            trial = self.trial(name)
+        except (Exception, SystemExit) as error:
+            return self.plan.failure(message_of(error))
+        for count, measure, function in self.plan.measures:
             try:
-                trial = self.trial(name)
+                result = function(trial)
+                own = [float(result)] if count == 1 else [float(value) for value in result]
+                if len(own) != count:
+                    raise ValueError(f"It gave {len(own)} values for {count} names.")
+            except NotApplicable:
+                own = [math.nan] * count
             except (Exception, SystemExit) as error:
-                return self.plan.failure(message_of(error))
-            for count, measure, function in self.plan.measures:
-                try:
-                    result = function(trial)
-                    own = [float(result)] if count == 1 else [float(value) for value in result]
-                    if len(own) != count:
-                        raise ValueError(f"It gave {len(own)} values for {count} names.")
-                except NotApplicable:
-                    own = [math.nan] * count
-                except (Exception, SystemExit) as error:
-                    own, problem = (
-                        [math.nan] * count,
-                        problem or f"In {measure}: {message_of(error)}",
-                    )
-                values += own
+                own, problem = (
+                    [math.nan] * count,
+                    problem or f"In {measure}: {message_of(error)}",
+                )
+            values += own
         return [*values, problem, message_of(caught[0].message) if caught else ""]
+
+
+def _fresh(estimator: Any) -> Any:
+    if not isinstance(estimator, SurvivalModel):
+        return deepcopy(estimator)
+    # Ours never change their parameters, and even copy() costs a good part of a small fit.
+    model = object.__new__(type(estimator))
+    vars(model).update(vars(estimator))
+    return model
 
 
 def message_of(error: Any) -> str:
@@ -164,7 +168,7 @@ def message_of(error: Any) -> str:
 
 
 @contextmanager
-def _recorded_warnings() -> Iterator[list[warnings.WarningMessage]]:
+def recorded_warnings() -> Iterator[list[warnings.WarningMessage]]:
     if threading.current_thread() is not threading.main_thread():
         yield []  # Python cannot record them for one thread, so they go to the worker's log
         return

@@ -15,7 +15,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
 
 from dsurv.study.folder import as_lines
-from dsurv.study.replicate import Plan, Replicate, Scenario
+from dsurv.study.replicate import Plan, Replicate, Scenario, recorded_warnings
 
 _BATCH_SECONDS = 0.25  # long beside the cost of sending a batch, and short to lose
 
@@ -41,9 +41,10 @@ def work(plan: Plan, jobs: list[Job], caps_threads: bool = False) -> Done:
     start, rows = perf_counter(), []
     if caps_threads:
         _cap_threads_once()
-    for job in jobs:
-        replicate = Replicate(plan, job.scenario, job.number)
-        rows += [job.row(method, replicate.measure(method)) for method in job.methods]
+    with recorded_warnings() as caught:
+        for job in jobs:
+            replicate = Replicate(plan, job.scenario, job.number)
+            rows += [job.row(method, replicate.measure(method, caught)) for method in job.methods]
     return Done(as_lines(rows), len(rows), len(jobs), perf_counter() - start)
 
 
