@@ -2,7 +2,17 @@ import argparse
 import platform
 from pathlib import Path
 
-from bench import aalen, aalen_levels, boosting, evaluation, lasso, regression, scaling, studies
+from bench import (
+    aalen,
+    aalen_levels,
+    boosting,
+    evaluation,
+    lasso,
+    regression,
+    scaling,
+    selection,
+    studies,
+)
 from bench.peers import install
 
 SUITES = {
@@ -14,6 +24,8 @@ SUITES = {
     "aalen-levels": aalen_levels.run,
     "workers": scaling.run,
     "studies": studies.run,
+    "selection": selection.run,
+    "uncertainty": selection.run_uncertainty,
 }
 
 

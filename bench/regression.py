@@ -4,7 +4,7 @@ import numpy as np
 
 from bench import peers, table, workloads
 
-NAMES = ["paper20", "cohort", "tall"]  # the others have too many columns for plain regression
+NAMES = ["paper20", "cohort"]  # the others are too wide for regression, or too long for the peer
 
 
 def run(only: list[str] | None) -> None:

@@ -8,6 +8,7 @@ from time import perf_counter
 from bench import peers, table, workloads
 
 MODELS = {
+    "lasso_path()": ("lasso_path", {}),
     "HazardLasso()": ("HazardLasso", {}),
     'HazardLasso(alpha="cv")': ("HazardLasso", {"alpha": "cv"}),
     "HazardBoosting()": ("HazardBoosting", {}),
@@ -20,9 +21,11 @@ def run(only: list[str] | None) -> None:
         data = workloads.draw(name)
         with peers.shared(X=data.X, time=data.y["time"], event=data.y["event"]) as folder:
             for label, (model, settings) in MODELS.items():
+                if (name, model) == ("tall", "HazardBoosting"):  # minutes; see the boosting suite
+                    continue
                 one = peers.run("ours", "estimator", folder, model=model, **settings)
                 cells = ["-", "-"]
-                if label != "HazardLasso()":
+                if label not in ("lasso_path()", "HazardLasso()"):
                     two = peers.run("ours", "estimator", folder, model=model, n_jobs=2, **settings)
                     cells = _compared(one["seconds"], two["seconds"])
                 seconds, peak = table.seconds(one["seconds"]), table.megabytes(one["peak"])

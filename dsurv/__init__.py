@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from dsurv.models.compare import coefficient_table as coefficient_table
     from dsurv.models.lasso import HazardLasso as HazardLasso
     from dsurv.models.regression import HazardRegression as HazardRegression
+    from dsurv.models.selecting import Stability as Stability
+    from dsurv.models.selecting import stability_selection as stability_selection
     from dsurv.solvers.aalen.path import AalenPath as AalenPath
     from dsurv.solvers.aalen.path import aalen_path as aalen_path
     from dsurv.solvers.baseline import PerPeriod as PerPeriod
@@ -50,6 +52,7 @@ _HOMES = {
     "PSpline": "solvers.baseline",
     "PerPeriod": "solvers.baseline",
     "Results": "study.results",
+    "Stability": "models.selecting",
     "Study": "study.definition",
     "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
@@ -61,6 +64,7 @@ _HOMES = {
     "make_target": "data.outcome",
     "merge_results": "study.merge",
     "read_study": "study.study_file",
+    "stability_selection": "models.selecting",
     "to_person_period": "tables",
 }
 _SUBPACKAGES = ["metrics", "plot", "simulate"]

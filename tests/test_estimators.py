@@ -25,6 +25,7 @@ every_model = pytest.mark.parametrize(
         HazardLasso(alpha="aic", tol=1e-7),
         HazardLasso(alpha=0.01, refit=False, tol=1e-8),
         HazardBoosting(n_estimators=60),
+        HazardLasso(),
         HazardRegression(prior_scale=2.5),
     ],
     ids=str,

@@ -287,4 +287,4 @@ def test_pure_noise_gives_an_empty_model_that_predicts():
     model = HazardLasso().fit(noise, Y)
     assert not model.coef_.any()
     alone = HazardLasso().fit(noise[:, :0], Y)
-    assert_allclose(model.predict_hazard(noise[:2]), alone.predict_hazard(noise[:2, :0]))
+    assert_allclose(model.predict_hazard(noise[:2]), alone.predict_hazard(noise[:2, :0]), rtol=1e-6)

@@ -50,7 +50,7 @@ def aalen(until: float, alpha: float | str, estimator: bool = False) -> None:
 
 
 def estimator(model: str, **settings: Any) -> None:
-    fit = getattr(dsurv, model)(**settings).fit
+    fit = dsurv.lasso_path if model == "lasso_path" else getattr(dsurv, model)(**settings).fit
     fit(small.X, small.y)
     answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
 

@@ -126,6 +126,13 @@ cdef class Booster:
             self.set_baseline()
             self.loss = cells.sweep_all(SLOPE, self.offset)
 
+    def exclude(self, groups):
+        """Take these groups' learners out of the running."""
+        cdef Py_ssize_t g
+        for g in groups:
+            if 0 <= g < self.design.n_groups:
+                self.keys[g] = -INFINITY
+
     def score(self, Py_ssize_t count, double rate, double caution):
         """Run `count` iterations; return the held-out loss before each and after the last."""
         risks = np.empty(count + 1)

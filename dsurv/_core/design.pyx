@@ -235,16 +235,20 @@ cdef class Design:
         memcpy(doubles_of(scale, self.n_columns), self.scale, self.n_columns * sizeof(double))
         return centre, scale
 
-    def user_units(self):
-        """Return the matrix whose row j is a unit coefficient of column j, in X's units."""
-        cdef Py_ssize_t p = self.n_columns, g, j
-        matrix = np.zeros((p, p))
+    def user_units(self, Py_ssize_t first, Py_ssize_t stop):
+        """For this range of groups: row j is a unit coefficient of column j, in X's units."""
+        if not 0 <= first <= stop <= self.n_groups:
+            raise IndexError("The range of groups lies outside the design.")
+        cdef Py_ssize_t origin = self.starts[first], p = self.starts[stop] - origin, g, j
+        matrix, unit = np.zeros((p, p)), np.zeros(p)
         cdef double* out = doubles_of(matrix, p * p)
-        cdef double* coef = self.arena.doubles(p)
-        for g in range(self.n_groups):
-            for j in range(self.starts[g], self.starts[g + 1]):
+        cdef double* coef = doubles_of(unit, p)
+        for g in range(first, stop):
+            for j in range(self.starts[g] - origin, self.starts[g + 1] - origin):
                 coef[j] = 1.0
-                self.to_user(g, coef + self.starts[g], out + j * p + self.starts[g])
+                self.to_user(
+                    g, coef + self.starts[g] - origin, out + j * p + self.starts[g] - origin
+                )
                 coef[j] = 0.0
         return matrix
 

@@ -1,5 +1,6 @@
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv._core.cells import Cells
 from dsurv._core.newton import Newton
 
 def information(solver: Newton, cells: Cells) -> tuple[Floats, Floats, Floats, Floats, Floats]: ...
+def quadratic(solver: Newton, wanted: Floats) -> tuple[Indices, Floats, Floats, Floats]: ...

@@ -4,7 +4,7 @@ from libc.string cimport memcpy
 
 from dsurv._core.cells cimport Cells
 from dsurv._core.newton cimport Newton
-from dsurv._core.runtime cimport doubles_of
+from dsurv._core.runtime cimport doubles_of, indices_of
 from dsurv._core.working_set cimport WorkingSet
 
 import numpy as np
@@ -42,3 +42,27 @@ def information(Newton solver, Cells cells):
     memcpy(doubles_of(point, p + m), solver.coef, (p + m) * sizeof(double))
     memcpy(doubles_of(periods, q), cells.by_period, q * sizeof(double))
     return point, slope, columns, cross, periods
+
+
+def quadratic(Newton solver, wanted):
+    """Return the columns of the groups marked in `wanted`, which must cover the active ones, and
+    their coefficients, the loss's slope and its Hessian, with the baseline at its optimum.
+    """
+    cdef const double* marks = doubles_of(wanted, solver.design.n_groups)
+    with nogil:
+        solver.slopes_outside(True)
+        solver.expose(marks)
+    cdef Py_ssize_t size = solver.working.size, i
+    if size and not solver.working.has_gram:
+        raise ValueError(f"{size:,} columns are too many for intervals. Select fewer.")
+    columns, vectors, hessian = np.empty(size, np.intp), np.empty((2, size)), np.empty((size, size))
+    cdef double* out = doubles_of(hessian, size * size)
+    memcpy(indices_of(columns, size), solver.working.columns, size * sizeof(Py_ssize_t))
+    memcpy(doubles_of(vectors, 2 * size), solver.descent.value, size * sizeof(double))
+    memcpy(doubles_of(vectors, 2 * size) + size, solver.descent.slope, size * sizeof(double))
+    for i in range(size):
+        memcpy(
+            out + i * size, solver.working.gram + i * solver.working.gram_stride,
+            size * sizeof(double),
+        )
+    return columns, vectors[0], vectors[1], hessian

@@ -28,11 +28,14 @@ cdef class Newton:
     cdef double* scores
     cdef Py_ssize_t* outside
     cdef double loss, roughness, n_cells
+    cdef double start, null_loss
     cdef double margin  # groups within this share of their l1 are kept at hand
     cdef double wasted_steps
     cdef bint is_fresh
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
+    cdef int restrict(self, const double* used) except -1 nogil
+    cdef int expose(self, const double* wanted) except -1 nogil
     cdef double rounding(self, double objective) noexcept nogil
     cdef int evaluate(self) except -1 nogil
     cdef double objective(self) noexcept nogil
@@ -41,6 +44,7 @@ cdef class Newton:
     cdef bint admit(self, double share, double slack) noexcept nogil
     cdef double hessian_cost(self) noexcept nogil
     cdef int refresh(self) except -1 nogil
+    cdef int freeze(self) except -1 nogil
     cdef void load(self) noexcept nogil
     cdef int propose(self, double tolerance) except -1 nogil
     cdef int search(self, double before, Py_ssize_t tries) except -1 nogil

@@ -56,6 +56,7 @@ cdef class Newton:
         for j in range(m):
             self.coef[p + j] = start
         self.smooth(basis.strength, smoothing)
+        self.start, self.null_loss = start, self.loss
 
     def smooth(self, double strength, smoothing):
         """Set the baseline's penalty and the columns' smoothing for the fits that follow."""
@@ -98,6 +99,41 @@ cdef class Newton:
             return self.solve(tolerance, ROUGH_PRECISION)
         self.slopes_outside(False)
         return False
+
+    cdef int restrict(self, const double* used) except -1 nogil:
+        """Free the groups marked in `used` of the lasso, and shut out the others."""
+        cdef bint moved = False
+        cdef Py_ssize_t g, j
+        for g in range(self.design.n_groups):
+            if used[g]:
+                self.l1[g] = 0.0
+            elif self.l1[g] == 0.0:
+                self.l1[g], moved = INFINITY, True
+                for j in range(self.design.starts[g], self.design.starts[g + 1]):
+                    self.coef[j] = 0.0
+        if moved:
+            self.evaluate()
+            if self.loss > self.null_loss:  # what was dropped balanced the rest: start over
+                for j in range(self.p + self.m):
+                    self.coef[j] = 0.0 if j < self.p else self.start
+                self.evaluate()
+        self.slopes_outside(False)
+        self.admit(1.0, 0.0)
+        return 0
+
+    cdef int expose(self, const double* wanted) except -1 nogil:
+        """Load the descent with the quadratic over just the groups marked in `wanted`.
+
+        Those must cover the active ones, and have their slopes computed.
+        """
+        cdef Py_ssize_t g
+        for g in range(self.design.n_groups):
+            if wanted[g] and not self.working.is_member[g]:
+                self.working.add(g)
+            self.working.is_member[g] = wanted[g] != 0.0
+        self.freeze()
+        self.load()
+        return 0
 
     cdef double rounding(self, double objective) noexcept nogil:
         """The objective's rounding error, which grows with the linear predictor."""
@@ -242,6 +278,9 @@ cdef class Newton:
                 self.working.is_member[g] = (
                     norm(self.slope + j, size) >= (1.0 - self.margin) * self.l1[g]
                 )
+        return self.freeze()
+
+    cdef int freeze(self) except -1 nogil:
         self.working.freeze(self.baseline, self.offset)
         self.descent.forget_factor()
         self.is_fresh, self.wasted_steps = True, 0.0

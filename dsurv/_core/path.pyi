@@ -12,14 +12,21 @@ class Path:
     entry: float
     alpha_max: float
     def __init__(
-        self, solver: Newton, weights: Floats, ridges: Floats, l1_ratio: float, floor: float
+        self,
+        solver: Newton,
+        weights: Floats,
+        ridges: Floats,
+        l1_ratio: float,
+        floor: float,
+        bend: float,
     ) -> None: ...
-    def fit(self, alphas: Floats, tol: float, unit: float, wants_df: bool) -> Fits: ...
+    def fit(self, alphas: Floats, tol: float, unit: float, wants_df: bool, enough: int) -> Fits: ...
+    def lengths(self) -> Floats: ...
 
 def refit(
     solver: Newton,
     supports: Floats,
-    ridge: float,
+    ridges: Floats,
     tolerance: float,
     precision: float,
     wants_df: bool,

@@ -1,7 +1,7 @@
 """Sequences of warm-started fits: the lasso's path, and refits on a list of supports."""
 
 cimport cython
-from libc.math cimport INFINITY, log, sqrt
+from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memcpy
 
 from dsurv._core.hat cimport hat_trace
@@ -15,6 +15,9 @@ import numpy as np
 cdef double WAYPOINT_RATIO = 0.7
 cdef double WAYPOINT_FLOOR = 1e-6
 cdef double WAYPOINT_TOL = 0.02
+
+cdef enum:
+    MAX_LINEARISATIONS = 20000  # of the MCP at one alpha; near a jump each gains little
 
 
 @cython.final
@@ -38,6 +41,11 @@ cdef class Fits:
         self.baseline_data = doubles_of(self.baselines, count * solver.cells.n_periods)
         self.summary_data = doubles_of(summaries, 3 * count)
 
+    cdef keep(self, Py_ssize_t count):
+        self.coefs, self.baselines = self.coefs[:count], self.baselines[:count]
+        self.loss, self.df = self.loss[:count], self.df[:count]
+        self.converged = self.converged[:count]
+
     cdef int record(self, Newton solver, Py_ssize_t i, bint converged) except -1 nogil:
         solver.report(
             self.coef_data + i * solver.p, self.baseline_data + i * solver.cells.n_periods
@@ -54,26 +62,29 @@ cdef class Path:
     """Penalises group g by alpha * (l1_ratio * weights[g] |b| + ridges[g] |b|^2 / 2).
 
     On creation it fits the unpenalised part and finds `entry`, the alpha * l1_ratio below which
-    a penalised group enters. Violations count as zero below `floor`.
+    a penalised group enters. Violations count as zero below `floor`. With a `bend`, the first part
+    is the MCP: its slope falls by that much per unit of |b|, down to zero.
     """
 
     cdef Newton solver
     cdef object arrays
     cdef const double* weights
     cdef const double* ridges
-    cdef double l1_ratio, floor
+    cdef double l1_ratio, floor, bend
     cdef readonly double entry
     # The last two penalties solved, and the earlier one's solution.
     cdef double alpha, previous_alpha
     cdef double* previous_coef
     cdef double* previous_slope
 
-    def __init__(self, Newton solver, weights, ridges, double l1_ratio, double floor):
+    def __init__(
+        self, Newton solver, weights, ridges, double l1_ratio, double floor, double bend
+    ):
         cdef Py_ssize_t n_groups = solver.design.n_groups, g, j
         cdef const Py_ssize_t* starts = solver.design.starts
         self.solver, self.arrays = solver, (weights, ridges)
         self.weights, self.ridges = doubles_of(weights, n_groups), doubles_of(ridges, n_groups)
-        self.l1_ratio, self.floor = l1_ratio, floor
+        self.l1_ratio, self.floor, self.bend = l1_ratio, floor, bend
         self.previous_coef = solver.arena.doubles(solver.p + solver.m)
         self.previous_slope = solver.arena.doubles(solver.p + solver.m)
         with nogil:
@@ -95,27 +106,63 @@ cdef class Path:
     def alpha_max(self):
         return self.entry / max(self.l1_ratio, 1e-3)
 
-    def fit(self, alphas, double tol, double unit, bint wants_df):
-        """Fit falling `alphas`, each to a violation of tol * unit * alpha."""
-        cdef Py_ssize_t count = len(alphas), i
+    def fit(self, alphas, double tol, double unit, bint wants_df, Py_ssize_t enough):
+        """Fit falling `alphas`, each to a violation of tol * unit * alpha.
+
+        Stops after a fit with `enough` penalised groups.
+        """
+        cdef Py_ssize_t count = len(alphas), i = 0
         cdef const double* targets = doubles_of(alphas, count)
         cdef Fits fits = Fits(self.solver, count, wants_df)
         cdef double lowest = WAYPOINT_FLOOR * self.alpha_max
         with nogil:
-            for i in range(count):
+            while i < count and (i == 0 or self.n_active() < enough):
                 while WAYPOINT_RATIO * self.alpha > max(1.1 * targets[i], lowest):
                     self.advance(WAYPOINT_RATIO * self.alpha, WAYPOINT_TOL, unit)
                 fits.record(self.solver, i, self.advance(targets[i], tol, unit))
+                i += 1
+        fits.keep(i)
         return fits
 
-    cdef int advance(self, double alpha, double tol, double unit) except -1 nogil:
-        cdef double tolerance = max(tol * unit * alpha, self.floor), fall, before
+    def lengths(self):
+        """Return each group's |b| at the last fit."""
+        lengths = np.empty(self.solver.design.n_groups)
+        cdef double* out = doubles_of(lengths, self.solver.design.n_groups)
+        cdef Py_ssize_t g
+        for g in range(self.solver.design.n_groups):
+            out[g] = self.length(g)
+        return lengths
+
+    cdef inline double length(self, Py_ssize_t g) noexcept nogil:
+        cdef const Py_ssize_t* starts = self.solver.design.starts
+        return norm(self.solver.coef + starts[g], starts[g + 1] - starts[g])
+
+    cdef Py_ssize_t n_active(self) noexcept nogil:
+        cdef Py_ssize_t count = 0, i, g
+        for i in range(self.solver.working.n_groups):
+            g = self.solver.working.groups[i]
+            count += self.weights[g] > 0.0 and self.length(g) > 0.0
+        return count
+
+    cdef double set_penalty(self, double alpha) noexcept nogil:
+        """With the MCP's slope at the current point; returns the largest change in any l1."""
+        cdef double l1, change = 0.0
         cdef Py_ssize_t g, j
         for g in range(self.solver.design.n_groups):
             if self.weights[g] < INFINITY:
-                self.solver.l1[g] = alpha * self.l1_ratio * self.weights[g]
+                l1 = alpha * self.l1_ratio * self.weights[g]
+                if self.bend > 0.0:
+                    l1 = max(l1 - self.bend * self.length(g), 0.0)
+                change, self.solver.l1[g] = max(change, fabs(l1 - self.solver.l1[g])), l1
                 for j in range(self.solver.design.starts[g], self.solver.design.starts[g + 1]):
                     self.solver.l2[j] = alpha * self.ridges[g] + self.solver.least_l2[j]
+        return change
+
+    cdef int advance(self, double alpha, double tol, double unit) except -1 nogil:
+        cdef double tolerance = max(tol * unit * alpha, self.floor), fall, before
+        cdef bint converged = False
+        cdef Py_ssize_t _
+        self.set_penalty(alpha)
         if alpha < self.alpha:
             fall = 1.0 - alpha / self.alpha
             self.solver.margin = min(3.0 * fall, 0.3)
@@ -126,7 +173,11 @@ cdef class Path:
             if self.solver.search(before, 1):
                 self.solver.slopes_outside(False)
             self.previous_alpha, self.alpha = self.alpha, alpha
-        return self.solver.solve(tolerance, max(sqrt(tol), 1e-6))
+        for _ in range(MAX_LINEARISATIONS):
+            converged = self.solver.solve(tolerance, max(sqrt(tol), 1e-6))
+            if self.bend == 0.0 or self.set_penalty(alpha) <= tolerance:
+                return converged
+        return False
 
     cdef void extrapolate(self, double alpha) noexcept nogil:
         """Carry on the last step, in coefficients and slopes alike.
@@ -153,33 +204,17 @@ cdef class Path:
             self.previous_slope[j] = now
 
 
-def refit(Newton solver, supports, double ridge, double tolerance, double precision, bint wants_df):
-    """Fit each row of `supports`, 1.0 for the groups to use, under a ridge and no lasso."""
+def refit(Newton solver, supports, ridges, double tolerance, double precision, bint wants_df):
+    """Fit each row of `supports`, 1.0 for the groups to use, under `ridges` and no lasso."""
     cdef:
-        Py_ssize_t count = len(supports), n_groups = solver.design.n_groups, i, g, j
+        Py_ssize_t count = len(supports), n_groups = solver.design.n_groups, i, j
         const double* used = doubles_of(supports, count * n_groups)
         Fits fits = Fits(solver, count, wants_df)
-        double null_loss = solver.loss, start = solver.coef[solver.p] if solver.m else 0.0
-        bint moved
+        const double* ridge = doubles_of(ridges, solver.p)
     with nogil:
         for j in range(solver.p):
-            solver.l2[j] = ridge + solver.least_l2[j]
+            solver.l2[j] = ridge[j] + solver.least_l2[j]
         for i in range(count):
-            moved = False
-            for g in range(n_groups):
-                if used[i * n_groups + g]:
-                    solver.l1[g] = 0.0
-                elif solver.l1[g] == 0.0:
-                    solver.l1[g], moved = INFINITY, True
-                    for j in range(solver.design.starts[g], solver.design.starts[g + 1]):
-                        solver.coef[j] = 0.0
-            if moved:
-                solver.evaluate()
-                if solver.loss > null_loss:  # what was dropped balanced the rest: start over
-                    for j in range(solver.p + solver.m):
-                        solver.coef[j] = 0.0 if j < solver.p else start
-                    solver.evaluate()
-            solver.slopes_outside(False)
-            solver.admit(1.0, 0.0)
+            solver.restrict(used + i * n_groups)
             fits.record(solver, i, solver.solve(tolerance, precision))
     return fits

@@ -3,16 +3,26 @@
 from copy import copy
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import Seed, check_flag
-from dsurv.models.hazard import HazardModel
+from dsurv.models.base import Data
+from dsurv.models.selecting import SelectingModel
 from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.boosting import DEFAULT_MAX_ESTIMATORS, DEFAULT_RESAMPLES, boost
+from dsurv.solvers.boosting import (
+    DEFAULT_MAX_ESTIMATORS,
+    DEFAULT_RESAMPLES,
+    Settings,
+    boost,
+    first_groups,
+)
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
+from dsurv.solvers.problem import Problem
 
 
-class HazardBoosting(HazardModel):
+class HazardBoosting(SelectingModel):
     """Componentwise boosting for a discrete-time hazard, which chooses its own stopping point.
 
     Parameters
@@ -21,15 +31,15 @@ class HazardBoosting(HazardModel):
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     cluster : column name, optional
         The column of X that names clusters, which resampling keeps whole. It is not a covariate.
-    n_estimators : int or "cv"
-        The number of iterations. "cv" stops where the loss on resampled subjects is least.
+    n_estimators : int, "cv" or "probe"
+        The number of iterations, or how to choose it, as in `boost_path`.
     cv : int, splitter or (train, test) pairs
         For `n_estimators="cv"`: the number of bootstrap resamples of subjects.
     refit, prior_scale : bool, float
         Fit the selected columns again without shrinkage, as `HazardLasso` does.
     groups : sequence or dict, optional
         As in `boost_path`, but for each term (a factor being one), in order or by name.
-    link, baseline, learning_rate, max_estimators, n_jobs, random_state
+    link, baseline, learning_rate, max_estimators, deselect, n_jobs, random_state
         As in `boost_path`.
 
     Attributes
@@ -40,6 +50,7 @@ class HazardBoosting(HazardModel):
     n_estimators_ : int
     learning_rate_ : float
     cv_risk_ : the mean held-out loss at iterations 0, 1, ... as far as the search went, or None
+    importances_ : Series, each term's share of the covariates' reduction in loss
     path_ : BoostPath
     """
 
@@ -55,6 +66,7 @@ class HazardBoosting(HazardModel):
         groups: Any = None,
         cv: Any = DEFAULT_RESAMPLES,
         max_estimators: int = DEFAULT_MAX_ESTIMATORS,
+        deselect: float = 0.0,
         refit: bool = False,
         prior_scale: float = DEFAULT_PRIOR_SCALE,
         n_jobs: int | None = None,
@@ -69,6 +81,7 @@ class HazardBoosting(HazardModel):
         self.groups = groups
         self.cv = cv
         self.max_estimators = max_estimators
+        self.deselect = deselect
         self.refit = refit
         self.prior_scale = prior_scale
         self.n_jobs = n_jobs
@@ -79,24 +92,22 @@ class HazardBoosting(HazardModel):
         refit = check_flag("refit", self.refit)
         data = self._read(X, y, sample_weight)
         problem = self._problem(data, self.groups)
-        path = boost(
-            problem,
-            self.n_estimators,
-            self.learning_rate,
-            self.cv if isinstance(self.n_estimators, str) else None,
-            self.max_estimators,
-            self.n_jobs,
-            self.random_state,
-        )
+        path = boost(problem, self._settings(self.n_jobs))
         coef, baseline = path.at(path.n_estimators)
         if refit:
             support = problem.groups.any(coef[None])
             fits = Likelihood(problem, problem.design()).refit(support, self.prior_scale)
             coef, baseline = fits.coefs[0], fits.baselines[0]
         self._store(data, problem, coef, baseline)
+        self._group_names = data.encoder.group_names(problem.groups)
         self.path_, self.cv_risk_ = path, path.cv_risk
         self.n_estimators_, self.learning_rate_ = path.n_estimators, path.learning_rate
         return self
+
+    @property
+    def importances_(self) -> pd.Series:
+        gains = self.path_.gains
+        return pd.Series(gains / (gains.sum() or 1.0), self._group_names, name="importance")
 
     def at(self, iteration: int) -> Self:
         """A copy of the fitted model as it stood after `iteration` iterations, with no refit."""
@@ -106,3 +117,21 @@ class HazardBoosting(HazardModel):
         earlier.n_estimators = earlier.n_estimators_ = iteration
         earlier.refit = False
         return earlier
+
+    def _settings(self, n_jobs: int | None) -> Settings:
+        cv = self.cv if isinstance(self.n_estimators, str) else None
+        return Settings(
+            self.n_estimators,
+            self.learning_rate,
+            cv,
+            self.max_estimators,
+            self.deselect,
+            n_jobs,
+            self.random_state,
+        )
+
+    def _support(self, data: Data, problem: Problem) -> Flags:
+        return boost(problem, self._settings(None)).gains > 0
+
+    def _first_groups(self, data: Data, problem: Problem, count: int) -> Indices:
+        return first_groups(problem, self._settings(None), count)

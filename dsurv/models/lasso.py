@@ -1,18 +1,36 @@
 """The lasso as an estimator."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import Seed, check_choice, check_flag, check_number
-from dsurv.models.hazard import HazardModel
+from dsurv.models.base import Data
+from dsurv.models.selecting import SelectingModel
 from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, make_penalty
-from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE
+from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, LassoPath, Penalty, make_penalty
+from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Fits
+from dsurv.solvers.problem import Problem
+from dsurv.solvers.search import search
 from dsurv.solvers.selection import CRITERIA, Tuning, score_path
 
 
-class HazardLasso(HazardModel):
+class _Outcome(NamedTuple):
+    path: LassoPath
+    best: int
+    criterion: Floats | None
+    refit: Fits | None
+    prior_scale: float | None
+
+    @property
+    def final(self) -> tuple[Floats, Floats, float]:
+        """The coefficients, the baseline and the deviance."""
+        fits, row = (self.path, self.best) if self.refit is None else (self.refit, 0)
+        return fits.coefs[row], fits.baselines[row], float(fits.deviances[row])
+
+
+class HazardLasso(SelectingModel):
     """The lasso for a discrete-time hazard, which chooses its own penalty.
 
     Parameters
@@ -21,16 +39,19 @@ class HazardLasso(HazardModel):
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     cluster : column name, optional
         The column of X that names clusters, which resampling keeps whole. It is not a covariate.
-    alpha : float, "ebic", "bic", "aic" or "cv"
-        The penalty on glmnet's scale, or how to choose it along a path.
+    alpha : float, "auto", "ebic", "bic", "aic" or "cv"
+        The penalty on glmnet's scale, or how to choose it along a path. "auto" starts from the
+        path's sets of terms, and drops, adds and swaps terms to find the most probable set. That
+        needs the default `refit`, `l1_ratio` and `standardize`; otherwise it is "ebic".
     refit : bool
         Fit the selected columns again without the lasso's shrinkage. The penalty is then
         chosen by how the refits do.
     prior_scale : float
         The refit puts a normal prior of this sd on each standardised coefficient, so that it
-        stays finite where the events can be separated.
+        stays finite where the events can be separated. "auto" estimates the sd, up to this.
     ebic_gamma : float
-        EBIC adds 2 * ebic_gamma * log C(p, k) to BIC, for k selected among p.
+        EBIC adds 2 * ebic_gamma * log C(p, k) to BIC, for k selected among p. "auto" pays the same
+        price, so a lower value selects more.
     cv : int, splitter or (train, test) pairs
         For `alpha="cv"`: folds of subjects, scored by held-out log-likelihood.
     n_jobs : int, optional
@@ -39,7 +60,7 @@ class HazardLasso(HazardModel):
         Seeds the folds.
     groups, penalty_factor : sequence or dict, optional
         As in `lasso_path`, but for each term (a factor being one), in order or by name.
-    link, baseline, l1_ratio, standardize, n_alphas, alpha_min_ratio, tol
+    link, baseline, penalty, l1_ratio, standardize, n_alphas, alpha_min_ratio, tol
         As in `lasso_path`. The default path goes further down where the data can tell effects
         that small from noise.
 
@@ -47,10 +68,11 @@ class HazardLasso(HazardModel):
     ----------
     coef_, coef_names_ : (p,), in X's units, and their names
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
-    alpha_ : float
+    alpha_ : float; for "auto", the penalty whose set the best search started from
+    prior_scale_ : float, the refit's, or None
     deviance_ : float
-    path_ : LassoPath, the fits before any refit
-    criterion_ : (n_alphas,) along `path_.alphas`, or None for a fixed alpha
+    path_ : LassoPath, the fits before any refit, as far down as they were needed
+    criterion_ : (n_alphas,) along `path_.alphas`, or None for a fixed alpha and the search
     """
 
     def __init__(
@@ -58,11 +80,12 @@ class HazardLasso(HazardModel):
         *,
         formula: str | None = None,
         cluster: Any = None,
-        alpha: float | str = "ebic",
+        alpha: float | str = "auto",
         link: str = "logit",
         baseline: Baseline | None = None,
         refit: bool = True,
         prior_scale: float = DEFAULT_PRIOR_SCALE,
+        penalty: str = "lasso",
         l1_ratio: float = 1.0,
         groups: Any = None,
         penalty_factor: Any = None,
@@ -82,6 +105,7 @@ class HazardLasso(HazardModel):
         self.baseline = baseline
         self.refit = refit
         self.prior_scale = prior_scale
+        self.penalty = penalty
         self.l1_ratio = l1_ratio
         self.groups = groups
         self.penalty_factor = penalty_factor
@@ -96,35 +120,54 @@ class HazardLasso(HazardModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
-        refit = check_flag("refit", self.refit)
         data = self._read(X, y, sample_weight)
         problem = self._problem(data, self.groups)
+        outcome = self._solve(data, problem, self.n_jobs)
+        coef, baseline, self.deviance_ = outcome.final
+        self._store(data, problem, coef, baseline)
+        self.path_, self.alpha_ = outcome.path, float(outcome.path.alphas[outcome.best])
+        self.criterion_, self.prior_scale_ = outcome.criterion, outcome.prior_scale
+        return self
+
+    def _penalty(self, data: Data, problem: Problem) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
-        lasso = Lasso(
-            problem,
-            make_penalty(problem.groups, self.l1_ratio, factors, self.standardize, self.tol),
+        return make_penalty(
+            problem.groups, self.l1_ratio, factors, self.standardize, self.tol, self.penalty
         )
+
+    def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Outcome:
+        prior_scale = self.prior_scale if check_flag("refit", self.refit) else None
+        lasso, criterion, best = Lasso(problem, self._penalty(data, problem)), None, 0
         if isinstance(self.alpha, str):
-            tuning = Tuning(
-                self.prior_scale if refit else None,
-                check_number("ebic_gamma", self.ebic_gamma),
-                self.cv,
-                self.random_state,
-                self.n_jobs,
-            )
+            rule = check_choice("alpha", self.alpha, ["auto", *CRITERIA])
+            gamma = check_number("ebic_gamma", self.ebic_gamma)
             alphas = lasso.grid(self.n_alphas, self.alpha_min_ratio, to_choose=True)
-            path, criterion = score_path(
-                lasso, alphas, check_choice("alpha", self.alpha, CRITERIA), tuning
-            )
+            if rule == "auto" and self.refit and self.l1_ratio == 1 and self.standardize:
+                fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
+                return _Outcome(
+                    lasso.as_path(alphas[: len(fits.coefs)], fits), best, None, refit, scale
+                )
+            tuning = Tuning(prior_scale, gamma, self.cv, self.random_state, n_jobs)
+            fits, criterion = score_path(lasso, alphas, "ebic" if rule == "auto" else rule, tuning)
             best = int(np.argmin(criterion))
         else:
             alphas = np.array([check_number("alpha", self.alpha)])
-            path, criterion, best = lasso.fit(alphas), None, 0
-        fits, row = path, best
-        if refit:
-            support = problem.groups.any(path.coefs[[best]])
-            fits, row = lasso.likelihood.refit(support, self.prior_scale), 0
-        self._store(data, problem, fits.coefs[row], fits.baselines[row])
-        self.alpha_, self.deviance_ = float(alphas[best]), float(fits.deviances[row])
-        self.path_, self.criterion_ = lasso.as_path(alphas, path), criterion
-        return self
+            fits = lasso.fit(alphas)
+        support = problem.groups.any(fits.coefs[[best]])
+        final = None if prior_scale is None else lasso.likelihood.refit(support, prior_scale)
+        return _Outcome(lasso.as_path(alphas, fits), best, criterion, final, prior_scale)
+
+    def _support(self, data: Data, problem: Problem) -> Flags:
+        return problem.groups.any(self._solve(data, problem, None).final[0])
+
+    def _candidates(self, data: Data, problem: Problem) -> Flags:
+        factors = self._penalty(data, problem).factors
+        return super()._candidates(data, problem) & (factors > 0) & (factors < np.inf)
+
+    def _first_groups(self, data: Data, problem: Problem, count: int) -> Indices:
+        lasso = Lasso(problem, self._penalty(data, problem))
+        fits = lasso.fit(lasso.grid(self.n_alphas, self.alpha_min_ratio), enough=count)
+        lengths = lasso.lengths() * (lasso.factors > 0)
+        # Of those that entered together in the last step, the largest came first.
+        order = np.lexsort((-lengths, problem.groups.any(fits.coefs).argmax(axis=0)))
+        return order[lengths[order] > 0][:count]

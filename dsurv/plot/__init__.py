@@ -4,6 +4,7 @@ from dsurv.plot.aalen import cumulative_coef, gcv_curve, l_curve, ridge
 from dsurv.plot.checks import calibration, residuals
 from dsurv.plot.curves import hazard, life_table, survival
 from dsurv.plot.effects import baseline, coefficients, effect
+from dsurv.plot.selection import importance, stability
 from dsurv.plot.studies import boxes, by_scenario, estimates
 from dsurv.plot.tuning import cv_risk, path
 
@@ -19,10 +20,12 @@ __all__ = [
     "estimates",
     "gcv_curve",
     "hazard",
+    "importance",
     "l_curve",
     "life_table",
     "path",
     "residuals",
     "ridge",
+    "stability",
     "survival",
 ]

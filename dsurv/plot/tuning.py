@@ -34,17 +34,19 @@ def path(
 ) -> Axes:
     """Standardised coefficients along the path, with the point chosen and the criterion.
 
-    The seven largest at that point are named. The criterion has an axis of its own on the right.
+    The seven largest in the fitted model are named. The criterion has its own axis on the right.
     """
     if not isinstance(model, HazardLasso | HazardBoosting):
         raise TypeError(f"path needs a HazardLasso or a HazardBoosting, not {model!r}.")
     check_is_fitted(model)
     if isinstance(model, HazardLasso):
-        if model.criterion_ is None:
+        if not isinstance(model.alpha, str):
             raise ValueError("A HazardLasso with a fixed alpha has no path. Let it choose alpha.")
         steps, coefs, chosen = model.path_.alphas, model.path_.coefs, model.alpha_
-        scores = steps, np.where(np.isfinite(model.criterion_), model.criterion_, np.nan)
-        name = _LOSS if model.alpha == "cv" else str(model.alpha).upper()
+        name = {"cv": _LOSS, "auto": "EBIC"}.get(model.alpha, model.alpha.upper())
+        criterion &= model.criterion_ is not None
+        if model.criterion_ is not None:
+            scores = steps, np.where(np.isfinite(model.criterion_), model.criterion_, np.nan)
     else:
         steps, chosen, name = _thinned(model.path_.n_estimators), model.n_estimators_, _LOSS
         coefs = np.array([model.path_.at(step)[0] for step in steps.tolist()])
@@ -53,7 +55,7 @@ def path(
             searched = _thinned(len(model.cv_risk_) - 1)
             scores = searched, model.cv_risk_[searched]
     coefs = coefs * model.path_.scales
-    sizes = np.abs(coefs[np.argmin(np.abs(steps - chosen))])
+    sizes = np.abs(model.coef_ * model.path_.scales)
     named = [j for j in np.argsort(-sizes)[: len(COLOURS)] if sizes[j]]
     others = np.setdiff1d(np.flatnonzero(coefs.any(axis=0)), named)
     ax = prepare(ax)

@@ -1,6 +1,7 @@
 """Componentwise boosting, and the search for its stopping point."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from dsurv.solvers.baseline import (
     penalty_for_df,
     weight_for_df,
 )
+from dsurv.solvers.probing import with_probes
 from dsurv.solvers.problem import ConvergenceWarning, Problem, make_problem
 from dsurv.solvers.threads import map_threads
 
@@ -87,6 +89,12 @@ class BoostPath:
     def cv_risk(self) -> Floats | None:
         return None if self.resample_risks is None else self.resample_risks.mean(axis=0)
 
+    @property
+    def gains(self) -> Floats:
+        """The reduction in `train_risk` that each column's learner, or each group's, brought."""
+        falls = np.maximum(-np.diff(self.train_risk), 0.0)
+        return np.bincount(self.learners + 1, falls, len(self._groups) + 1)[1:].astype(np.float64)
+
     def at(self, iteration: int) -> tuple[Floats, Floats]:
         """Return the coefficients and the baseline after `iteration` iterations."""
         check_count("iteration", iteration, 0, self.n_estimators)
@@ -143,6 +151,7 @@ def boost_path(
     groups: Any = None,
     cv: Any = None,
     max_estimators: int = DEFAULT_MAX_ESTIMATORS,
+    deselect: float = 0.0,
     sample_weight: Any = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
@@ -155,8 +164,9 @@ def boost_path(
     y : array from `make_target`
     baseline : PSpline or PerPeriod, default PSpline()
         The time learner.
-    n_estimators : int or "cv"
-        "cv" stops where the mean loss on resampled subjects is least.
+    n_estimators : int, "cv" or "probe"
+        "cv" stops where the mean loss on resampled subjects is least, and "probe" where a shuffled
+        copy of a column would first be chosen.
     learning_rate : float, optional
         By default 0.1 over the loss's curvature at the start. mboost's default is 0.4 / ln 2.
         A step that would raise the loss is halved until it does not.
@@ -168,6 +178,9 @@ def boost_path(
         it adds `cv_risk` over exactly those.
     max_estimators : int
         Where the search for the stopping point gives up.
+    deselect : float
+        Run again without the learners that brought less than this share of the covariates'
+        reduction in loss.
     sample_weight : array-like, (n,), optional
         Frequencies: weight 2 is the row twice.
     n_jobs : int, optional
@@ -175,34 +188,93 @@ def boost_path(
     random_state : int, Generator or None
     """
     problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
-    return boost(problem, n_estimators, learning_rate, cv, max_estimators, n_jobs, random_state)
+    return boost(
+        problem,
+        Settings(n_estimators, learning_rate, cv, max_estimators, deselect, n_jobs, random_state),
+    )
 
 
-def boost(
-    problem: Problem,
-    n_estimators: int | str,
-    learning_rate: float | None,
-    cv: Any,
-    max_estimators: int,
-    n_jobs: int | None,
-    random_state: Seed,
-) -> BoostPath:
-    learners, risks = _Learners(problem, learning_rate), None
-    if isinstance(n_estimators, str):
-        check_choice("n_estimators", n_estimators, ["cv"])
-        limit = check_count("max_estimators", max_estimators, 1, MAX_ESTIMATORS)
-        resampled = _Resampled(learners, DEFAULT_RESAMPLES if cv is None else cv, random_state)
-        risks = resampled.search(limit, n_jobs)
+@dataclass(frozen=True)
+class Settings:
+    n_estimators: int | str
+    learning_rate: float | None
+    cv: Any
+    max_estimators: int
+    deselect: float
+    n_jobs: int | None
+    random_state: Seed
+
+
+def boost(problem: Problem, settings: Settings) -> BoostPath:
+    learners, risks = _Learners(problem, settings.learning_rate), None
+    share = check_number("deselect", settings.deselect, 0, 1)
+    if not isinstance(settings.n_estimators, str):
+        count = check_count("n_estimators", settings.n_estimators, 0, MAX_ESTIMATORS)
+        if settings.cv is not None:
+            risks = _Resampled(learners, settings.cv, settings.random_state).advance(
+                count, settings.n_jobs
+            )
+    elif check_choice("n_estimators", settings.n_estimators, ["cv", "probe"]) == "cv":
+        cv = DEFAULT_RESAMPLES if settings.cv is None else settings.cv
+        risks = _Resampled(learners, cv, settings.random_state).search(
+            _limit(settings), settings.n_jobs
+        )
         count = int(np.argmin(risks.mean(axis=0)))
     else:
-        count = check_count("n_estimators", n_estimators, 0, MAX_ESTIMATORS)
-        if cv is not None:
-            risks = _Resampled(learners, cv, random_state).advance(count, n_jobs)
+        count = _probed_count(problem, settings)
+    path = _record(learners, count, risks, np.empty(0, np.intp))
+    if share:
+        gains = path.gains
+        path = _record(learners, count, risks, np.flatnonzero(gains < share * gains.sum()))
+    return path
+
+
+def first_groups(problem: Problem, settings: Settings, count: int) -> Indices:
+    """Up to `count` groups, in the order in which boosting takes them up."""
+    seen: dict[int, None] = {}
+    for chosen in _choices(problem, settings):
+        seen |= dict.fromkeys(chosen[chosen != TIME].tolist())
+        if len(seen) >= count:
+            break
+    return np.array(list(seen)[:count], dtype=np.intp)
+
+
+def _probed_count(problem: Problem, settings: Settings) -> int:
+    done = 0
+    for chosen in _choices(with_probes(problem, settings.random_state), settings):
+        if (is_probe := chosen >= len(problem.groups)).any():
+            return done + int(np.argmax(is_probe))
+        done += len(chosen)
+    return done
+
+
+def _choices(problem: Problem, settings: Settings) -> Iterator[Indices]:
+    """Yield the learners that a run chooses, some at a time, while it still gains anything."""
+    learners, limit, done = _Learners(problem, settings.learning_rate), _limit(settings), 0
+    booster = learners.booster(problem, problem.design(), None, *learners.start(problem.spells))
+    while done < limit:
+        chosen, losses, *_ = booster.record(
+            min(16 + done // 2, limit - done), learners.rate, learners.caution
+        )
+        yield chosen
+        done += len(chosen)
+        if done > _FIRST_ROUND and (losses[0] - losses[-1]) * problem.spells.sample_size < 1e-4:
+            return
+
+
+def _limit(settings: Settings) -> int:
+    return check_count("max_estimators", settings.max_estimators, 1, MAX_ESTIMATORS)
+
+
+def _record(
+    learners: "_Learners", count: int, risks: Floats | None, excluded: Indices
+) -> BoostPath:
+    problem = learners.problem
     check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
     coef, baseline = learners.start(problem.spells)
-    start = baseline[0]
-    design = problem.design()
+    start, design = baseline[0], problem.design()
     booster = learners.booster(problem, design, None, coef, baseline)
+    booster.exclude(excluded)
     chosen, losses, shifts, increments = booster.record(count, learners.rate, learners.caution)
     means, scales = problem.moments(design)
     return BoostPath(

@@ -1,6 +1,7 @@
 """The lasso's path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import log, sqrt
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from dsurv._core.path import Path
 from dsurv.data.checks import (
     as_finite,
     as_numbers,
+    check_choice,
     check_count,
     check_flag,
     check_number,
@@ -19,11 +21,14 @@ from dsurv.data.checks import (
 from dsurv.data.covariates import Groups
 from dsurv.data.sample import read_sample
 from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.likelihood import Fits, Likelihood
+from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Fits, Likelihood
 from dsurv.solvers.problem import Problem, make_problem
 
 DEFAULT_TOL = 1e-4
 MAX_ALPHAS = 10_000
+PENALTIES = ("lasso", "adaptive", "mcp")
+
+_CONCAVITY = 3.0  # the MCP's usual gamma, here against the curvature at a constant hazard
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Penalty:
     factors: Floats  # by group
     standardize: bool
     tol: float
+    kind: str
 
 
 def lasso_path(
@@ -65,6 +71,7 @@ def lasso_path(
     n_alphas: int = 100,
     alpha_min_ratio: float | None = None,
     link: str = "logit",
+    penalty: str = "lasso",
     l1_ratio: float = 1.0,
     groups: Any = None,
     penalty_factor: Any = None,
@@ -91,6 +98,9 @@ def lasso_path(
         Without `alphas`, the path falls geometrically from the penalty that zeroes every
         penalised column to this share of it: by default 0.01, or 0.05 when p >= n.
     link : {"logit", "cloglog", "probit"}
+    penalty : {"lasso", "adaptive", "mcp"}
+        "adaptive" divides each factor by |b_g| from a lightly penalised first fit. "mcp" lets the
+        penalty's slope fall to zero as |b_g| grows.
     l1_ratio : float
         1 is the lasso, 0 the ridge.
     groups : array-like, (p,), optional
@@ -105,7 +115,9 @@ def lasso_path(
         Frequencies: weight 2 is the row twice.
     """
     problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
-    lasso = Lasso(problem, make_penalty(problem.groups, l1_ratio, penalty_factor, standardize, tol))
+    lasso = Lasso(
+        problem, make_penalty(problem.groups, l1_ratio, penalty_factor, standardize, tol, penalty)
+    )
     grid = lasso.grid(n_alphas, alpha_min_ratio) if alphas is None else check_alphas(alphas)
     return lasso.as_path(grid, lasso.fit(grid))
 
@@ -119,7 +131,7 @@ def check_alphas(alphas: Any) -> Floats:
 
 
 def make_penalty(
-    groups: Groups, l1_ratio: float, penalty_factor: Any, standardize: bool, tol: float
+    groups: Groups, l1_ratio: float, penalty_factor: Any, standardize: bool, tol: float, kind: str
 ) -> Penalty:
     factors = np.ones(len(groups))
     if penalty_factor is not None:
@@ -141,6 +153,7 @@ def make_penalty(
         factors,
         check_flag("standardize", standardize),
         check_number("tol", tol, 0, 0.1, above=True),
+        check_choice("penalty", kind, PENALTIES),
     )
 
 
@@ -151,17 +164,23 @@ class Lasso:
         self.problem, self.penalty = problem, penalty
         self.likelihood = Likelihood(problem, problem.design(rotate=penalty.standardize))
         ranks, units = self.likelihood.design.groups()
-        usable = (ranks > 0) & (penalty.factors < np.inf)
+        is_adaptive, is_mcp = penalty.kind == "adaptive", penalty.kind == "mcp"
+        given, likelihood = (
+            _adapted(problem, penalty) if is_adaptive else penalty.factors,
+            self.likelihood,
+        )
+        usable = self.usable = (ranks > 0) & (given < np.inf)
         # The core always standardises, so a penalty in X's units is rescaled to match.
-        units = np.where(usable & (not penalty.standardize), units, 1.0)
-        factors = self._factors = np.where(usable, penalty.factors, 0.0) / units
-        self._solver = self.likelihood.solver()
+        units = np.where(usable & (not (penalty.standardize or is_adaptive)), units, 1.0)
+        factors = self.factors = np.where(usable, given, 0.0) / units
         self._path = Path(
-            self._solver,
+            # The MCP leaves large effects free, so they need the refit's prior to stay finite.
+            likelihood.solver(likelihood.prior_ridge(DEFAULT_PRIOR_SCALE) if is_mcp else 0.0),
             np.where(usable, factors * np.sqrt(ranks), np.inf),
             factors * (1 - penalty.l1_ratio) / units,
             penalty.l1_ratio,
-            self.likelihood.slope_floor,
+            likelihood.slope_floor,
+            likelihood.information / _CONCAVITY if is_mcp else 0.0,
         )
         # The tolerance answers to the weakest penalty.
         self._unit = factors.min(where=factors > 0, initial=1.0) * max(penalty.l1_ratio, 1e-3)
@@ -174,22 +193,28 @@ class Lasso:
             if to_choose and self._path.entry:
                 # In a large sample, an effect a hundredth of the largest can still be clear.
                 noise = self.likelihood.slope_error * (1.0 if is_wide else 0.25)
-                reach = noise / (self._path.entry * np.median(self._factors[self._factors > 0]))
+                reach = noise / (self._path.entry * np.median(self.factors[self.factors > 0]))
                 alpha_min_ratio = min(alpha_min_ratio, max(reach, 1e-4))
         check_number("alpha_min_ratio", alpha_min_ratio, 0, 1, above=True)
         falls = alpha_min_ratio ** (np.arange(n_alphas) / max(n_alphas - 1, 1))
         return (self._path.alpha_max or 1.0) * falls  # with nothing to penalise, any grid will do
 
-    def fit(self, alphas: Floats, *, with_df: bool = False) -> Fits:
+    def fit(self, alphas: Floats, *, with_df: bool = False, enough: int = 2**62) -> Fits:
+        """With `enough`, for falling alphas, stop after a fit with that many penalised groups."""
         width = len(self.problem.groups.order) + len(self.problem.spells.times)
         check_output_size("The path", len(alphas), width, "Ask for fewer alphas.")
         order = np.argsort(-alphas, kind="stable")
         fits = self.likelihood.collect(
-            self._path.fit(alphas[order], self.penalty.tol, self._unit, with_df), "lasso fits"
+            self._path.fit(alphas[order], self.penalty.tol, self._unit, with_df, enough),
+            "lasso fits",
         )
         if (order[1:] < order[:-1]).any():
             fits = Fits(*(column[np.argsort(order)] for column in vars(fits).values()))
         return fits
+
+    def lengths(self) -> Floats:
+        """The norm of each group's standardised coefficients, at the last fit."""
+        return self._path.lengths()
 
     def as_path(self, alphas: Floats, fits: Fits) -> LassoPath:
         return LassoPath(
@@ -200,3 +225,17 @@ class Lasso:
             fits.deviances,
             self.problem.moments(self.likelihood.design)[1],
         )
+
+
+def _adapted(problem: Problem, penalty: Penalty) -> Floats:
+    """The first fit takes half the penalty that would keep out noise, so it drops few effects."""
+    first = Lasso(problem, replace(penalty, kind="lasso", standardize=True, l1_ratio=1.0))
+    typical = np.median(first.factors[first.factors > 0]) if first.factors.any() else 1.0
+    first.fit(
+        np.array([first.likelihood.slope_error * sqrt(log(len(problem.groups) + 1) / 2) / typical])
+    )
+    lengths = first.lengths()
+    factors = np.divide(
+        penalty.factors, lengths, out=np.full(len(lengths), np.inf), where=lengths > 0
+    )
+    return np.where(penalty.factors == 0, 0.0, factors)

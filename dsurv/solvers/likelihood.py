@@ -89,7 +89,7 @@ class Likelihood:
         """About the standard error of a standardised column's slope."""
         return sqrt(self.information / self.problem.spells.sample_size)
 
-    def solver(self) -> Newton:
+    def solver(self, ridge: float = 0.0) -> Newton:
         basis = self.basis.compiled(
             self.strength / self.n_cells,
             self.information,
@@ -99,7 +99,7 @@ class Likelihood:
             self.problem.cells(self.spells, self.n_cells),
             self.design,
             basis,
-            self.smoothing(),
+            self.smoothing() + ridge,
             self.problem.link.predictor(self.hazard),
             self.problem.spells.sample_size,
         )
@@ -136,9 +136,21 @@ class Likelihood:
         return 1 / (check_number("prior_scale", prior_scale, 1e-6, 1e6) ** 2 * self.n_cells)
 
     def solve(
-        self, solver: Newton, supports: Flags, ridge: float, precision: float, with_df: bool = False
+        self,
+        solver: Newton,
+        supports: Flags,
+        ridge: float | Floats,
+        precision: float,
+        with_df: bool = False,
     ) -> path.Fits:
         """Fit each support to within about `precision` standard errors."""
         tolerance = max(0.1 * precision * self.slope_error, self.slope_floor)
         used = np.ascontiguousarray(supports, dtype=np.float64)
-        return path.refit(solver, used, ridge, tolerance, precision, with_df)
+        return path.refit(
+            solver,
+            used,
+            np.full(len(self.problem.groups.order), ridge),
+            tolerance,
+            precision,
+            with_df,
+        )

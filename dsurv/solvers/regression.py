@@ -87,7 +87,10 @@ class _Fit:
         self.n_cells, self.solver = likelihood.n_cells, likelihood.solver()
         self.scale = self.n_cells * likelihood.information
         self.cells = problem.cells(likelihood.spells, self.n_cells, expected=True)
-        self.roughness, self.units = likelihood.basis.roughness(), likelihood.design.user_units()
+        self.roughness, self.units = (
+            likelihood.basis.roughness(),
+            likelihood.design.user_units(0, len(problem.groups)),
+        )
         self.centre = problem.moments(likelihood.design)[0]
 
     def measure(self) -> None:
@@ -140,9 +143,7 @@ class _Fit:
         self._maximise(1e-6, is_free[: self.p])
         penalty, inverse = self.penalty(), np.zeros_like(self.information)
         free = np.ix_(is_free, is_free)
-        inverse[free] = _solve(
-            (self.information + penalty)[free], np.eye(np.count_nonzero(is_free))
-        )
+        inverse[free] = _solve((self.information + penalty)[free], np.eye(is_free.sum()))
         step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
         reach = np.abs(step) * np.ptp(
             self.problem.covariates.values[self.problem.spells.rows], axis=0

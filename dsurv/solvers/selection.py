@@ -46,13 +46,17 @@ def score_path(lasso: Lasso, alphas: Floats, criterion: str, tuning: Tuning) -> 
     if criterion == "ebic":
         candidates = (lasso.penalty.factors > 0) & (lasso.penalty.factors < np.inf)
         p, k = candidates.sum(), supports[:, candidates].sum(axis=1)
-        values += 2 * tuning.ebic_gamma * (gammaln(p + 1) - gammaln(k + 1) - gammaln(p - k + 1))
+        values += 2 * tuning.ebic_gamma * log_choose(p, k)
     if np.isnan(values).all():
         raise ValueError(
             f"alpha={criterion!r} cannot judge fits with far more coefficients than rows. "
             "Use alpha='cv', or a larger l1_ratio."
         )
     return fits, np.nan_to_num(values, nan=np.inf)
+
+
+def log_choose(p: Any, k: Any) -> Floats:
+    return gammaln(p + 1) - gammaln(k + 1) - gammaln(p - k + 1)
 
 
 def _refit_distinct(lasso: Lasso, supports: Flags, prior_scale: float) -> tuple[Fits, Indices]:

@@ -11,7 +11,7 @@ class DaskBackend(DaskDistributedBackend):
         """At least two, or joblib would do the work in this process."""
         return max(super().effective_n_jobs(n_jobs), 2)
 
-    def submit(self, func: Any, callback: Callable[[Any], None]) -> Any:
+    def submit(self, func: Any, callback: Callable[[Any], Any]) -> Any:
         future = super().submit(func, callback)
         future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
         return future

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dsurv._core.arrays import Floats, Matrix
 from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
+    Groups,
     check_magnitudes,
     column_names,
     has_only_numbers,
@@ -169,6 +171,24 @@ class Encoder:
         if self.curves is not None:
             labels[len(labels) - len(self.curves.groups) :] = map(repr, self.curves.groups)
         return labels
+
+    def group_names(self, groups: Groups) -> pd.Index:
+        """A group's term, or its terms joined; the trend of a tv() term has its own name."""
+        if self._terms is None and len(groups) == len(self.names):
+            return pd.Index(self.names, tupleize_cols=False)
+        owners = [
+            f"{term.name}[trend]"
+            if self.curves and term in self.curves.terms and name.endswith("[trend]")
+            else term.name
+            for term in self.terms
+            for name in term.column_names
+        ]
+        members = (
+            list(dict.fromkeys(owners[j] for j in groups.order[a:b]))
+            for a, b in pairwise(groups.starts)
+        )
+        names = [own[0] if len(own) == 1 else " + ".join(map(str, own)) for own in members]
+        return pd.Index(names, tupleize_cols=False)
 
     def _as_fitted(self, name: Any, column: Column) -> Column:
         if name in self.levels:

@@ -1,0 +1,10 @@
+from dsurv._core.arrays import Floats
+from dsurv._core.newton import Newton
+from dsurv._core.subsets import Subsets
+
+class Search:
+    support: Floats
+    scale: float
+    best: float
+    def __init__(self, solver: Newton, subsets: Subsets, tolerance: float) -> None: ...
+    def start(self, support: Floats) -> bool: ...

@@ -1,0 +1,50 @@
+"""Intervals for every coefficient after a selection, from a debiased fit."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from dsurv._core.arrays import Flags, Floats
+from dsurv._core.information import quadratic
+from dsurv.solvers.likelihood import Likelihood
+from dsurv.solvers.problem import Problem
+
+_BLOCK_GROUPS = 700
+# What the selection may have missed: this many effects more than it found, each of this z^2.
+_MISSED_EFFECTS = 5
+_MISSED_SIZE = 16.0
+
+
+def debiased_intervals(
+    problem: Problem, support: Flags, prior_scale: float, level: float
+) -> Floats:
+    """(3, p): estimates and limits, by one Newton step from the refit of `support`.
+
+    Each group in turn is set free, whether or not it was selected. The other unselected groups
+    take part under a ridge, so that what they may hide shifts the estimate and widens its limits.
+    """
+    likelihood, groups = Likelihood(problem, problem.design()), problem.groups
+    solver, weak = likelihood.solver(), likelihood.prior_ridge(prior_scale)
+    likelihood.solve(solver, support[None], weak, 1e-3)
+    sizes, smoothing = np.diff(groups.starts), likelihood.smoothing()
+    is_selected = support.repeat(sizes)
+    estimate, variance = np.zeros((2, len(groups.order)))
+    for low in range(0, len(groups), _BLOCK_GROUPS):
+        high, wanted = min(low + _BLOCK_GROUPS, len(groups)), support.astype(np.float64)
+        wanted[low:high] = 1.0
+        columns, coef, slope, hessian = quadratic(solver, wanted)
+        outside = ~is_selected[columns]
+        missed = min((_MISSED_EFFECTS + support.sum()) / max(outside.sum(), 1), 1.0)
+        held_back = outside * np.diag(hessian) / (missed * _MISSED_SIZE)
+        covariance = np.linalg.inv(hessian + np.diag(held_back + weak + smoothing[columns]))
+        means = covariance @ (hessian @ coef - slope)
+        # Dividing a group's own ridge out of its posterior leaves it free.
+        first, stop = groups.starts[[low, high]]
+        own = np.argsort(columns)[np.count_nonzero(columns < first) :][: stop - first]
+        owner = np.arange(low, high).repeat(sizes[low:high])
+        precision = np.linalg.inv(covariance[np.ix_(own, own)] * (owner == owner[:, None]))
+        freed = np.linalg.inv(precision - np.diag(held_back[own]))
+        units, places = likelihood.design.user_units(low, high), groups.order[first:stop]
+        estimate[places] = freed @ (precision @ means[own]) @ units
+        variance[places] = np.sum(units * (freed @ units), axis=0) / likelihood.n_cells
+    margin = ndtri(0.5 + level / 2) * np.sqrt(np.where(variance > 0, variance, np.nan))
+    return np.array([estimate, estimate - margin, estimate + margin])

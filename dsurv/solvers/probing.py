@@ -1,0 +1,44 @@
+"""Stops boosting by probing: where a shuffled copy of a column would first be chosen."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsurv.data.checks import Seed, make_generator
+from dsurv.data.covariates import Covariates, Groups
+from dsurv.data.effects import Effects
+from dsurv.solvers.problem import Problem
+
+
+def with_probes(problem: Problem, random_state: Seed) -> Problem:
+    """The columns and then their copies, shuffled between clusters, subjects or rows.
+
+    Each spell takes the values of the same spell of its donor, or else of the donor's last.
+    """
+    X, groups, effects = problem.covariates.values, problem.groups, problem.effects
+    (n, p), rows = X.shape, np.sort(problem.spells.rows)
+    units = problem.outcome.subject if problem.cluster is None else problem.cluster
+    codes = rows if units is None else units[rows]
+    order = np.argsort(codes, kind="stable")
+    _, starts, owner, sizes = np.unique(
+        codes[order], return_index=True, return_inverse=True, return_counts=True
+    )
+    donor = make_generator(random_state).permutation(len(starts))[owner]
+    source = np.arange(n)
+    source[rows[order]] = rows[order][
+        starts[donor] + np.minimum(np.arange(len(rows)) - starts[owner], sizes[donor] - 1)
+    ]
+    return replace(
+        problem,
+        covariates=Covariates(np.hstack([X, X[source]]), None),
+        groups=Groups(
+            np.append(groups.order, groups.order + p),
+            np.append(groups.starts, groups.starts[1:] + p),
+        ),
+        effects=Effects(
+            effects.smooths
+            + tuple(replace(own, columns=own.columns + p) for own in effects.smooths),
+            None if effects.layers is None else np.tile(effects.layers, 2),
+            effects.profiles,
+        ),
+    )
