@@ -118,7 +118,8 @@ def _reproduce(options: argparse.Namespace) -> Any:
     return results
 
 
-def _report(results: Any, is_shard: bool) -> None:
+def _report(results: Any, is_shard: bool) -> int:
+    """Return the exit status, which is 1 if every fit failed."""
     counts = results.counts()
     print(f"\nResults are in {results.path}")
     if counts["failed"]:
@@ -133,12 +134,13 @@ def _report(results: Any, is_shard: bool) -> None:
         print(f"{counts['warned']:,} fits warned; see the column 'warning'.", file=sys.stderr)
     if counts["missing"] and not is_shard:
         print(f"{counts['missing']:,} fits are still missing.", file=sys.stderr)
+    return int(0 < counts["failed"] == counts["done"])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        _report(options.command(options), options.shard is not None)
+        return _report(options.command(options), options.shard is not None)
     except ValueError as error:
         print(f"dsurv: {error}", file=sys.stderr)
         return 2
@@ -149,4 +151,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"dsurv: interrupted. {_KEPT}", file=sys.stderr)
         return 130
-    return 0

@@ -122,3 +122,9 @@ def test_outcomes_from_a_fitted_model(model):
 def test_a_bad_argument_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         simulate.design(**{"n": 10, "coef": [1]} | options)
+
+
+@pytest.mark.parametrize("extra", [{"p": 2}, {"covariates": ["binary"]}, {"correlation": 0.5}])
+def test_data_is_refused_with_what_it_would_override(extra):
+    with pytest.raises(ValueError, match=f"leave out .?{next(iter(extra))}"):
+        simulate.design(10, [1], data=np.eye(2), **extra)

@@ -8,6 +8,9 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
+from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -377,3 +381,229 @@ def test_a_mistake_in_the_file_is_named_before_any_work(tmp_path, capsys, old, n
     assert main(["study", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")]) == 2
     assert re.search(message, capsys.readouterr().err)
     assert not (tmp_path / "out").exists()
+
+
+OWN_CLASS = """
+import logging
+import numpy as np
+
+class Own:
+    def __init__(self, level):
+        super().__init__()
+        self._level, self._log, self._itself = level, logging.getLogger("own"), self
+
+    def fit(self, X, y):
+        self.coef_ = np.full(5, self._level) * 1
+"""
+
+
+def own_estimator(level, source=OWN_CLASS):
+    exec(source, names := {"__name__": "script"})
+    return names["Own"](level)
+
+
+def wrapped(held):
+    return lambda X, y: np.zeros(5) if held is not None else None
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "second"),
+    [
+        (wrapped, HazardLasso(), HazardLasso(alpha="bic")),
+        (wrapped, [1], [2]),
+        (wrapped, np.random.default_rng(1), np.random.default_rng(2)),
+        (wrapped, 1j, 2j),
+        (wrapped, Path("a"), Path("b")),
+        (own_estimator, 1, 2),
+        (partial(own_estimator, 1), OWN_CLASS, OWN_CLASS.replace("* 1", "* 2")),
+    ],
+)
+def test_what_a_method_holds_is_part_of_it(tmp_path, make, first, second):
+    for count in (1, 2):
+        small(methods={"own": make(first)}).run(tmp_path, count, n_jobs=None)
+    with pytest.raises(ValueError, match="method 'own'"):
+        small(methods={"own": make(second)}).run(tmp_path, 3, n_jobs=None)
+
+
+def test_own_code_is_known_again_in_a_second_run_and_a_new_process(tmp_path):
+    script = f"""{OWN_CLASS}
+import dsurv
+wrap = lambda model, *rest: lambda X, y: (rest, model.fit(X, y))[1]
+methods = dict(own=Own(1), held=wrap(dsurv.HazardLasso(), object(), set("abc")))
+study = dsurv.Study(fixed=dict(n=60, coef=[1], p=5), methods=methods)
+print([study.run("out", count, n_jobs=None).counts()["done"] for count in (1, 2)][1])
+"""
+    for _ in range(2):
+        assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == 4
+
+
+def test_paths_and_dates_tell_scenarios_apart(tmp_path):
+    study = small(
+        generator=lambda source, random_state: dsurv.simulate.design(60, [1], random_state=0),
+        fixed={},
+        scenarios={"source": [Path("a"), Path("b"), date(2020, 1, 1), date(2020, 1, 2)]},
+        methods={"own": lambda X, y: [1]},
+    )
+    sources = study.run(tmp_path, 1, n_jobs=None).replicates()["source"]
+    assert sources.tolist() == ["a", "b", "2020-01-01", "2020-01-02"]
+
+
+def test_an_empty_answer_is_a_failure_and_a_partial_mean_is_starred(tmp_path):
+    methods = {
+        "gaps": lambda X, y: np.full(5, np.nan),
+        "nothing": lambda X, y: None,
+        "misnamed": lambda X, y: {"beta": np.ones(5)},
+    }
+    results = small(methods=methods).run(tmp_path / "a", 1, n_jobs=None)
+    assert results.counts()["failed"] == 6
+    assert results.replicates()["fp"].isna().all()
+    measures = {"some": lambda t: 1 if t.draw.X[0, 0] > 0 else np.nan, "all": lambda t: 1}
+    study = small(methods={"misnamed": methods["misnamed"]}, measures=["coverage", measures])
+    table = study.run(tmp_path / "b", n_jobs=None).table(digits=0)
+    assert table.values.tolist() == [["", "1 (0)*", "1 (0)"]] * 2
+
+
+def test_a_series_is_read_by_its_names():
+    def backwards(X, y):
+        coef = pd.Series({"b": 2.0, "a": 1.0})
+        return {"coef": coef, "lower": coef - 1, "upper": coef + 1}
+
+    data = pd.DataFrame({"a": [0.0, 1, 2], "b": [1.0, 0, 1]})
+    methods = {"dict": backwards, "part": lambda X, y: pd.Series({"b": 2.0})}
+    study = small(fixed={"coef": [1, -1], "data": data}, methods=methods)
+    trial = study.trial({"n": 60}, 0, "dict")
+    assert_allclose([trial.coef, *trial.interval], [[1, 2], [0, 1], [2, 3]])
+    assert_allclose(study.trial({"n": 60}, 0, "part").coef, [0, 2])
+
+
+def test_an_after_or_a_subclass_cannot_spoil_the_next(expected, tmp_path):
+    class Vandal(HazardLasso):
+        def fit(self, X, y):
+            X *= 2
+            return super().fit(X, y)
+
+    def wipe(model):
+        model.coef_[:] = 0
+        return model
+
+    methods = {
+        "vandal": Vandal(),
+        "lasso": HazardLasso(),
+        "wiped": After("lasso", wipe),
+        "same": After("lasso", lambda model: model),
+    }
+    rows = small(methods=methods).run(tmp_path, 2, n_jobs=None).replicates()
+    wanted = expected.replicates().query("method == 'lasso' and replicate < 2")
+    assert rows.query("method == 'same'")["mse_beta"].tolist() == wanted["mse_beta"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda lines: b"".join([*lines, lines[-1]]), "a fit twice"),
+        (lambda lines: b"".join([*lines, lines[1]]), "a fit twice"),
+        (lambda lines: b"".join(lines).replace(b"\n", b"\r"), "line feed"),
+        (lambda lines: lines[0] + b"".join(lines[1:]).replace(b"\n", b"\r"), "line feed"),
+    ],
+)
+def test_a_spoilt_file_is_refused_and_kept(expected, tmp_path, monkeypatch, spoil, message):
+    monkeypatch.setattr(folder, "_CHUNK_ROWS", 10)
+    out = shutil.copytree(expected.path, tmp_path / "out")
+    file = out / "replicates.csv"
+    file.write_bytes(spoilt := spoil(file.read_bytes().splitlines(keepends=True)))
+    for use in (
+        Results(out).summary,
+        partial(small().run, out, n_jobs=None),
+        partial(dsurv.merge_results, tmp_path / "merged", [out]),
+    ):
+        with pytest.raises(ValueError, match=message):
+            use()
+    assert file.read_bytes() == spoilt
+    file.write_bytes(spoilt[:10])
+    assert small().run(out, 1, n_jobs=None).counts()["done"] == 4
+
+
+def test_absent_keys_and_lists_in_tables_and_plots(tmp_path):
+    scenarios = [{"coef": [1, 0]}, {"coef": [1, 1], "censored_share": 0.6}]
+    study = small(fixed={"n": 60}, scenarios=scenarios, methods={"lasso": HazardLasso()})
+    results = study.run(tmp_path, 2, n_jobs=None)
+    assert results.table().index.tolist() == [("[1, 0]", "-", "lasso"), ("[1, 1]", 0.6, "lasso")]
+    assert "nan" not in results.latex()
+    for where, shown in [({"coef": [1, 1]}, "0.6"), ({"censored_share": None}, "[1, 0]")]:
+        ax = dsurv.plot.boxes(results, "fp", where=where, ax=Figure().subplots())
+        assert [text.get_text() for text in ax.get_xticklabels()] == [shown]
+
+
+def test_generators_and_splitters_are_reproducible(tmp_path):
+    generator, splitter = np.random.default_rng(0), KFold(3, shuffle=True)
+    methods = {
+        "generator": HazardBoosting(cv=3, random_state=generator),
+        "splitter": HazardBoosting(cv=splitter),
+    }
+    study = small(methods=methods)
+    assert_same(*(study.run(tmp_path / name, 3, n_jobs=None) for name in "ab"))
+    assert Results(tmp_path / "a").counts()["failed"] == 0
+    assert (generator.random(), splitter.random_state) == (np.random.default_rng(0).random(), None)
+
+
+def test_a_censored_share_out_of_reach_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="censored_share cannot be reached"):
+        small(scenarios={"n": [200], "censored_share": [0.05]}).run(tmp_path, 1, n_jobs=None)
+
+
+def test_a_search_gives_its_best_estimates():
+    search = GridSearchCV(HazardLasso(), {"alpha": [0.01, 0.1]}, cv=2)
+    trial = small(methods={"search": search}).trial({"n": 90}, 0, "search")
+    assert_allclose(trial.coef, trial.model.best_estimator_.coef_)
+
+
+def test_a_cluster_that_cannot_work_says_so(toml, tmp_path, monkeypatch, capsys):
+    distributed = pytest.importorskip("distributed")
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "only_here.py").write_text("def flat(X, y):\n    return [0] * 5\n")
+    toml.write_text(TOML + 'methods.flat = { use = "only_here:flat" }')
+    with distributed.LocalCluster(n_workers=1, **options) as cluster:
+        address = cluster.scheduler_address
+        assert main(["study", str(toml), "--out", str(tmp_path / "a"), "--scheduler", address]) == 2
+    assert "cannot load the study: No module named 'only_here'" in capsys.readouterr().err
+    with distributed.LocalCluster(n_workers=0, **options) as cluster, warnings.catch_warnings():
+        warnings.filterwarnings("error", "The Dask scheduler")
+        with pytest.raises(UserWarning, match="no workers"):
+            small().run(tmp_path / "b", scheduler=cluster.scheduler_address)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"methods": {"own": lambda X: 0}}, r"own cannot be called with \(X, y\)"),
+        ({"methods": {"own": lambda X, y, level: 0}}, "'level'"),
+        ({"methods": {"a": HazardLasso(), "b": After("a", 3)}}, "b's function cannot"),
+        ({"methods": {"a": HazardLasso(), "b": After("a", lambda X, y: 0)}}, "b's function"),
+        ({"methods": {"a": HazardLasso(), "b": After(["a"], abs)}}, "not listed before"),
+        ({"methods": {"NA": HazardLasso()}}, "missing value"),
+        ({"generator": lambda **given: given["absent"]}, "KeyError: 'absent'"),
+    ],
+)
+def test_a_mistake_in_own_code_is_named_before_any_work(tmp_path, change, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        small(**change).run(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_fails_if_every_fit_does(toml, tmp_path):
+    toml.write_text(TOML.partition("methods")[0] + 'methods.own = { use = "operator:getitem" }')
+    assert main(["study", str(toml), "--out", str(tmp_path / "out"), "--replicates", "1"]) == 1
+
+
+def test_the_order_of_the_keys_changes_nothing(tmp_path):
+    first = small(scenarios={"n": [60], "link": ["logit"]})
+    second = small(scenarios={"link": ["logit"], "n": [60]})
+    whole = first.run(tmp_path / "whole", 2, n_jobs=None)
+    first.run(tmp_path / "a", 1, n_jobs=None)
+    assert_same(second.run(tmp_path / "a", 2, n_jobs=None), whole)
+    for part, study in enumerate([first, second], 1):
+        study.run(tmp_path / "b", 2, n_jobs=None, shard=(part, 2))
+    assert_same(dsurv.merge_results(tmp_path / "b"), whole)
+    for name in "ab":
+        assert pd.read_csv(tmp_path / name / "replicates.csv")["n"].tolist() == [60] * 4

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from dsurv.data.checks import check_choice, listed
 from dsurv.plot.style import COLOURS, legend_above, literal, pen, prepare
+from dsurv.study.identity import label
 
 MAX_BOXES = 300
 
@@ -58,7 +59,8 @@ def by_scenario(
         raise ValueError(
             f"The scenarios also vary in {listed(loose)}. Choose one value with where."
         )
-    is_number, ax, handles, labels = table[x].dtype.kind in "iuf", prepare(ax), [], []
+    is_number = table[x].dtype.kind in "iuf" and table[x].notna().all()
+    ax, handles, labels = prepare(ax), [], []
     for number, (method, rows) in enumerate(table.groupby("method", sort=False)):
         rows = rows.sort_values(x) if is_number else rows
         places = rows[x] if is_number else [literal(value) for value in rows[x]]
@@ -85,7 +87,8 @@ def _matching(
     table: pd.DataFrame, keys: list[str], where: Mapping[str, Any] | None
 ) -> pd.DataFrame:
     for key, value in (where or {}).items():
-        table = table[table[check_choice("A key of where", key, keys)] == value]
+        column = table[check_choice("A key of where", key, keys)]
+        table = table[column.isna() if value is None else column == label(value)]
     if table.empty:
         raise ValueError(f"There are no results where {dict(where or {})}.")
     return table

@@ -11,6 +11,7 @@ from dsurv.data.checks import (
     check_count,
     check_number,
     check_output_size,
+    listed,
     make_generator,
 )
 from dsurv.data.spells import MAX_PERIODS
@@ -53,7 +54,7 @@ def design(
     covariates, correlation, structure, prevalence, n_levels
         As in `simulate.covariates`, where the first is called `kind`.
     data : array or DataFrame, optional
-        Resample its rows instead.
+        Resample its rows, in place of `p` and the arguments that follow it above.
     change : float
         The chance that a subject's covariates are drawn afresh before each later period.
     baseline : float or list
@@ -65,6 +66,17 @@ def design(
     link, censoring, censored_share
         As in `discrete_hazard`.
     """
+    if data is not None:
+        is_given = {
+            "p": p is not None,
+            "covariates": not np.array_equal(covariates, "normal"),
+            "correlation": not np.array_equal(correlation, 0),
+            "structure": structure != "equal",
+            "prevalence": not np.array_equal(prevalence, 0.5),
+            "n_levels": not np.array_equal(n_levels, 3),
+        }
+        if unused := [name for name, given in is_given.items() if given]:
+            raise ValueError(f"data gives the covariates, so leave out {listed(unused)}.")
     generator = make_generator(random_state)
     levels = as_finite("baseline", np.atleast_1d(baseline))
     if np.ndim(baseline) == 0:

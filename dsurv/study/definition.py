@@ -11,7 +11,7 @@ from typing import Any
 
 from dsurv import simulate
 from dsurv.data.checks import check_count, listed
-from dsurv.study.identity import describe, digest
+from dsurv.study.identity import describe, digest, label
 from dsurv.study.manifest import RESERVED, Manifest
 from dsurv.study.measures import Measure, Trial, built_in
 from dsurv.study.replicate import After, Method, Plan, Replicate, Scenario
@@ -19,7 +19,9 @@ from dsurv.study.results import Results
 from dsurv.study.runner import run_study
 
 MAX_SCENARIOS = 10_000
+_BUILT_IN = "built in"
 DEFAULT_MEASURES = ("mse_beta", "fp", "fn", "seconds")
+_READ_AS_MISSING = r"NA|N/A|n/a|NaN|nan|None|NULL|null|<NA>|#NA|#N/A( N/A)?|1\.#(IND|QNAN)"
 
 
 class Study:
@@ -66,6 +68,7 @@ class Study:
             [self._scenario(generator, varied) for varied in self.scenarios],
             _read_methods(methods),
             functions,
+            any(own != _BUILT_IN for own in described.values()),
         )
         keys = list(dict.fromkeys(key for varied in self.scenarios for key in varied))
         for name in (*keys, *described):
@@ -215,25 +218,23 @@ def _expand(scenarios: Any) -> list[dict[str, Any]]:
 
 
 def _label(key: str, value: Any) -> Any:
-    """What stands for a scenario's value in the results."""
-    plain = describe(value)
-    if isinstance(plain, str):
-        return plain if plain == "-inf" else check_name(f"scenarios.{key}", plain)
-    if isinstance(plain, list | dict):
-        return (
-            text if len(text := str(plain)) <= 60 else f"{type(value).__name__} {digest(plain)[:8]}"
-        )
-    return plain
+    shown = label(value)
+    is_text = isinstance(shown, str) and shown != "-inf"
+    return check_name(f"scenarios.{key}", shown) if is_text else shown
 
 
 def _read_methods(methods: Any) -> dict[str, Method]:
     read: dict[str, Method] = {}
     for name, method in _mapping("methods", methods).items():
-        if isinstance(method, After) and method.method not in read:
+        if isinstance(method, After) and method.method not in list(read):
             raise ValueError(
                 f"methods.{name} comes after {method.method!r}, which is not listed before it."
             )
-        read[check_name("methods", name)] = Method(name, method)
+        if re.fullmatch(_READ_AS_MISSING, check_name("methods", name)):
+            raise ValueError(
+                f"methods holds {name!r}, which pandas or R reads as a missing value. Rename it."
+            )
+        read[name] = Method(name, method)
     if not read:
         raise ValueError("methods is empty. Give at least one.")
     return read
@@ -256,5 +257,5 @@ def _read_measures(measures: Any) -> tuple[list[tuple[int, str, Measure]], dict[
             for name in names:
                 if check_name("measures", name) in described:
                     raise ValueError(f"measures holds {name!r} twice.")
-                described[name] = describe(function) if is_own else "built in"
+                described[name] = describe(function) if is_own else _BUILT_IN
     return functions, described

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -48,24 +49,40 @@ def read_chunks(folder: Path, manifest: Manifest) -> Iterator[tuple[list[bytes],
     if not path.exists():
         return
     with path.open("rb") as file:
-        header = file.readline()
-        if (
-            header.endswith(b"\n")
-            and next(csv.reader([header.decode("utf-8-sig", "replace")])) != columns
-        ):
+        if not _is_header(file.readline(), columns):
             raise ValueError(
-                f"{path} does not have the columns that {MANIFEST} lists. Was it edited?"
+                f"{path} does not have the columns that {MANIFEST} lists, on a line that ends "
+                "with a line feed. Was it edited?"
             )
-        while lines := [
-            line for line in islice(file, _CHUNK_ROWS) if line.endswith(b"\n") and line.strip()
-        ]:
+        seen = np.zeros(manifest.shape, dtype=bool)
+        while chunk := list(islice(file, _CHUNK_ROWS)):
             try:
+                if b"\r" in chunk[-1].rstrip():  # or many rows would pass for one torn line
+                    raise ValueError("its lines do not end with a line feed")
+                if not (lines := [own for own in chunk if own.endswith(b"\n") and own.strip()]):
+                    continue
                 table = _parse(lines, manifest)
+                _mark_once(seen, table, lines)
             except (ValueError, OverflowError, csv.Error) as error:
                 raise ValueError(
                     f"{path} is damaged: {error}. Restore it, or delete the bad rows."
                 ) from error
             yield lines, table
+
+
+def _is_header(line: bytes, columns: list[str]) -> bool:
+    """Or the start of one, which an interrupted run may leave."""
+    if not line.endswith(b"\n"):
+        return as_lines([columns]).startswith(line)
+    text = line.decode("utf-8-sig", "replace").rstrip("\r\n")
+    return "\r" not in text and next(csv.reader([text])) == columns
+
+
+def _mark_once(seen: Flags, table: pd.DataFrame, lines: list[bytes]) -> None:
+    fits = np.ravel_multi_index(places(table), seen.shape)
+    if (repeated := seen.flat[fits] | pd.Index(fits).duplicated()).any():
+        raise ValueError(f"it holds a fit twice, as in {lines[repeated.argmax()].decode()[:60]!r}")
+    seen.flat[fits] = True
 
 
 def _parse(lines: list[bytes], manifest: Manifest) -> pd.DataFrame:
@@ -127,9 +144,7 @@ def joined(folder: Path, manifest: Manifest) -> Manifest:
             f"{folder} holds a {taken[0]} of no study, which this run would overwrite. "
             "Choose another folder."
         )
-    if (
-        count := manifest.replicates * len(manifest.scenarios) * len(manifest.methods)
-    ) > MAX_OUTPUT:
+    if (count := math.prod(manifest.shape)) > MAX_OUTPUT:
         raise ValueError(
             f"The study has {count:,} fits, past the limit of {MAX_OUTPUT:,}. "
             "Ask for fewer replicates."
@@ -150,9 +165,7 @@ def writing(folder: Path, manifest: Manifest) -> Iterator[Writer]:
         ) from None
     with lock:
         manifest = joined(folder, manifest)
-        done = np.zeros(
-            (manifest.replicates, len(manifest.scenarios), len(manifest.methods)), dtype=bool
-        )
+        done = np.zeros(manifest.shape, dtype=bool)
         for _, table in read_chunks(folder, manifest):
             done[places(table)] = True
         replace_file(folder / MANIFEST, manifest.text().encode())

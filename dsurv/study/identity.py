@@ -4,9 +4,16 @@ import hashlib
 import inspect
 import json
 import numbers
+import re
+import site
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import partial
+from datetime import date
+from functools import cached_property, partial
+from logging import Logger
+from pathlib import PurePath
 from types import CodeType
 from typing import Any
 
@@ -20,11 +27,25 @@ def digest(plain: Any) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def describe(value: Any, depth: int = 0) -> Any:
+def label(value: Any) -> Any:
+    """What stands for a scenario's value in the results."""
+    plain = describe(value)
+    if isinstance(plain, list | dict):
+        return (
+            text if len(text := str(plain)) <= 60 else f"{type(value).__name__} {digest(plain)[:8]}"
+        )
+    return plain
+
+
+def is_ours(named: Any) -> bool:
+    return str(named.__module__).startswith("dsurv.")
+
+
+def describe(value: Any, holders: tuple[int, ...] = ()) -> Any:
     """JSON values that change when `value` does. Seeds come from them, so they are a format."""
-    if depth > 20:  # an object that holds itself
+    if id(value) in holders or len(holders) > 40:  # an object that holds itself
         return "..."
-    inner = partial(describe, depth=depth + 1)
+    inner = partial(describe, holders=(*holders, id(value)))
     if value is None or isinstance(value, str | bool | np.bool_):
         return value.item() if isinstance(value, np.generic) else value
     if isinstance(value, numbers.Real):  # 100, 100.0 and NumPy's are one number
@@ -36,9 +57,15 @@ def describe(value: Any, depth: int = 0) -> Any:
             if number == int(number)
             else number
         )
+    if isinstance(value, PurePath | date | Logger):  # a logger leads to all the process's others
+        return value.name if isinstance(value, Logger) else str(value)
+    if isinstance(value, np.random.Generator):
+        return inner(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return inner(value.get_state())
     if isinstance(value, Mapping):
         return {str(key): inner(item) for key, item in value.items()}
-    if hasattr(value, "columns") and hasattr(value, "dtypes"):
+    if hasattr(value, "columns") and hasattr(value, "dtypes") and not isinstance(value, type):
         return {"table": digest([[str(name), _column(value[name])] for name in value.columns])}
     if isinstance(value, np.ndarray) and value.ndim == 0:
         return inner(value.item())
@@ -76,12 +103,16 @@ def _describe_object(value: Any, inner: Any) -> Any:
         return digest([value.co_code.hex(), value.co_names, inner(value.co_consts)])
     if inspect.ismethod(value):
         return {"method": value.__name__, "of": inner(value.__self__)}
-    if inspect.isfunction(value) and not value.__module__.startswith("dsurv."):
-        # What a closure holds counts only where it cannot change during a run.
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
-        fixed = [own for own in held if isinstance(own, str | numbers.Real | tuple | CodeType)]
-        parts = value.__code__, value.__defaults__, value.__kwdefaults__, fixed
+    if inspect.isfunction(value) and not is_ours(value):
+        held = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # a variable that is not assigned yet
+                held.append(cell.cell_contents)
+        parts = value.__code__, value.__defaults__, value.__kwdefaults__, held
         return {"function": value.__name__, "code": digest(inner(parts))}
+    if isinstance(value, type) and _is_users(value):
+        bodies = [_body(own) for own in value.__mro__ if _is_users(own)]
+        return f"{_name(value)} {digest(inner(bodies))}"
     if hasattr(value, "__name__"):
         return _name(value)
     settings = {}
@@ -100,11 +131,40 @@ def _describe_object(value: Any, inner: Any) -> Any:
         }
     elif is_dataclass(value):
         settings = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif _is_users(type(value)):
+        state: Any = object.__getstate__(value)  # a pair, if the class has slots
+        for part in state if isinstance(state, tuple) else [state]:
+            settings |= part or {}
     else:
         settings = {
             name: own for name, own in getattr(value, "__dict__", {}).items() if name[0] != "_"
         }
-    return {"use": _name(type(value)), **inner(settings)}
+        if not settings and not is_ours(type(value)):
+            settings = {"text": re.sub(r" at 0x\w+", "", repr(value))}
+    return {"use": inner(type(value)), **inner(settings)}
+
+
+def _is_users(kind: type) -> bool:
+    """Whether the class comes from a script, a notebook or a module that is not installed."""
+    if is_ours(kind) or kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    file = PurePath(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+    return not any(map(file.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()]))
+
+
+def _body(kind: type) -> dict[str, Any]:
+    """A class's own methods and constants."""
+    body: dict[str, Any] = {}
+    for name, own in vars(kind).items():
+        if isinstance(own, staticmethod | classmethod):
+            body[name] = own.__func__
+        elif isinstance(own, property | cached_property):
+            body[name] = own.fget if isinstance(own, property) else own.func
+        elif inspect.isfunction(own) or (
+            isinstance(own, str | numbers.Real | tuple) and not name.startswith("__")
+        ):
+            body[name] = own
+    return body
 
 
 def _name(named: Any) -> str:

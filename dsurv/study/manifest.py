@@ -1,11 +1,13 @@
 """What a folder's study.json says about its study."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from dsurv import __version__
+from dsurv.data.checks import MAX_OUTPUT
 
 FORMAT = 1
 RESERVED = (
@@ -40,6 +42,10 @@ class Manifest:
     def columns(self) -> list[str]:
         return ["scenario", *self.keys, "replicate", "method", *self.measures, "error", "warning"]
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.replicates, len(self.scenarios), len(self.methods)
+
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
 
@@ -70,9 +76,15 @@ class Manifest:
                 raise TypeError(f"{name} is not a {kind.__name__}")
         if any(len(values) != len(self.keys) for values in self.scenarios.values()):
             raise ValueError("scenarios do not match keys")
+        if not 0 <= math.prod(self.shape) <= MAX_OUTPUT:
+            raise ValueError("replicates is out of range")
 
     def extended(self, other: Self, folder: Path) -> Self:
         """With the other's further scenarios, methods and replicates, if nothing else differs."""
+        if set(self.keys) == set(other.keys):
+            order = [other.keys.index(key) for key in self.keys]
+            scenarios = {name: [own[k] for k in order] for name, own in other.scenarios.items()}
+            other = replace(other, keys=self.keys, scenarios=scenarios)
         differences = [
             name
             for name in ("seed", "generator", "fixed", "keys", "measures", "version")

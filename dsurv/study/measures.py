@@ -1,15 +1,19 @@
 """One method on one replicate, and what is measured about it."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.metrics import concordance_index, scorer
+
+OUTPUTS = ("coef", "baseline", "lower", "upper")  # what the measures read from a dict
 
 
 class NotApplicable(Exception):
@@ -29,6 +33,7 @@ class Trial:
 
     def __init__(self, draw: Any, get_test: Callable[[], Any], model: Any, seconds: float) -> None:
         self.draw, self._get_test, self.model, self.seconds = draw, get_test, model, seconds
+        self._chosen = getattr(model, "best_estimator_", model)  # of a search
 
     @property
     def test(self) -> Any:
@@ -37,10 +42,9 @@ class Trial:
     @cached_property
     def coef(self) -> Floats:
         """The estimates, in the order of the truth."""
-        if (own := getattr(self.model, "coef_", None)) is not None:
-            return self._aligned(own, 0.0)
         is_plain = isinstance(self.model, np.ndarray | list | tuple) or hasattr(self.model, "iloc")
-        return self._aligned(self.model if is_plain else self.output("coef"), 0.0)
+        given = self.model if is_plain else self.output("coef")
+        return _without_nan("coefficients", self._aligned(given, 0.0))
 
     @property
     def truth(self) -> Floats:
@@ -52,8 +56,9 @@ class Trial:
     @cached_property
     def interval(self) -> tuple[Floats, Floats]:
         """The lower and upper 95% limits."""
-        if callable(getattr(self.model, "summary", None)) and hasattr(self.model, "coef_names_"):
-            table = self.model.summary()
+        model = self._chosen
+        if callable(getattr(model, "summary", None)) and hasattr(model, "coef_names_"):
+            table = model.summary()
             if "lower" in table:
                 return self._aligned(table["lower"], np.nan), self._aligned(table["upper"], np.nan)
         return self._aligned(self.output("lower"), np.nan), self._aligned(
@@ -62,7 +67,7 @@ class Trial:
 
     def output(self, name: str) -> Any:
         """The model's attribute `name_`, or a returned dict's entry `name`."""
-        model = self.model
+        model = self._chosen
         value = model.get(name) if isinstance(model, Mapping) else getattr(model, f"{name}_", None)
         if value is None:
             raise NotApplicable
@@ -70,8 +75,15 @@ class Trial:
 
     def _aligned(self, given: Any, absent: float) -> Floats:
         values = np.asarray(given, dtype=np.float64).ravel()
-        own, true = getattr(self.model, "coef_names_", None), getattr(self.draw, "names", None)
-        if own is not None and true is not None and own != true and set(own) <= set(true):
+        own, true = getattr(self._chosen, "coef_names_", None), getattr(self.draw, "names", None)
+        if own is None and isinstance(given, pd.Series) and type(given.index) is not pd.RangeIndex:
+            own = list(given.index)
+        if (
+            own is not None
+            and true is not None
+            and own != true
+            and (set(own) <= set(true) or set(true) <= set(own))
+        ):
             by_name = dict(zip(own, values, strict=True))  # a formula, or a level with no rows
             return np.array([by_name.get(name, absent) for name in true])
         if len(values) != len(self.truth):
@@ -82,6 +94,12 @@ class Trial:
 
 
 Measure = Callable[[Trial], Any]
+
+
+def _without_nan(what: str, estimates: Floats) -> Floats:
+    if math.isnan(np.vdot(estimates, estimates)):  # quicker than isnan().any()
+        raise ValueError(f"The method gave NaN among its {what}.")
+    return estimates
 
 
 def _error(trial: Trial) -> Floats:
@@ -105,7 +123,7 @@ def _mse_gamma(trial: Trial) -> float:
     truth, estimate = getattr(trial.draw, "baseline", None), np.asarray(trial.output("baseline"))
     if truth is None:
         raise NotApplicable
-    y = trial.draw.y
+    y, estimate = trial.draw.y, _without_nan("baseline's values", estimate)
     first = int(y["entry"].min()) if "entry" in y.dtype.names else 0
     return np.sum((estimate - truth[first : first + len(estimate)]) ** 2)
 

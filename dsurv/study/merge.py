@@ -1,6 +1,8 @@
 """Gathers the results of shards into one folder."""
 
+import csv
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -37,9 +39,13 @@ def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]
     for source, manifest in manifests.items():
         whole = whole.extended(manifest, source)
     with folder.writing(target, whole) as writer:
-        for source in manifests:
-            for lines, table in folder.read_chunks(source, writer.manifest):
-                writer.append(b"".join(compress(lines, ~writer.done[folder.places(table)])))
+        for source, manifest in manifests.items():
+            stored = replace(writer.manifest, keys=manifest.keys)  # which may be in another order
+            order = [stored.columns.index(name) for name in writer.manifest.columns]
+            for lines, table in folder.read_chunks(source, stored):
+                new = compress(lines, ~writer.done[folder.places(table)])
+                rows = csv.reader(map(bytes.decode, new))
+                writer.append(folder.as_lines([row[k] for k in order] for row in rows))
                 writer.done[folder.places(table)] = True
         results = Results(target)
         results.write_summary()

@@ -5,7 +5,7 @@ import inspect
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsurv.data.checks import listed
 from dsurv.models.base import SurvivalModel
-from dsurv.study.identity import digest
-from dsurv.study.measures import Measure, NotApplicable, Trial
+from dsurv.study.identity import digest, is_ours
+from dsurv.study.measures import OUTPUTS, Measure, NotApplicable, Trial
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500
+_STATEFUL = np.random.Generator | np.random.RandomState | np.random.BitGenerator
 
 
 @dataclass(frozen=True)
@@ -46,25 +48,41 @@ class Method:
                 f"methods.{name} must be an estimator, such as HazardLasso(), or a function of "
                 f"(X, y), not {given!r}."
             )
-        self.extras: set[str] = (
-            set()
-        )  # a function's further arguments, or an estimator's unset seeds
-        if self.is_estimator and hasattr(given, "get_params"):
-            self.extras = {
-                key
-                for key, own in given.get_params().items()
-                if key.endswith("random_state") and own is None
-            }
-        elif not self.is_estimator and callable(given):
+        # Others may write to their input or their parameters, as may a subclass of ours.
+        self.is_ours = isinstance(given, SurvivalModel) and is_ours(type(given))
+        settings = given.get_params() if self.is_estimator and hasattr(given, "get_params") else {}
+        splitters = {key: own for key, own in settings.items() if _is_splitter(own)}
+        self.unseeded_splitters = [k for k, own in splitters.items() if own.random_state is None]
+        self.shares_parameters = self.is_ours and not (
+            splitters or any(isinstance(own, _STATEFUL) for own in settings.values())
+        )
+        # An estimator's unset seeds, or a function's further arguments.
+        self.extras = {
+            k for k, own in settings.items() if k.endswith("random_state") and own is None
+        }
+        if isinstance(given, After):
+            _check_call(f"methods.{name}'s function", given.function, ["result"], set())
+        elif not self.is_estimator:
             self.extras = {"draw", "random_state"} & set(inspect.signature(given).parameters)
+            _check_call(f"methods.{name}", given, ["X", "y"], self.extras)
+
+    def fresh(self) -> Any:
+        if not self.shares_parameters:
+            return deepcopy(self.given)
+        # Even copy() costs a good part of a small fit.
+        model = object.__new__(type(self.given))
+        vars(model).update(vars(self.given))
+        return model
 
     def prepare(self, replicate: "Replicate") -> Callable[[Any, Any], Any]:
         """A fresh function of (X, y)."""
         if self.is_estimator:
-            model = _fresh(self.given)
-            if self.extras:
+            model = self.fresh()
+            if self.extras or self.unseeded_splitters:
                 seed = int(replicate.generator(_METHOD, self.stream).integers(2**31))
                 model.set_params(**dict.fromkeys(self.extras, seed))
+                for key in self.unseeded_splitters:
+                    model.get_params()[key].random_state = seed
             return lambda X, y: (model.fit(X, y), model)[1]
         extras: dict[str, Any] = {"draw": deepcopy(replicate.draw)} if "draw" in self.extras else {}
         if "random_state" in self.extras:
@@ -81,6 +99,7 @@ class Plan:
     scenarios: list[Scenario]
     methods: dict[str, Method]
     measures: list[tuple[int, str, Measure]]
+    has_own_measures: bool
 
     def failure(self, message: str) -> list[Any]:
         return [math.nan] * sum(count for count, _, _ in self.measures) + [message, ""]
@@ -112,19 +131,36 @@ class Replicate:
         if name not in self._fits:
             method, draw = self.plan.methods[name], self.draw
             if isinstance(method.given, After):
-                earlier, start = self.trial(method.given.method), perf_counter()
-                model = method.given.function(earlier.model)
-                start -= earlier.seconds
+                earlier = self.trial(method.given.method)
+                result = deepcopy(earlier.model)  # the function may edit it
+                start = perf_counter() - earlier.seconds
+                model = method.given.function(result)
             else:
-                is_ours = isinstance(method.given, SurvivalModel)  # others may write to their input
                 fit, data = (
                     method.prepare(self),
-                    (draw.X, draw.y) if is_ours else deepcopy((draw.X, draw.y)),
+                    (draw.X, draw.y) if method.is_ours else deepcopy((draw.X, draw.y)),
                 )
                 start = perf_counter()
                 model = fit(*data)
-            self._fits[name] = model, perf_counter() - start
+            seconds = perf_counter() - start
+            if not method.is_estimator:
+                self._check_returned(name, model)
+            self._fits[name] = model, seconds
         return Trial(self.draw, lambda: self._drawn(_TEST), *self._fits[name])
+
+    def _check_returned(self, name: str, result: Any) -> None:
+        if result is None:
+            raise TypeError("The function returned None. Return a fitted model or coefficients.")
+        if (
+            isinstance(result, Mapping)
+            and not self.plan.has_own_measures
+            and not any(key in result for key in OUTPUTS)
+            and not any(
+                isinstance(other.given, After) and other.given.method == name
+                for other in self.plan.methods.values()
+            )
+        ):
+            raise ValueError(f"The function returned a dict with none of {listed(OUTPUTS)}.")
 
     def measure(self, name: str, caught: list[warnings.WarningMessage]) -> list[Any]:
         """The measures' values, then the first error and the first warning, or blanks."""
@@ -152,13 +188,19 @@ class Replicate:
         return [*values, problem, message_of(caught[0].message) if caught else ""]
 
 
-def _fresh(estimator: Any) -> Any:
-    if not isinstance(estimator, SurvivalModel):
-        return deepcopy(estimator)
-    # Ours never change their parameters, and even copy() costs a good part of a small fit.
-    model = object.__new__(type(estimator))
-    vars(model).update(vars(estimator))
-    return model
+def _is_splitter(value: Any) -> bool:
+    return hasattr(value, "split") and hasattr(value, "random_state")
+
+
+def _check_call(where: str, function: Any, arguments: list[str], extras: set[str]) -> None:
+    try:
+        inspect.signature(function).bind(*arguments, **dict.fromkeys(extras))
+    except ValueError:  # compiled, with no signature to read
+        return
+    except TypeError as error:
+        raise TypeError(
+            f"{where} cannot be called with ({', '.join(arguments)}): {error}."
+        ) from None
 
 
 def message_of(error: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, check_count, listed
 from dsurv.study import folder
 
@@ -25,7 +25,7 @@ _LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
-_FAILED = "*"
+_PARTIAL, _ABSENT = "*", "-"
 
 
 class Results:
@@ -66,7 +66,7 @@ class Results:
             axis=0,
         )
         done, failed, warned = sums.tolist()
-        total = self._manifest.replicates * len(self._manifest.scenarios) * len(self.methods)
+        total = math.prod(self._manifest.shape)
         return {"done": done, "failed": failed, "warned": warned, "missing": total - done}
 
     def summary(self) -> pd.DataFrame:
@@ -76,7 +76,7 @@ class Results:
         counts the fits that are left out of them because they failed.
         """
         self._refresh()
-        return self._labelled(_summarize(self._chunks, self.measures))
+        return self._labelled(_summarize(self._chunks, self.measures).drop(columns="done"))
 
     def differences(self, reference: str) -> pd.DataFrame:
         """The same summary of each other method less `reference`, paired by replicate."""
@@ -90,7 +90,7 @@ class Results:
                 changes = {name: table[name] - table[f"{name}\n"] for name in self.measures}
                 yield table.assign(**changes, error=table["error"] + table["error\n"])
 
-        table = self._labelled(_summarize(paired, self.measures))
+        table = self._labelled(_summarize(paired, self.measures).drop(columns="done"))
         table.insert(len(self.keys) + 1, "reference", reference)
         return table
 
@@ -99,19 +99,26 @@ class Results:
     ) -> pd.DataFrame:
         """Text for a paper: "mean (spread)" by scenario and method, with a column per measure.
 
-        A mean that leaves out failures is starred, and a last column then counts them.
+        A mean that leaves out some of the fits is starred. A last column counts any failures.
         """
         check_choice("spread", spread, ["mcse", "sd"])
         check_count("digits", digits, 0, 15)
         rows: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
-        chosen, summary = self._chosen(measures), self.summary()
+        self._refresh()
+        chosen, summary = self._chosen(measures), _summarize(self._chunks, self.measures)
         for line in summary[summary["measure"].isin(chosen)].to_dict("records"):
-            cells = rows[tuple(line[key] for key in (*self.keys, "method"))]
+            cells = rows[line["scenario"], line["method"]]
             text = f"{line['mean']:.{digits}f}" if line["replicates"] else ""
             text += f" ({line[spread]:.{digits}f})" * math.isfinite(line[spread])
-            cells[line["measure"]] = text + _FAILED * bool(line["failures"])
+            is_partial = line["failures"] > 0 or 0 < line["replicates"] < line["done"]
+            cells[line["measure"]] = text + _PARTIAL * is_partial
             cells["failures"] = max(cells.get("failures", 0), line["failures"])
-        index = pd.MultiIndex.from_tuples(list(rows), names=[*self.keys, "method"])
+        labels = [
+            [_ABSENT if value is None else value for value in values]
+            for values in self._manifest.scenarios.values()
+        ]
+        heads = [(*labels[scenario], self.methods[method]) for scenario, method in rows]
+        index = pd.MultiIndex.from_tuples(heads, names=[*self.keys, "method"])
         table = pd.DataFrame(list(rows.values()), index, [*chosen, "failures"])
         return table if table["failures"].any() else table[chosen]
 
@@ -205,18 +212,20 @@ def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]
     sums: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
     squares: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
     failures: dict[tuple[int, int, int], int] = defaultdict(int)
+    done: dict[tuple[int, int, int], int] = defaultdict(int)
 
-    def columns() -> Iterator[tuple[tuple[int, int, int], Floats, int]]:
+    def columns() -> Iterator[tuple[tuple[int, int, int], Floats, Flags]]:
         for table in chunks():
             values, failed = table[measures].to_numpy(), (table["error"] != "").to_numpy()
             for (scenario, method), rows in table.groupby(["scenario", "method"]).indices.items():
                 for j, column in enumerate(values[rows].T):
                     absent = np.isnan(column)
-                    yield (scenario, method, j), column[~absent], int(np.sum(absent & failed[rows]))
+                    yield (scenario, method, j), column[~absent], absent & failed[rows]
 
-    for key, values, n_failed in columns():
+    for key, values, lost in columns():
         sums[key].add(values)
-        failures[key] += n_failed
+        failures[key] += int(lost.sum())
+        done[key] += len(lost)
     with np.errstate(all="ignore"):  # an infinite value has a mean, but no sd
         for key, values, _ in columns():
             squares[key].add((values - sums[key].over(sums[key].count)) ** 2)
@@ -233,7 +242,8 @@ def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]
                 sd / math.sqrt(max(count, 1)),
                 count,
                 failures[key],
+                done[key],
             ]
         )
     names = ["scenario", "method", "measure", "mean", "sd", "mcse", "replicates", "failures"]
-    return pd.DataFrame(rows, columns=names).astype({"scenario": int, "method": int})
+    return pd.DataFrame(rows, columns=[*names, "done"]).astype({"scenario": int, "method": int})

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
-from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ from tqdm import tqdm
 
 from dsurv._core.arrays import Flags
 from dsurv.data.checks import MAX_OUTPUT, check_count
-from dsurv.models.base import SurvivalModel
+from dsurv.simulate.discrete import Draw
 from dsurv.study import folder
 from dsurv.study.manifest import Manifest
-from dsurv.study.replicate import Plan, Replicate
+from dsurv.study.replicate import Plan, Replicate, Scenario, message_of
 from dsurv.study.results import Results
 from dsurv.study.workers import Job, open_pool, run_jobs
 
@@ -51,13 +50,13 @@ def run_study(
         numbers, out = numbers[part - 1 :: shard[1]], out / f"shard-{part}-of-{shard[1]}"
     folder.joined(out, manifest)
     check_plan(plan)
-    with open_pool(n_jobs, scheduler) as pool, folder.writing(out, manifest) as writer:
+    with open_pool(plan, n_jobs, scheduler) as pool, folder.writing(out, manifest) as writer:
         scenarios = [list(writer.manifest.scenarios).index(own.id) for own in plan.scenarios]
         methods = [list(writer.manifest.methods).index(name) for name in plan.methods]
         missing = ~writer.done[numbers.start : numbers.stop : numbers.step][:, scenarios][
             :, :, methods
         ]
-        jobs, n_fits = _jobs(plan, manifest, numbers, missing), np.count_nonzero(missing)
+        jobs, n_fits = _jobs(plan, writer.manifest, numbers, missing), np.count_nonzero(missing)
         lean = replace(plan, scenarios=[])  # each job carries its own
         progress = tqdm(
             total=missing.size,
@@ -97,21 +96,36 @@ def check_plan(plan: Plan) -> None:
         try:
             draw = Replicate(plan, scenario, 0).draw
             X, y = draw.X, draw.y
-        except (TypeError, ValueError, AttributeError) as error:
-            shown = ", ".join(f"{key}={_brief(value)}" for key, value in scenario.arguments.items())
+        except Exception as error:
             raise ValueError(
-                f"The generator cannot draw the scenario ({shown}): {error}"
+                f"The generator cannot draw the scenario ({_shown(scenario)}): {message_of(error)}"
             ) from error
+        _warn_of_unmet_share(scenario, draw)
     # Our estimators check their parameters as they fit, and lead the message with the name.
     rows = slice(None, None, max(len(y) // _TRIAL_ROWS, 1))
     for name, method in plan.methods.items():
-        if isinstance(method.given, SurvivalModel):
+        if method.is_ours:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    copy(method.given).fit(X[rows], _with_an_event(y[rows]))
+                    method.fresh().fit(X[rows], _with_an_event(y[rows]))
             except (TypeError, ValueError) as error:
                 if str(error).split()[0].rstrip(":") in method.given.get_params():
                     raise ValueError(f"methods.{name}.{error}") from error
+
+
+def _warn_of_unmet_share(scenario: Scenario, draw: Any) -> None:
+    share = scenario.arguments.get("censored_share")
+    if share is None or not isinstance(draw, Draw) or 0 < draw.censoring[0] < 1:
+        return
+    y = draw.y
+    n = len(np.unique(y["subject"])) if "subject" in (y.dtype.names or ()) else len(y)
+    reached = 1 - np.count_nonzero(y["event"]) / n
+    if abs(reached - share) > 2 * np.sqrt(share * (1 - share) / n):  # more than one draw's noise
+        warnings.warn(
+            f"censored_share cannot be reached in the scenario ({_shown(scenario)}): about "
+            f"{reached:.2f} is the nearest. Change the baseline or the number of periods.",
+            stacklevel=5,
+        )
 
 
 def _with_an_event(y: Any) -> Any:
@@ -120,6 +134,10 @@ def _with_an_event(y: Any) -> Any:
     if "event" in (y.dtype.names or ()):
         y["event"][0] = True
     return y
+
+
+def _shown(scenario: Scenario) -> str:
+    return ", ".join(f"{key}={_brief(value)}" for key, value in scenario.arguments.items())
 
 
 def _brief(value: Any) -> str:

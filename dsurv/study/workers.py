@@ -86,18 +86,19 @@ class Pool(NamedTuple):
 
 
 @contextmanager
-def open_pool(n_jobs: int | None, scheduler: str | None) -> Iterator[Pool]:
+def open_pool(plan: Plan, n_jobs: int | None, scheduler: str | None) -> Iterator[Pool]:
     with ExitStack() as stack:
         if scheduler is not None:
             try:
                 from distributed import Client, KilledWorker
 
-                from dsurv.study.dask_backend import DaskBackend
+                from dsurv.study.dask_backend import DaskBackend, check_cluster
             except ImportError as error:
                 raise ValueError(
                     'scheduler needs Dask: pip install "dask[distributed]".'
                 ) from error
             client = stack.enter_context(Client(scheduler))  # type: ignore[no-untyped-call]
+            check_cluster(client, plan)
             size = max(sum(client.nthreads().values()), 2)
             yield Pool(size, (KilledWorker,), partial(DaskBackend, client=client))
         elif n_jobs is None:
