@@ -1,5 +1,7 @@
 """Regression against statsmodels on the expanded table, whose cost is not counted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bench import peers, table, workloads
@@ -17,9 +19,7 @@ def run(only: list[str] | None) -> None:
 def compare(name: str) -> None:
     data, size = workloads.draw(name), workloads.n_basis(name)
     # With all 20 columns, the events of the paper's design can be separated.
-    data = type(data)(
-        data.X[:, 4:] if name == "paper20" else data.X, data.y, data.coef, data.baseline
-    )
+    data = replace(data, X=data.X[:, 4:]) if name == "paper20" else data
     cells, answers = workloads.expand(name, data), {}
     with peers.shared(**workloads.arrays(data, cells)) as folder:
         for model in ("GLM", "Logit"):

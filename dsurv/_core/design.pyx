@@ -182,7 +182,7 @@ cdef class Design:
         self, const Py_ssize_t* index, Py_ssize_t count, const double* coef,
         Py_ssize_t begin, Py_ssize_t rows, double* offset, Py_ssize_t stride,
     ) noexcept nogil:
-        """Add X[:, index] @ coef to a block of rows of `offset`, whose layers are `stride` apart."""
+        """Add X[:, index] @ coef to a block of `offset`, whose layers are `stride` apart."""
         cdef Py_ssize_t done = 0, length
         while done < count:
             length = self.run(index + done, count - done)

@@ -53,10 +53,10 @@ cdef class Search:
 
     cdef int descend(self, double* best) except -1 nogil:
         cdef Py_ssize_t n = self.solver.design.n_groups, size = n * sizeof(double)
-        cdef Py_ssize_t moves = 0, most_moves = 4 * n, refusals = 0, round_, g
+        cdef Py_ssize_t moves = 0, most_moves = 4 * n, refusals = 0, _, g
         cdef double* chosen = self.subsets.chosen
         cdef double lowest = INFINITY, scale = self.subsets.scale, value
-        for round_ in range(MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             if not self.approximate():
                 break
             value = self.subsets.value()
