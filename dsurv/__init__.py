@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from dsurv.solvers.aalen.path import aalen_path as aalen_path
     from dsurv.solvers.baseline import PerPeriod as PerPeriod
     from dsurv.solvers.baseline import PSpline as PSpline
-    from dsurv.solvers.boosting import BoostPath as BoostPath
     from dsurv.solvers.boosting import boost_path as boost_path
     from dsurv.solvers.lasso import LassoPath as LassoPath
     from dsurv.solvers.lasso import lasso_path as lasso_path
     from dsurv.solvers.problem import ConvergenceWarning as ConvergenceWarning
+    from dsurv.solvers.replay import BoostPath as BoostPath
     from dsurv.study.definition import Study as Study
     from dsurv.study.merge import merge_results as merge_results
     from dsurv.study.replicate import After as After
@@ -42,7 +42,7 @@ _HOMES = {
     "AalenPath": "solvers.aalen.path",
     "AalenRidge": "models.aalen",
     "After": "study.replicate",
-    "BoostPath": "solvers.boosting",
+    "BoostPath": "solvers.replay",
     "ConvergenceWarning": "solvers.problem",
     "Discretized": "tables",
     "HazardBoosting": "models.boosting",

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,19 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv._core.boost import Booster
 from dsurv._core.design import Design
 from dsurv.data.checks import Seed, check_choice, check_count, check_number, check_output_size
-from dsurv.data.covariates import Groups
-from dsurv.data.effects import Effects
 from dsurv.data.resampling import Resample
 from dsurv.data.sample import read_sample
 from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import (
     Baseline,
     PSpline,
-    TimeBasis,
     make_basis,
     penalty_for_df,
     weight_for_df,
 )
 from dsurv.solvers.probing import with_probes
 from dsurv.solvers.problem import ConvergenceWarning, Problem, make_problem
+from dsurv.solvers.replay import BoostPath
 from dsurv.solvers.threads import map_threads
 
 TIME = -1  # the time learner's number
@@ -48,96 +45,6 @@ _CAUTION = 0.75
 _NEGLIGIBLE = 0.25
 _NEGLIGIBLE_SHARE = 1e-3
 _KEPT_BYTES = 2**25  # resamples this small in all stay prepared between rounds
-
-
-@dataclass(frozen=True)
-class BoostPath:
-    """A boosting run, from which any iteration can be replayed.
-
-    Attributes
-    ----------
-    learners : (n_estimators,)
-        The column chosen at each iteration (a group's number with `groups`), or -1 for time.
-    train_risk : (n_estimators + 1,)
-        The negative log-likelihood per cell at iterations 0, 1, ...
-    cv_risk, resample_risks : (searched + 1,) and (resamples, searched + 1), or None
-        The same on the subjects left out: the mean, and each resample's.
-    times : (periods,)
-    learning_rate : float
-    means, scales : (p,)
-        The columns' means and standard deviations over the cells.
-    """
-
-    learners: Indices
-    train_risk: Floats
-    resample_risks: Floats | None
-    times: Indices
-    learning_rate: float
-    means: Floats
-    scales: Floats
-    _groups: Groups
-    _basis: TimeBasis
-    _intercepts: Floats
-    _increments: Floats
-    _effects: Effects
-
-    @property
-    def n_estimators(self) -> int:
-        return len(self.learners)
-
-    @property
-    def cv_risk(self) -> Floats | None:
-        return None if self.resample_risks is None else self.resample_risks.mean(axis=0)
-
-    @property
-    def gains(self) -> Floats:
-        """The reduction in `train_risk` that each column's learner, or each group's, brought."""
-        falls = np.maximum(-np.diff(self.train_risk), 0.0)
-        return np.bincount(self.learners + 1, falls, len(self._groups) + 1)[1:].astype(np.float64)
-
-    def at(self, iteration: int) -> tuple[Floats, Floats]:
-        """Return the coefficients and the baseline after `iteration` iterations."""
-        check_count("iteration", iteration, 0, self.n_estimators)
-        iterations, targets = self._targets
-        count, p = np.searchsorted(iterations, iteration, side="right"), len(self._groups.order)
-        sums = np.zeros(p + self._basis.size)
-        np.add.at(sums, targets[:count], self._increments[:count])
-        baseline = self._basis.expand(sums[p:]) + self._intercepts[iteration]
-        return sums[:p], self._effects.uncentre(baseline, sums[:p], self.means)
-
-    @property
-    def coefs(self) -> Floats:
-        """(n_estimators + 1, p): the coefficients at iterations 0, 1, ..."""
-        return self._running[:, : len(self._groups.order)]
-
-    @cached_property
-    def baselines(self) -> Floats:
-        """(n_estimators + 1, periods): the baseline at X = 0, at iterations 0, 1, ..."""
-        self._check_size(len(self.times) * self._basis.values.shape[1])
-        splines = self._running[:, len(self._groups.order) :]
-        baselines = self._basis.expand(splines) + self._intercepts[:, None]
-        return self._effects.uncentre(baselines, self.coefs, self.means)
-
-    @cached_property
-    def _running(self) -> Floats:
-        width = len(self._groups.order) + self._basis.size
-        self._check_size(width)
-        steps = np.zeros((self.n_estimators + 1, width))
-        steps[self._targets] = self._increments
-        return np.cumsum(steps, axis=0, out=steps)
-
-    def _check_size(self, width: int) -> None:
-        check_output_size("The path", self.n_estimators + 1, width, "Use at(iteration).")
-
-    @cached_property
-    def _targets(self) -> tuple[Indices, Indices]:
-        """Each increment's iteration and parameter: X's columns, then the basis functions."""
-        p, m = len(self._groups.order), self._basis.size
-        parameters = np.concatenate([self._groups.order, p + np.arange(m)])
-        sizes = np.append(np.diff(self._groups.starts), m)[self.learners]
-        shifts = self._groups.starts[self.learners] - (np.cumsum(sizes) - sizes)
-        iterations = np.repeat(np.arange(1, self.n_estimators + 1), sizes)
-        return iterations, parameters[np.arange(sizes.sum()) + np.repeat(shifts, sizes)]
 
 
 def boost_path(

@@ -34,17 +34,24 @@ class Trial:
     def __init__(self, draw: Any, get_test: Callable[[], Any], model: Any, seconds: float) -> None:
         self.draw, self._get_test, self.model, self.seconds = draw, get_test, model, seconds
         self._chosen = getattr(model, "best_estimator_", model)  # of a search
+        self._coef: Floats | None = None
 
     @property
     def test(self) -> Any:
         return self._get_test()
 
-    @cached_property
+    @property
     def coef(self) -> Floats:
         """The estimates, in the order of the truth."""
-        is_plain = isinstance(self.model, np.ndarray | list | tuple) or hasattr(self.model, "iloc")
-        given = self.model if is_plain else self.output("coef")
-        return _without_nan("coefficients", self._aligned(given, 0.0))
+        if self._coef is None:  # cached by hand, which a small fit notices
+            given = getattr(self._chosen, "coef_", None)
+            if given is None:
+                is_plain = isinstance(
+                    self.model, np.ndarray | list | tuple | pd.Series | pd.DataFrame
+                )
+                given = self.model if is_plain else self.output("coef")
+            self._coef = _without_nan("coefficients", self._aligned(given, 0.0))
+        return self._coef
 
     @property
     def truth(self) -> Floats:

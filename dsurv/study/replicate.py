@@ -110,6 +110,7 @@ class Replicate:
         self.plan, self.scenario, self.number = plan, scenario, number
         self._draws: dict[int, Any] = {}
         self._fits: dict[str, tuple[Any, float]] = {}
+        self._unused = {_DATA: self.generator(_DATA)}
 
     def generator(self, *stream: int) -> np.random.Generator:
         """The seed, the scenario and the number decide it, and nothing else does."""
@@ -122,8 +123,9 @@ class Replicate:
 
     def _drawn(self, stream: int) -> Any:
         if stream not in self._draws:
+            random = self._unused.pop(stream, None) or self.generator(stream)
             self._draws[stream] = self.plan.generator(
-                **self.scenario.arguments, random_state=self.generator(stream)
+                **self.scenario.arguments, random_state=random
             )
         return self._draws[stream]
 

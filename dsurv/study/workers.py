@@ -41,9 +41,11 @@ def work(plan: Plan, jobs: list[Job], caps_threads: bool = False) -> Done:
     start, rows = perf_counter(), []
     if caps_threads:
         _cap_threads_once()
+    # Seeding them together costs a third of seeding each between two fits, with cold caches.
+    waiting = deque(Replicate(plan, job.scenario, job.number) for job in jobs)
     with recorded_warnings() as caught:
         for job in jobs:
-            replicate = Replicate(plan, job.scenario, job.number)
+            replicate = waiting.popleft()
             rows += [job.row(method, replicate.measure(method, caught)) for method in job.methods]
     return Done(as_lines(rows), len(rows), len(jobs), perf_counter() - start)
 
