@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 
 from dsurv.data.checks import check_choice, listed
 from dsurv.plot.style import COLOURS, legend_above, literal, pen, prepare
-from dsurv.study.identity import label
 
 MAX_BOXES = 300
 
@@ -22,7 +21,7 @@ def boxes(
 
     `where` keeps only the scenarios with these values, as in {"n": 100}.
     """
-    table = _matching(results.replicates([measure]), results.keys, where)
+    table = results._matching(results.replicates([measure]), where)
     shown = [key for key in results.keys if key not in (where or {})]
     scenarios = table.drop_duplicates("scenario")
     if len(scenarios) * len(results.methods) > MAX_BOXES:
@@ -53,7 +52,7 @@ def by_scenario(
     """
     check_choice("measure", measure, results.measures)
     check_choice("x", x, results.keys)
-    table = _matching(results.summary(), results.keys, where)
+    table = results._matching(results.summary(), where)
     table = table[table["measure"] == measure]
     if loose := [key for key in results.keys if key != x and table[key].nunique(dropna=False) > 1]:
         raise ValueError(
@@ -81,17 +80,6 @@ def by_scenario(
     ax.set(xlabel=literal(x), ylabel=literal(f"Mean {measure}"))
     legend_above(ax, handles, labels)
     return ax
-
-
-def _matching(
-    table: pd.DataFrame, keys: list[str], where: Mapping[str, Any] | None
-) -> pd.DataFrame:
-    for key, value in (where or {}).items():
-        column = table[check_choice("A key of where", key, keys)]
-        table = table[column.isna() if value is None else column == label(value)]
-    if table.empty:
-        raise ValueError(f"There are no results where {dict(where or {})}.")
-    return table
 
 
 def _named(method: Any, rows: pd.DataFrame) -> str:

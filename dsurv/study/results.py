@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ import pandas as pd
 from dsurv._core.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, check_count, listed
 from dsurv.study import folder
+from dsurv.study.identity import label
 
 _LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -139,6 +140,15 @@ class Results:
         folder.replace_file(
             self.path / folder.SUMMARY, table.to_csv(index=False, lineterminator="\n").encode()
         )
+
+    def _matching(self, table: pd.DataFrame, where: Mapping[str, Any] | None) -> pd.DataFrame:
+        """The rows of the scenarios with these values."""
+        for key, value in (where or {}).items():
+            column = table[check_choice("A key of where", key, self.keys)]
+            table = table[column.isna() if value is None else column == label(value)]
+        if table.empty:
+            raise ValueError(f"There are no results where {dict(where or {})}.")
+        return table
 
     def _refresh(self) -> None:
         manifest = self._manifest = folder.read_manifest(self.path)

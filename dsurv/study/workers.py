@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from dsurv.study.folder import as_lines
 from dsurv.study.replicate import Plan, Replicate, Scenario, recorded_warnings
 
-_BATCH_SECONDS = 0.25  # long beside the cost of sending a batch, and short to lose
+_BATCH_SECONDS = 0.5  # long beside the cost of sending a batch, and short to lose
 
 
 class Job(NamedTuple):
@@ -127,7 +127,7 @@ def run_jobs(
         while True:
             with lock:
                 # Smaller towards the end, so that the workers finish together.
-                take = max(min(size, count // (4 * pool.size + 1)), 1) * session[0]
+                take = max(min(size, count // (4 * max(pool.size - 1, 0) + 1)), 1) * session[0]
                 if not (batch := list(islice(jobs, take))):
                     return
                 count -= len(batch)
