@@ -159,6 +159,7 @@ def test_predictions(alpha):
     raw = model.cumulative_coef_[:, 0] + new @ model.cumulative_coef_[:, 1:].T
     survival = np.exp(-np.maximum.accumulate(np.maximum(raw, 0), axis=1))
     assert_allclose(model.predict_survival(new), survival, atol=1e-12)
+    assert_allclose(np.exp(-model.predict_cumulative_hazard(new)), survival, atol=1e-12)
     assert_allclose(np.cumprod(1 - model.predict_hazard(new), axis=1), survival, atol=1e-12)
     times = [model.times_[40], 0, np.mean(model.times_[7:9]), y["time"].max()]
     expected = np.insert(survival[:, [40, 7, -1]], 1, 1, axis=1)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv.data.episodes import starts_of_runs
 from dsurv.data.resampling import frequencies
 
 
@@ -25,7 +26,7 @@ class Clusters:
         """
         order = np.argsort(self.of_row[rows], kind="stable")
         codes = self.of_row[rows[order]]
-        starts = np.append(np.flatnonzero(np.diff(codes, prepend=-1)), len(rows))
+        starts = np.append(np.flatnonzero(starts_of_runs(codes)), len(rows))
         cuts = np.unique(np.searchsorted(starts, [*range(0, len(rows), size), len(rows)]))
         for low, high in pairwise(cuts):
             batch = slice(starts[low], starts[high])

@@ -34,9 +34,13 @@ def check_level(level: object) -> float:
     return check_number("level", level, 0.0, 0.999999, above=True)
 
 
-def critical_value(level: object) -> float:
+def normal_reach(level: float) -> float:
     """How many standard errors a two-sided normal interval reaches."""
-    return NormalDist().inv_cdf((1 + check_level(level)) / 2)
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def critical_value(level: object) -> float:
+    return normal_reach(check_level(level))
 
 
 def wilson_interval(share: Floats, count: Floats, z: float) -> tuple[Floats, Floats]:

@@ -15,6 +15,7 @@ from dsurv.data.checks import (
     check_same_index,
     first_row,
 )
+from dsurv.data.episodes import starts_of_runs
 from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.outcome import read_outcome, subject_order
 from dsurv.models.base import SurvivalModel
@@ -189,7 +190,7 @@ class _Paths:
             subject[self.order],
             times_reached(times, outcome.entry[self.order]),
         )
-        self.starts = np.append(np.flatnonzero(np.diff(self.subject, prepend=-1)), n_rows)
+        self.starts = np.append(np.flatnonzero(starts_of_runs(self.subject)), n_rows)
         self.entered = self.begins[self.starts[:-1]]
 
     def rows(self, subjects: slice, width: int) -> Indices:

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import chdtrc, ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_number
 from dsurv.data.links import get_link
+from dsurv.data.summaries import normal_reach
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
 from dsurv.solvers.regression import fit_regression
@@ -80,7 +81,7 @@ class HazardRegression(HazardModel):
         self._baseline = problem.baseline
         self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
         p = len(fit.coef)
-        self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], float(fit.penalties[0])
+        self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
         self.deviance_, self.log_likelihood_, self.df_ = (
             fit.deviance,
             -fit.deviance / 2,
@@ -209,7 +210,7 @@ class HazardRegression(HazardModel):
 
 
 def _critical(level: float) -> float:
-    return float(ndtri(0.5 + check_number("level", level, 0, 1 - 1e-12, above=True) / 2))
+    return normal_reach(check_number("level", level, 0, 1 - 1e-12, above=True))
 
 
 def _with_interval(

@@ -1,10 +1,10 @@
 """Intervals for every coefficient after a selection, from a debiased fit."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.information import quadratic
+from dsurv.data.summaries import normal_reach
 from dsurv.solvers.likelihood import Likelihood
 from dsurv.solvers.problem import Problem
 
@@ -46,5 +46,5 @@ def debiased_intervals(
         units, places = likelihood.design.user_units(low, high), groups.order[first:stop]
         estimate[places] = freed @ (precision @ means[own]) @ units
         variance[places] = np.sum(units * (freed @ units), axis=0) / likelihood.n_cells
-    margin = ndtri(0.5 + level / 2) * np.sqrt(np.where(variance > 0, variance, np.nan))
+    margin = normal_reach(level) * np.sqrt(np.where(variance > 0, variance, np.nan))
     return np.array([estimate, estimate - margin, estimate + margin])

@@ -38,7 +38,6 @@ class Regression:
     basis : (periods, m), the baseline's; zeros where the baseline is infinite
     df, test_df : (p + m,), each coefficient's share of tr(F), and of tr(2F - F^2), for the hat F
     standardised : the columns' coefficients and covariance, each group being orthonormal
-    penalties : the weights of the baseline's penalty and then of each smooth term's
     """
 
     coef: Floats
@@ -51,7 +50,7 @@ class Regression:
     test_df: Floats
     total_df: float
     standardised: tuple[Floats, Floats]
-    penalties: Floats
+    baseline_penalty: float
 
 
 def fit_regression(
@@ -255,7 +254,7 @@ class _Fit:
             test_df,
             float(df.sum() + likelihood.n_limits),
             standardised,
-            np.array([likelihood.strength, *likelihood.smooth_strengths]) / 2,
+            float(likelihood.strength / 2),
         )
 
     def _meat(self, clusters: Clusters, coef: Floats, basis: Floats) -> Floats:

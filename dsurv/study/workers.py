@@ -41,7 +41,7 @@ def work(plan: Plan, jobs: list[Job], caps_threads: bool = False) -> Done:
     start, rows = perf_counter(), []
     if caps_threads:
         _cap_threads_once()
-    # Seeding them together costs a third of seeding each between two fits, with cold caches.
+    # Seeding them together is quicker than seeding each between two fits, with cold caches.
     waiting = deque(Replicate(plan, job.scenario, job.number) for job in jobs)
     with recorded_warnings() as caught:
         for job in jobs:
@@ -73,12 +73,10 @@ class Pool(NamedTuple):
     deaths: tuple[type[BaseException], ...]
     make_backend: Callable[[], Any] | None = None  # for a cluster
 
-    def map(
-        self, plan: Plan, batches: Iterator[list[Job]], one_by_one: bool = False
-    ) -> Iterator[Done]:
+    def map(self, plan: Plan, batches: Iterator[list[Job]]) -> Iterator[Done]:
         if not self.size:
             return (work(plan, batch) for batch in batches)
-        ahead = 1 if one_by_one or self.size == 1 else 2 * self.size
+        ahead = 1 if self.size == 1 else 2 * self.size
         # With n_jobs=1 joblib would use this process, so one worker is two that take turns.
         n_jobs, backend = (
             (-1, self.make_backend()) if self.make_backend else (max(self.size, 2), None)
@@ -161,7 +159,7 @@ def _isolate(pool: Pool, plan: Plan, suspects: deque[Job]) -> Iterator[Done]:
     while suspects:
         job = suspects.popleft()
         try:
-            yield from pool.map(plan, iter([[job]]), one_by_one=True)
+            yield from pool.map(plan, iter([[job]]))
         except pool.deaths as error:
             message = (
                 f"{type(error).__name__}: the worker died, from a crash or for lack of memory."

@@ -16,7 +16,7 @@ MAX_LEVELS = 5000
 
 Column: TypeAlias = NDArray[Any] | pd.Categorical
 
-# As numbers are typed: with a decimal comma, grouped digits, a unit sign or a bound.
+# As numbers are typed: with a decimal comma, grouped digits or a unit sign.
 _NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
 _MISSING = {"", ".", "?", "n/a", "#n/a", "nan", "<na>", "null"}
 _DECLARE = "If it is a factor, make it categorical, as in .astype('category')."

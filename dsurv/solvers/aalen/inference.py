@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import chdtrc, ndtr
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.clusters import Clusters
+from dsurv.data.summaries import normal_reach
 from dsurv.solvers.aalen.influence import LeastSquares
 
 GRID_SIZE = 200  # suprema are taken over at most this many event times
@@ -122,7 +123,7 @@ class Inference:
         is_known = (usable[np.maximum(counts, 1)] > 0) & (counts[:, None] <= last)
         estimate = np.where(is_known, _running(self.fit.increments)[counts], np.nan)
         error = np.where(is_known, np.sqrt(variance), np.nan)
-        near = ndtri(0.5 + level / 2) * np.sqrt(widened)
+        near = normal_reach(level) * np.sqrt(widened)
         far = np.maximum(far, near)
         return Bands(
             estimate, error, estimate - near, estimate + near, estimate - far, estimate + far
