@@ -607,3 +607,10 @@ def test_the_order_of_the_keys_changes_nothing(tmp_path):
     assert_same(dsurv.merge_results(tmp_path / "b"), whole)
     for name in "ab":
         assert pd.read_csv(tmp_path / name / "replicates.csv")["n"].tolist() == [60] * 4
+
+
+@posix
+def test_a_worker_whose_parent_died_while_it_started_ends():
+    script = "import time; from dsurv.study.workers import _follow; _follow(-1); time.sleep(20)"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (run.returncode, run.stderr) == (1, b"")

@@ -64,7 +64,8 @@ def _follow(parent: int) -> None:
             sleep(0.5)
         os._exit(1)
 
-    if os.getppid() == parent:
+    # The parent may be dead already. On Windows a launcher can stand between the two.
+    if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 
 
