@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterable
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -127,6 +128,23 @@ def as_finite(name: str, values: Any, advice: str = "Convert it to numbers first
             "Fill it in, or drop that row."
         )
     return column
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def check_one_spelling(
+    what: str, levels: Sequence[str], row_of: Callable[[int], int], advice: str = ""
+) -> None:
+    """Refuse levels that differ only in case or spaces. `row_of` finds a level by its place."""
+    seen: dict[str, int] = {}
+    for level, text in enumerate(levels):
+        if (other := seen.setdefault(tidy(text), level)) != level:
+            raise ValueError(
+                f"{what} spells a level in two ways: row {row_of(other)} holds {levels[other]!r}, "
+                f"and row {row_of(level)} holds {text!r}. Use one spelling. {advice}".strip()
+            )
 
 
 def check_same_index(**inputs: Any) -> None:

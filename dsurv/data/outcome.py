@@ -1,5 +1,6 @@
 """The outcome: one spell per row."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,17 @@ from dsurv.data.checks import (
     as_column,
     as_finite,
     check_length,
+    check_one_spelling,
     check_same_index,
     first_row,
     is_missing,
+    listed,
     plain,
 )
 
 Target = NDArray[np.void]
+
+MAX_CAUSES = 20
 
 _RECODE = "Recode it so that True or 1 marks the event, as in event=(status == {!r})."
 _AS_DURATION = "Give it as numbers; for dates, as in (end - start).dt.days."
@@ -27,9 +32,13 @@ class Outcome(NamedTuple):
     event: Flags
     entry: Floats
     subject: Indices | None  # codes from 0, in order of first appearance
+    cause: Indices | None = None  # places in `causes`; 0 where there is no event
+    causes: NDArray[Any] | None = None  # the labels that events have, sorted
 
 
-def make_target(time: Any, event: Any, *, entry: Any = 0, subject: Any = None) -> Target:
+def make_target(
+    time: Any, event: Any, *, entry: Any = 0, subject: Any = None, cause: Any = None
+) -> Target:
     """Build the outcome `y`, a structured array with a row per spell.
 
     Parameters
@@ -42,20 +51,25 @@ def make_target(time: Any, event: Any, *, entry: Any = 0, subject: Any = None) -
         The spell covers the periods `entry + 1` to `time`.
     subject : array-like, optional
         Who each spell belongs to, where a subject has several. Resampling keeps them together.
+    cause : array-like of numbers or text, optional
+        Which of several competing events it was. It is read only where `event` is true.
 
     Returns
     -------
     A structured array with the fields `event` and `time`, as in scikit-survival, and then
-    `entry` and `subject` where they are given.
+    `entry`, `subject` and `cause` where they are given.
     """
-    check_same_index(time=time, event=event, entry=entry, subject=subject)
+    check_same_index(time=time, event=event, entry=entry, subject=subject, cause=cause)
     labels = None if subject is None else read_labels("subject", subject)
-    outcome = _checked(time, event, entry, labels)
+    outcome = _checked(time, event, entry, labels, cause)
     fields: dict[str, NDArray[Any]] = {"event": outcome.event, "time": outcome.time}
     if np.ndim(entry) or outcome.entry.any():
         fields["entry"] = outcome.entry
     if labels is not None:
         fields["subject"] = labels
+    if outcome.cause is not None and outcome.causes is not None:
+        fields["cause"] = np.zeros(len(outcome.time), outcome.causes.dtype)
+        fields["cause"][outcome.event] = outcome.causes[outcome.cause[outcome.event]]
     y = np.empty(len(outcome.time), [(name, column.dtype) for name, column in fields.items()])
     for name, column in fields.items():
         y[name] = column
@@ -65,22 +79,23 @@ def make_target(time: Any, event: Any, *, entry: Any = 0, subject: Any = None) -
 def read_outcome(y: Any) -> Outcome:
     """Check an array from `make_target` or scikit-survival, which may have been edited since."""
     names = y.dtype.names if isinstance(y, np.ndarray) else None
-    if names and {"event", "time"} <= set(names) <= {"event", "time", "entry", "subject"}:
+    if names and {"event", "time"} <= set(names) <= {"event", "time", "entry", "subject", "cause"}:
         return _checked(
             y["time"],
             y["event"],
             y["entry"] if "entry" in names else 0,
             y["subject"] if "subject" in names else None,
+            y["cause"] if "cause" in names else None,
         )
     if names and len(names) == 2 and y.dtype[0].kind == "b":
-        return _checked(y[names[1]], y[names[0]], 0, None)
+        return _checked(y[names[1]], y[names[0]], 0, None, None)
     raise TypeError(
         "y must be a structured array of events and times: "
         "build it with dsurv.make_target(time=..., event=...)."
     )
 
 
-def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None) -> Outcome:
+def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cause: Any) -> Outcome:
     times = as_finite("time", time, _AS_DURATION)
     if not len(times):
         raise ValueError("time has no rows, so there is nothing to fit.")
@@ -106,7 +121,55 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None) -> 
         check_length("subject", labels, "time", len(times))
         codes = label_codes(labels)
         _check_no_overlap(entries, times, codes, labels)
-    return Outcome(times, events, entries, codes)
+    if cause is None:
+        return Outcome(times, events, entries, codes)
+    return Outcome(times, events, entries, codes, *_read_causes(cause, events))
+
+
+def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
+    # In a list of text, NumPy would turn a missing value into the text "nan".
+    column = as_column("cause", np.array(cause, object) if isinstance(cause, list) else cause)
+    check_length("cause", column, "time", len(event))
+    rows = np.flatnonzero(event)
+    labels = column[rows]
+    if labels.dtype.kind not in "iubfU":
+        labels = np.array(
+            [np.nan if is_missing(item) else item for item in labels.tolist()], object
+        )
+        is_text = any(not isinstance(item, Real) for item in labels)
+        labels = (
+            np.where(labels != labels, "", labels).astype(str) if is_text else labels.astype(float)
+        )
+    missing = np.char.strip(labels) == "" if labels.dtype.kind == "U" else labels != labels
+    if missing.any():
+        raise ValueError(
+            f"cause is missing in row {rows[first_row(missing)]}, which has an event. Give it a "
+            "cause, such as 'unknown'."
+        )
+    causes, codes = np.unique(labels, return_inverse=True)
+    if len(causes) > MAX_CAUSES:
+        raise ValueError(
+            f"cause has {len(causes):,} values, past the limit of {MAX_CAUSES}. Merge rare causes."
+        )
+    if causes.dtype.kind == "U":
+        check_one_spelling("cause", causes.tolist(), lambda k: rows[first_row(codes == k)])
+    if causes.dtype.kind == "f" and (np.abs(causes) < 2**53).all() and not (causes % 1).any():
+        causes = causes.astype(np.int64)  # missing values had made floats of them
+    every = np.zeros(len(event), np.intp)
+    every[rows] = codes
+    return every, causes
+
+
+def find_cause(causes: NDArray[Any] | None, cause: Any) -> int:
+    """The place of the label `cause` among `causes`."""
+    if causes is None:
+        raise ValueError(
+            f"cause is {cause!r}, but there is only one kind of event. Leave it out, or build the "
+            "outcome with make_target(..., cause=)."
+        )
+    if np.ndim(cause) or is_missing(cause) or cause not in causes.tolist():
+        raise ValueError(f"cause must be one of {listed(causes, MAX_CAUSES)}, not {cause!r}.")
+    return causes.tolist().index(cause)
 
 
 def check_nonempty_spells(entry: Floats, time: Floats) -> None:

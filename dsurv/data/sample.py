@@ -1,6 +1,7 @@
 """X, y and the weights, checked together."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
 from dsurv._core.arrays import Floats
@@ -16,8 +17,8 @@ class Sample(NamedTuple):
 
     def copy(self) -> "Sample":
         """One that shares no memory with the caller's arrays."""
-        (values, names), (time, event, entry, subject) = self.covariates, self.outcome
-        outcome = Outcome(time.copy(), event.copy(), entry.copy(), subject)
+        values, names = self.covariates
+        outcome = Outcome._make(copy(part) for part in self.outcome)
         return Sample(Covariates(values.copy("K"), names), outcome, self.weight.copy())
 
 

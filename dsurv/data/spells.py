@@ -101,7 +101,7 @@ def in_whole_periods(outcome: Outcome) -> Outcome:
 
 
 def make_spells(outcome: Outcome, weight: Floats) -> Spells:
-    (time, event, entry, _), rows = in_whole_periods(outcome), np.flatnonzero(weight)
+    (time, event, entry, *_), rows = in_whole_periods(outcome), np.flatnonzero(weight)
     if len(rows) < len(weight):
         time, entry, event, weight = time[rows], entry[rows], event[rows], weight[rows]
     origin, end = entry.min(), time.max()

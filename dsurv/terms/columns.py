@@ -1,7 +1,6 @@
 """One column of a pandas or polars DataFrame, as numbers or as a factor."""
 
 import re
-import unicodedata
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats
-from dsurv.data.checks import as_numbers, check_output_size, first_row, listed, plain
+from dsurv.data.checks import (
+    as_numbers,
+    check_one_spelling,
+    check_output_size,
+    first_row,
+    listed,
+    plain,
+    tidy,
+)
 
 MAX_TEXT_LEVELS = 50
 MAX_LEVELS = 5000
@@ -85,19 +92,18 @@ def check_text_is_factor(name: Any, factor: pd.Categorical, n_subjects: int) -> 
             f"{label(name)} is text with {len(levels):,} values, like an id or a date: "
             f"{row_of(factor.codes[0])}. Drop it, or convert it to numbers. {_DECLARE}"
         )
-    seen: dict[str, int] = {}
     for level, text in enumerate(levels):
-        tidy = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-        if tidy in _MISSING:
+        if tidy(text) in _MISSING:
             raise ValueError(
                 f"{label(name)} seems to have missing values: {row_of(level)}. Fill them in, or "
                 "drop those rows. To keep that as a level, make the column categorical."
             )
-        if seen.setdefault(tidy, level) != level:
-            raise ValueError(
-                f"{label(name)} spells a level in two ways: {row_of(seen[tidy])}, and "
-                f"{row_of(level)}. Use one spelling. To keep both, make the column categorical."
-            )
+    check_one_spelling(
+        label(name),
+        levels,
+        lambda level: first_row(factor.codes == level),
+        "To keep both, make the column categorical.",
+    )
 
 
 def levels_in_use(what: str, factor: pd.Categorical, used: Flags | slice) -> pd.Index:
