@@ -2,5 +2,13 @@ from dsurv._core.arrays import Floats, Indices
 
 class Basis:
     def __init__(
-        self, first: Indices, values: Floats, size: int, order: int, strength: float, ridge: float
+        self,
+        first: Indices,
+        values: Floats,
+        size: int,
+        order: int,
+        strength: float,
+        ridge: float,
+        n_causes: int,
+        shifts: Floats | None,
     ) -> None: ...

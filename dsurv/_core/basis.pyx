@@ -1,7 +1,7 @@
 """A banded basis for the baseline, with a difference penalty on its coefficients."""
 
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 from libc.string cimport memset
 
 from dsurv._core.dispatch cimport kernels
@@ -13,89 +13,115 @@ cdef class Basis:
     """The basis B, with the penalty (strength |D a|^2 + ridge |a|^2) / 2.
 
     Row t of B holds values[t] from column first[t] on. D takes differences of `order`.
+    Each cause has its own coefficients, interleaved so that their Hessian stays banded; `size`
+    counts them all. `shifts` are added to the curves.
     """
 
     def __init__(
-        self, first, values, Py_ssize_t size, Py_ssize_t order, double strength, double ridge
+        self, first, values, Py_ssize_t size, Py_ssize_t order, double strength, double ridge,
+        Py_ssize_t n_causes, shifts,
     ):
         cdef Py_ssize_t k
-        self.arena, self.arrays = Arena(), (first, values)
+        self.arena, self.arrays = Arena(), (first, values, shifts)
         self.n_periods, self.band.width = values.shape
         self.band.first = indices_of(first, self.n_periods)
         self.band.values = doubles_of(values, self.n_periods * self.band.width)
+        if shifts is not None:
+            self.shifts = doubles_of(shifts, n_causes * self.n_periods)
         self.size, self.order, self.strength, self.ridge = size, order, strength, ridge
-        self.reach = max(self.band.width - 1, order)
+        self.n_causes, self.n_differences = n_causes, size - order * n_causes
+        self.reach = max(self.band.width * n_causes - 1, order * n_causes)
         self.factor = self.arena.doubles(size * (self.reach + 1))
         self.stencil = self.arena.doubles(order + 1)
         self.stencil[0] = 1.0
         for k in range(order):
             self.stencil[k + 1] = -self.stencil[k] * (order - k) / (k + 1)
 
+    cdef int widen(self) except -1:
+        """Make room for a Hessian that is not banded."""
+        self.reach = max(self.reach, self.size - 1)
+        self.factor = self.arena.doubles(self.size * (self.reach + 1))
+        return 0
+
     cdef void expand(self, const double* coef, double* by_period) noexcept nogil:
-        """by_period = B @ coef."""
+        """by_period = B @ coef, for one cause after another."""
         cdef Band band = self.band
-        cdef Py_ssize_t t, k
+        cdef Py_ssize_t step = self.n_causes, slot = 0, cause, t, k
+        cdef const double* own
         cdef double total
-        for t in range(self.n_periods):
-            total = 0.0
-            for k in range(band.width):
-                total += band.values[t * band.width + k] * coef[band.first[t] + k]
-            by_period[t] = total
+        for cause in range(step):
+            for t in range(self.n_periods):
+                own = coef + band.first[t] * step + cause
+                total = self.shifts[slot] if self.shifts else 0.0
+                for k in range(band.width):
+                    total += band.values[t * band.width + k] * own[k * step]
+                by_period[slot] = total
+                slot += 1
 
     cdef void project(self, const double* by_period, double* out) noexcept nogil:
         """out = B.T @ by_period."""
         cdef Band band = self.band
-        cdef Py_ssize_t t, k
+        cdef Py_ssize_t step = self.n_causes, cause, t, k
+        cdef double* own
         memset(out, 0, self.size * sizeof(double))
-        for t in range(self.n_periods):
-            for k in range(band.width):
-                out[band.first[t] + k] += band.values[t * band.width + k] * by_period[t]
+        for cause in range(step):
+            for t in range(self.n_periods):
+                own = out + band.first[t] * step + cause
+                for k in range(band.width):
+                    own[k * step] += band.values[t * band.width + k] * by_period[t]
+            by_period += self.n_periods
 
     cdef double difference(self, const double* coef, Py_ssize_t i) noexcept nogil:
         """Entry i of D @ coef."""
         cdef double total = 0.0
         cdef Py_ssize_t k
         for k in range(self.order + 1):
-            total += self.stencil[k] * coef[i + k]
+            total += self.stencil[k] * coef[i + k * self.n_causes]
         return total
 
     cdef double penalize(self, const double* coef, double* slope) noexcept nogil:
         """Return the penalty, and add its gradient to `slope`."""
         cdef double total = 0.0, difference
         cdef Py_ssize_t i, k
-        for i in range(self.size - self.order):
+        for i in range(self.n_differences):
             difference = self.difference(coef, i)
             total += self.strength * difference * difference
             for k in range(self.order + 1):
-                slope[i + k] += self.strength * difference * self.stencil[k]
+                slope[i + k * self.n_causes] += self.strength * difference * self.stencil[k]
         for i in range(self.size):
             total += self.ridge * coef[i] * coef[i]
             slope[i] += self.ridge * coef[i]
         return 0.5 * total
 
-    cdef void factorize(self, const double* weight) noexcept nogil:
+    cdef void factorize(self, const double* weight, const double* extra) noexcept nogil:
         """Factor B.T @ diag(weight) @ B plus the penalty's Hessian as L @ L.T.
 
+        `weight` is by pair of causes and period. `extra`, a square matrix or NULL, is added too.
         L[i, j] is kept at factor[(i + 1) * reach + j], with reciprocals on the diagonal.
         """
         cdef Band band = self.band
-        cdef Py_ssize_t reach = self.reach, t, i, j, k
+        cdef Py_ssize_t reach = self.reach, step = self.n_causes, t, i, j, k, a, b, low
         cdef const double* values
         cdef double* row
         cdef double* above
         cdef double value
         memset(self.factor, 0, self.size * (reach + 1) * sizeof(double))
-        for t in range(self.n_periods):
-            values = band.values + t * band.width
-            for i in range(band.width):
-                row = self.factor + (band.first[t] + i + 1) * reach + band.first[t]
-                for j in range(i + 1):
-                    row[j] += weight[t] * values[i] * values[j]
-        for k in range(self.size - self.order):
+        for k in range(step * step):
+            a, b = k // step, k % step
+            for t in range(self.n_periods):
+                values, low = band.values + t * band.width, band.first[t] * step
+                for i in range(band.width):
+                    row = self.factor + (low + i * step + a + 1) * reach + low + b
+                    for j in range(i + (b <= a)):
+                        row[j * step] += weight[k * self.n_periods + t] * values[i] * values[j]
+        for k in range(self.n_differences):
             for i in range(self.order + 1):
-                row = self.factor + (k + i + 1) * reach + k
+                row = self.factor + (k + i * step + 1) * reach + k
                 for j in range(i + 1):
-                    row[j] += self.strength * self.stencil[i] * self.stencil[j]
+                    row[j * step] += self.strength * self.stencil[i] * self.stencil[j]
+        for i in range(self.size if extra else 0):
+            for j in range(i + 1):
+                self.factor[(i + 1) * reach + j] += extra[i * self.size + j]
         for i in range(self.size):
             row = self.factor + (i + 1) * reach
             for j in range(max(0, i - reach), i + 1):
@@ -106,7 +132,7 @@ cdef class Basis:
                 if j < i:
                     row[j] = value * above[j]
                 else:  # a pivot lost to rounding is floored at the rounding's size
-                    row[i] = 1.0 / sqrt(max(value, 1e-15 * row[i]) + self.ridge)
+                    row[i] = 1.0 / sqrt(max(value, 1e-15 * fabs(row[i])) + self.ridge)
 
     cdef void forward(self, double* x) noexcept nogil:
         """x = inverse(L) @ x."""
@@ -134,13 +160,13 @@ cdef class Basis:
         """The trace of the baseline's own hat matrix, at the last factorisation."""
         cdef double lost = 0.0
         cdef Py_ssize_t i, k
-        for i in range(self.size - self.order):
+        for i in range(self.n_differences):
             if self.reach == 0:
                 lost += self.factor[i] * self.factor[i]
                 continue
             memset(scratch, 0, self.size * sizeof(double))
             for k in range(self.order + 1):
-                scratch[i + k] = self.stencil[k]
+                scratch[i + k * self.n_causes] = self.stencil[k]
             self.forward(scratch)
             lost += kernels.dot(scratch, scratch, self.size)
         return self.size - self.strength * lost

@@ -8,6 +8,7 @@ from dsurv._core.basis cimport Basis
 from dsurv._core.cells cimport Cells
 from dsurv._core.design cimport Design
 from dsurv._core.dispatch cimport kernels
+from dsurv._core.frailty cimport Frailty
 from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
 from dsurv._core.runtime cimport Arena, doubles_of, indices_of
 
@@ -45,16 +46,24 @@ cdef class Booster:
     A learner's score is the root of the fall in the residual sum of squares that it offers.
     No score moves further than the residuals do, so a learner is read only when its last score
     plus their `drift` since could win. The choice stays exact.
+
+    Where a column meets less curvature than usual, its score and step get a gain to make up for
+    it: `shares` is each cause's part of it, and a frailty absorbs some of what varies between
+    clusters. With a frailty the loss is the marginal one, and the frailty's own learner moves its
+    mean and variance in every iteration.
     """
 
     cdef Arena arena
     cdef object arrays
     cdef Cells cells, held_out
+    cdef readonly Frailty frailty
+    cdef Frailty held_frailty
     cdef Design design
     cdef Basis basis
     cdef double* coef
     cdef double* baseline
-    cdef const double* at_risk
+    cdef const double* shares
+    cdef double* at_risk  # by slot, times its cause's share
     cdef double* offset
     cdef double loss
     # For the linear learners:
@@ -62,6 +71,7 @@ cdef class Booster:
     cdef double* row_metric
     cdef double* keys  # score less the drift when it was read
     cdef double* kept
+    cdef double* gains  # NULL where all are one
     cdef double* slopes
     cdef Py_ssize_t* candidates
     cdef Py_ssize_t* columns
@@ -73,20 +83,28 @@ cdef class Booster:
     cdef double* curve
     cdef double* smoother
     cdef double time_bound
+    # For the frailty's learner:
+    cdef double level_step, variance_step, weighed_damping
     # The chosen learner's fit to the negative gradient:
     cdef double* step
     cdef double descent
 
     def __init__(
-        self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, kept, coef, baseline
+        self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, shares, kept,
+        coef, baseline, Frailty frailty, Frailty held_frailty,
     ):
         cdef Arena arena = Arena()
-        cdef Py_ssize_t p = design.n_columns, q = cells.n_periods, n = cells.n_rows, i, j
-        cdef Py_ssize_t layered = n * cells.n_layers
-        self.arena, self.arrays = arena, (at_risk, coef, baseline)
+        cdef Py_ssize_t p = design.n_columns, q = cells.n_slots, n = cells.n_rows, i, j
+        cdef Py_ssize_t layered = n * cells.n_layers, n_causes = basis.n_causes
+        self.arena, self.arrays = arena, (shares, coef, baseline)
         self.cells, self.held_out, self.design, self.basis = cells, held_out, design, basis
         self.coef, self.baseline = doubles_of(coef, p), doubles_of(baseline, q)
-        self.at_risk = doubles_of(at_risk, q)
+        self.frailty, self.held_frailty = frailty, held_frailty
+        self.shares, self.at_risk = doubles_of(shares, n_causes), arena.doubles(q)
+        cdef const double* risk_sets = doubles_of(at_risk, cells.n_periods)
+        cdef double* by_pair = arena.doubles(n_causes * q)
+        if n_causes > 1 or frailty is not None:
+            self.gains = arena.doubles(p)
         self.offset = arena.doubles(design.n_all_rows * cells.n_layers)
         cells.state.offset_stride = design.n_all_rows
         if held_out is not None:
@@ -102,11 +120,10 @@ cdef class Booster:
         self.smoother = arena.doubles(q * padded(q)) if q <= DENSE_PERIODS else NULL
         self.time_bound = INFINITY
         with nogil:
-            for i in range(n):
-                self.row_metric[i] = 1.0 / design.weight[i] if design.weight[i] > 1e-300 else 0.0
-            for i in range(n, layered):
-                self.row_metric[i] = self.row_metric[i - n]
             for i in range(q):
+                j = i // cells.n_periods
+                self.at_risk[i] = risk_sets[i % cells.n_periods] * self.shares[j]
+                by_pair[j * q + i] = self.at_risk[i]
                 self.period_metric[i] = 1.0 / self.at_risk[i] if self.at_risk[i] > 1e-300 else 0.0
             for i in range(design.n_groups):
                 self.keys[i] = INFINITY if design.rank[i] else -INFINITY
@@ -114,7 +131,7 @@ cdef class Booster:
                     self.columns[j] = j
                     if self.kept[j] == 0.0:  # solves rank * (2 kept - kept^2) = 1
                         self.kept[j] = 1.0 - sqrt(1.0 - 1.0 / max(design.rank[i], 1))
-            basis.factorize(self.at_risk)
+            basis.factorize(by_pair, NULL)
             for i in range(q if self.smoother else 0):
                 self.curve[i] = 1.0
                 self.fit_spline(self.curve)
@@ -124,7 +141,8 @@ cdef class Booster:
                 self.columns, p, self.coef, 0, design.n_all_rows, self.offset, design.n_all_rows
             )
             self.set_baseline()
-            self.loss = cells.sweep_all(SLOPE, self.offset)
+            self.sweep()
+            self.weigh()
 
     def exclude(self, groups):
         """Take these groups' learners out of the running."""
@@ -142,32 +160,39 @@ cdef class Booster:
             for i in range(count + 1):
                 if i:
                     self.move(self.choose(), rate, caution)
-                risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
+                if self.frailty is None:
+                    risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
+                else:
+                    risk[i] = self.held_frailty.loss_at(
+                        self.frailty.variance, self.offset + self.design.n_rows
+                    )
         return risks
 
     def record(self, Py_ssize_t count, double rate, double caution):
         """Run `count` iterations, and return them.
 
-        That is the learners, the loss before each and after the last, what each added to the
-        baseline at X = 0 through centring, and their increments end to end: coefficients in
+        That is the learners; a column each for the loss, the frailty's mean and its variance,
+        before each iteration and after the last; and the increments end to end: coefficients in
         X's units, or those of the basis.
         """
-        learners, losses, shifts = np.empty(count, np.intp), np.empty(count + 1), np.zeros(count)
+        learners, states = np.empty(count, np.intp), np.zeros((count + 1, 3))
         cdef:
             Py_ssize_t* learner = indices_of(learners, count)
-            double* loss = doubles_of(losses, count + 1)
-            double* shift = doubles_of(shifts, count)
+            double* state = doubles_of(states, 3 * (count + 1))
             double* store = NULL
             Py_ssize_t used = 0, room = 0, size, i, j
             double taken
         with nogil:
-            loss[0] = self.loss
+            state[0], state[2] = self.loss, 0.0 if self.frailty is None else self.frailty.variance
             for i in range(count):
                 learner[i] = self.choose()
                 if learner[i] == TIME:
                     self.fit_spline(self.cells.by_period)
                 taken = self.move(learner[i], rate, caution)
-                loss[i + 1] = self.loss
+                state[3] = self.loss
+                if self.frailty is not None:
+                    state[4], state[5] = state[1] + taken * self.level_step, self.frailty.variance
+                state += 3
                 size = self.basis.size if learner[i] == TIME else self.size(learner[i])
                 if used + size > room:
                     store = self.arena.regrow(store, 1, room, 1, 2 * (used + size) + count)
@@ -175,14 +200,14 @@ cdef class Booster:
                 if learner[i] == TIME:
                     memcpy(store + used, self.spline, size * sizeof(double))
                 else:
-                    shift[i] = -taken * self.design.to_user(learner[i], self.step, store + used)
+                    self.design.to_user(learner[i], self.step, store + used)
                 for j in range(used, used + size):
                     store[j] *= taken
                 used += size
         increments = np.empty(used)
         if used:
             memcpy(doubles_of(increments, used), store, used * sizeof(double))
-        return learners, losses, shifts, increments
+        return learners, states, increments
 
     cdef inline Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
         return self.design.starts[group + 1] - self.design.starts[group]
@@ -192,12 +217,49 @@ cdef class Booster:
         if self.held_out is not None:
             self.held_out.set_baseline(self.baseline)
 
+    cdef int sweep(self) except -1 nogil:
+        if self.frailty is None:
+            self.loss = self.cells.sweep_all(SLOPE, self.offset)
+        else:
+            self.loss = self.frailty.sweep(SLOPE, self.offset) + self.cells.finish(SLOPE)
+        return 0
+
+    cdef int weigh(self) except -1 nogil:
+        """Set the gains, and the metric in which the residuals' drift bounds every score."""
+        cdef Py_ssize_t n = self.cells.n_rows, layer, i, j
+        cdef const double* weight = self.design.weight
+        cdef double share, least
+        for layer in range(self.cells.n_layers):
+            least = 1.0 if self.gains == NULL else INFINITY
+            for j in range(self.design.n_columns if self.gains else 0):
+                if self.design.layer(j) == layer:
+                    share = self.shares[layer // self.cells.depth]
+                    if self.frailty is not None and layer == 0:
+                        share = self.frailty.unabsorbed(self.design.column(j), weight)
+                    self.gains[j], least = 1.0 / sqrt(share), min(least, share)
+            for i in range(n):
+                self.row_metric[layer * n + i] = (
+                    1.0 / (least * weight[i]) if weight[i] > 1e-200 else 0.0
+                )
+        for i in range(self.design.n_groups):
+            if self.keys[i] > -INFINITY:
+                self.keys[i] = INFINITY
+        self.leading_score = 0.0
+        if self.frailty is not None:
+            self.weighed_damping = self.frailty.damping
+        return 0
+
     cdef Py_ssize_t choose(self) except -2 nogil:
         """Return the best learner, the first on ties, with its fit ready for `move`."""
+        if self.frailty is not None:
+            if self.frailty.refine():
+                self.sweep()
+            if not 0.8 < self.frailty.damping / self.weighed_damping < 1.25:
+                self.weigh()
         cdef Py_ssize_t winner = self.choose_linear()
         self.time_bound += SLACK * sqrt(kernels.track(
             self.cells.by_period, self.last_periods, self.period_metric,
-            padded(self.cells.n_periods),
+            padded(self.cells.n_slots),
         ))
         if SLACK * self.time_bound < self.leading_score:
             return winner
@@ -232,6 +294,8 @@ cdef class Booster:
         )
         memset(self.slopes, 0, n_columns * sizeof(double))
         self.design.collect(self.columns, n_columns, &self.cells.state, 0, n, self.slopes)
+        for j in range(n_columns if self.gains else 0):
+            self.slopes[j] *= self.gains[self.columns[j]]
         for i in range(count):
             g = candidates[i]
             score = score_of(
@@ -248,6 +312,8 @@ cdef class Booster:
                 slope = self.slopes[winning_position + j]
                 self.step[j] = -self.kept[starts[winner] + j] * slope
                 self.descent -= self.step[j] * slope
+                if self.gains:
+                    self.step[j] *= self.gains[starts[winner] + j]
         return winner
 
     cdef void fit_spline(self, const double* slope) noexcept nogil:
@@ -262,7 +328,7 @@ cdef class Booster:
     cdef bint fit_time(self, double rival) noexcept nogil:
         """Fit the time learner, and return whether it scores at least `rival`."""
         cdef double along = 0.0, square = 0.0
-        cdef Py_ssize_t q = self.cells.n_periods, t
+        cdef Py_ssize_t q = self.cells.n_slots, t
         if self.smoother:
             memset(self.curve, 0, q * sizeof(double))
             kernels.dots(
@@ -272,7 +338,7 @@ cdef class Booster:
         else:
             self.fit_spline(self.cells.by_period)
             self.basis.expand(self.spline, self.curve)
-        for t in range(self.cells.n_periods):
+        for t in range(self.cells.n_slots):
             along -= self.curve[t] * self.cells.by_period[t]
             square += self.curve[t] * self.curve[t] * self.at_risk[t]
         self.time_bound = sqrt(max(2.0 * along - square, 0.0))
@@ -281,26 +347,44 @@ cdef class Booster:
         self.descent = along
         return True
 
-    cdef double move(self, Py_ssize_t learner, double rate, double caution) noexcept nogil:
+    cdef double move(self, Py_ssize_t learner, double rate, double caution) except -1.0 nogil:
         """Add the learner's fit times `rate`, and return the rate taken.
 
         It is halved until the loss falls by at least `caution` times what its slope promises.
         """
         cdef double before = self.loss
         cdef Py_ssize_t _
+        if self.frailty is not None:
+            before += self.frailty.allowance()
+            self.fit_frailty(rate)
         self.add(learner, rate)
         for _ in range(MAX_HALVINGS):
-            self.loss = self.cells.sweep_all(SLOPE, self.offset)
+            self.sweep()
             if self.loss <= before - caution * rate * self.descent + 1e-14 * (1.0 + before):
                 break
             rate *= 0.5
             self.add(learner, -rate)
         return rate
 
+    cdef void fit_frailty(self, double rate) noexcept nogil:
+        """Steps in the frailty's mean and variance, as for columns that met their curvature."""
+        cdef double slope = 0.0
+        cdef Py_ssize_t t
+        for t in range(self.cells.n_slots):
+            slope += self.cells.by_period[t]
+        self.level_step = -slope / self.frailty.damping
+        self.variance_step = self.frailty.boosting_step(rate) / rate
+        self.descent -= slope * self.level_step + self.frailty.slope * self.variance_step
+
     cdef void add(self, Py_ssize_t learner, double rate) noexcept nogil:
         cdef Py_ssize_t j, start
+        if self.frailty is not None:
+            self.frailty.variance = max(self.frailty.variance + rate * self.variance_step, 0.0)
+            for j in range(self.cells.n_slots):
+                self.baseline[j] += rate * self.level_step
+            self.set_baseline()
         if learner == TIME:
-            for j in range(self.cells.n_periods):
+            for j in range(self.cells.n_slots):
                 self.baseline[j] += rate * self.curve[j]
             self.set_baseline()
             return

@@ -8,11 +8,13 @@ cdef class Cells:
     cdef Sweep state
     cdef Py_ssize_t n_rows  # padded
     cdef Py_ssize_t n_periods
-    cdef Py_ssize_t n_layers  # of offsets and of slopes by row: one, and one for each profile
+    cdef Py_ssize_t n_slots  # of the baseline: a cause's periods, then the next one's
+    cdef Py_ssize_t depth  # a cause's layers: one, and one for each profile
+    cdef Py_ssize_t n_layers  # of offsets and of slopes by row
     cdef object profiles
     cdef double work  # the cost of a sweep, in multiply-adds
-    cdef double* events  # weighted, by period
-    cdef double* by_period
+    cdef double* events  # weighted, by slot
+    cdef double* by_period  # a slope by slot, or a curvature by pair of causes and period
     cdef void set_baseline(self, const double* baseline) noexcept nogil
     cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
     cdef double finish(self, int want) noexcept nogil

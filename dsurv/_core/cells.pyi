@@ -10,5 +10,7 @@ class Cells:
         profiles: Floats,
         link: str,
         expected: bool = False,
+        cause: Indices | None = None,
+        n_causes: int = 1,
     ) -> None: ...
     def evaluate(self, baseline: Floats, offsets: Floats) -> tuple[float, Floats, Floats]: ...

@@ -4,7 +4,9 @@ cimport cython
 from libc.string cimport memcpy
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, padded
+from dsurv._core.kernels.table cimport (
+    CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PROBIT, SLOPE, padded,
+)
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
@@ -22,9 +24,13 @@ cdef class Cells:
 
     `profiles` has a row per period, and a column for each function of time by which a further
     layer of offsets is multiplied. With `expected`, only the curvature has a meaning: Fisher's.
+    `cause` numbers each event's kind, where `n_causes` compete under the logit.
     """
 
-    def __init__(self, first, stop, weight, event_weight, profiles, str link, bint expected=False):
+    def __init__(
+        self, first, stop, weight, event_weight, profiles, str link, bint expected=False,
+        cause=None, Py_ssize_t n_causes=1,
+    ):
         cdef:
             Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
             const Py_ssize_t* firsts = indices_of(first, n)
@@ -32,34 +38,42 @@ cdef class Cells:
             const double* weights = doubles_of(weight, n)
             const double* events = doubles_of(event_weight, n)
             Py_ssize_t n_periods = profiles.shape[0], n_profiles = profiles.shape[1]
+            const Py_ssize_t* causes = indices_of(cause, n) if n_causes > 1 else NULL
+            Py_ssize_t n_slots = n_causes * n_periods
             Arena arena = Arena()
             Tiles* tiles = &self.tiles
         self.arena, self.n_rows, self.n_periods = arena, rows, n_periods
-        tiles.link = LINKS[link]
-        tiles.has_event_cells = tiles.link != LOGIT or n_profiles > 0
+        if not 1 <= n_causes <= MAX_CAUSES:
+            raise ValueError(f"The core takes 1 to {MAX_CAUSES} causes, not {n_causes}.")
+        tiles.link, tiles.n_causes, self.n_slots = LINKS[link], n_causes, n_slots
+        tiles.has_event_cells = n_causes == 1 and (tiles.link != LOGIT or n_profiles > 0)
         tiles.is_expected = expected and tiles.link != LOGIT  # for the logit the two agree
-        self.profiles, self.n_layers, self.state.n_profiles = profiles, n_profiles + 1, n_profiles
+        self.profiles, self.state.n_profiles, self.state.n_periods = profiles, n_profiles, n_periods
+        self.depth, self.n_layers = n_profiles + 1, n_causes * (n_profiles + 1)
         self.state.profiles = doubles_of(profiles, n_periods * n_profiles)
         self.state.offset_stride = self.state.by_row_stride = rows
         tiles.first = arena.doubles(rows)
         tiles.stop = arena.doubles(rows)
         tiles.weight = arena.doubles(rows)
         tiles.event_weight = arena.doubles(rows)
-        tiles.event_period = arena.indices(rows if self.tiles.has_event_cells else 0)
+        tiles.cause = arena.doubles(rows if causes else 0)
+        tiles.event_period = arena.indices(rows if tiles.has_event_cells or causes else 0)
         tiles.tile_first = arena.indices(rows // lanes)
         tiles.tile_stop = arena.indices(rows // lanes)
-        self.events = arena.doubles(n_periods)
-        self.by_period = arena.doubles(padded(n_periods))
-        self.state.baseline = arena.doubles(padded(n_periods))
-        self.state.exp_baseline = arena.doubles(padded(n_periods))
-        self.state.by_period = arena.doubles(n_periods * lanes)
+        self.events = arena.doubles(n_slots)
+        self.by_period = arena.doubles(padded(n_causes * n_slots))
+        self.state.baseline = arena.doubles(padded(n_slots))
+        self.state.exp_baseline = arena.doubles(padded(n_slots))
+        self.state.by_period = arena.doubles(n_causes * n_slots * lanes)
         self.state.by_row = arena.doubles(rows * self.n_layers)
         cdef double cell_work = 40.0 + 4 * n_profiles if tiles.link == PROBIT or n_profiles else 6.0
         with nogil:
             for i in range(n):
                 end = stops[i]
                 if events[i] > 0.0 and not tiles.is_expected:
-                    self.events[end - 1] += events[i]
+                    self.events[(causes[i] * n_periods if causes else 0) + end - 1] += events[i]
+                    if causes:
+                        tiles.cause[i], tiles.event_period[i] = causes[i], end - 1
                     tiles.event_weight[i] = events[i]
                     if self.tiles.has_event_cells:
                         end -= 1
@@ -71,11 +85,11 @@ cdef class Cells:
                     if tiles.tile_stop[tile] == 0 or firsts[i] < tiles.tile_first[tile]:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
-                self.work += 40.0 + cell_work * (end - firsts[i])
+                self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
-        memcpy(self.state.baseline, baseline, self.n_periods * sizeof(double))
-        kernels.set_baseline(&self.state, self.n_periods)
+        memcpy(self.state.baseline, baseline, self.n_slots * sizeof(double))
+        kernels.set_baseline(&self.state, self.n_slots)
 
     cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
         return kernels.sweep(&self.tiles, &self.state, want, begin, end)
@@ -84,12 +98,13 @@ cdef class Cells:
         """Fill `by_period`, and return the rest of the loss."""
         cdef Py_ssize_t t
         if want != LOSS:
-            kernels.sum_periods(&self.state, self.n_periods, self.by_period)
+            t = self.n_slots * (self.tiles.n_causes if want == CURVATURE else 1)
+            kernels.sum_periods(&self.state, t, self.by_period)
         if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
-        for t in range(self.n_periods if want == SLOPE else 0):
+        for t in range(self.n_slots if want == SLOPE else 0):
             self.by_period[t] -= self.events[t]
-        return -kernels.dot(self.events, self.state.baseline, self.n_periods)
+        return -kernels.dot(self.events, self.state.baseline, self.n_slots)
 
     cdef double sweep_all(self, int want, const double* offset) noexcept nogil:
         self.state.offset = offset
@@ -99,16 +114,16 @@ cdef class Cells:
     def evaluate(self, baseline, offsets):
         """Return the loss, and its slopes in `baseline` and in `offsets`, a row per layer."""
         cdef Py_ssize_t n = offsets.shape[1], size = self.n_layers * self.n_rows
-        cdef const double* values = doubles_of(baseline, self.n_periods)
+        cdef const double* values = doubles_of(baseline, self.n_slots)
         cdef double loss
         rows = np.zeros((self.n_layers, padded(n)))
         rows[: len(offsets), :n] = offsets
         cdef double* layers = doubles_of(rows, size)
-        periods = np.empty(self.n_periods)
-        cdef double* by_period = doubles_of(periods, self.n_periods)
+        periods = np.empty(self.n_slots)
+        cdef double* by_period = doubles_of(periods, self.n_slots)
         with nogil:
             self.set_baseline(values)
             loss = self.sweep_all(SLOPE, layers)
-            memcpy(by_period, self.by_period, self.n_periods * sizeof(double))
+            memcpy(by_period, self.by_period, self.n_slots * sizeof(double))
             memcpy(layers, self.state.by_row, size * sizeof(double))
         return loss, periods, rows[:, :n]

@@ -3,6 +3,12 @@ cimport cython
 from dsurv._core.kernels.table cimport Columns, Sweep
 from dsurv._core.runtime cimport Arena, Watch
 
+cdef struct Layered:
+    # Columns by layer: those of layer l are at `places[starts[l]:starts[l + 1]]` in their list.
+    Py_ssize_t* starts
+    Py_ssize_t* places
+    Py_ssize_t* homes
+
 
 @cython.final
 cdef class Design:
@@ -15,6 +21,13 @@ cdef class Design:
     cdef const Py_ssize_t* order
     cdef const Py_ssize_t* starts
     cdef const Py_ssize_t* layers  # by column; NULL where all are in the first
+    cdef Py_ssize_t n_layers
+    # Causes share their columns: column j is stored as column homes[j], in a stored group.
+    cdef const Py_ssize_t* homes  # NULL where each is its own
+    cdef const Py_ssize_t* stored_starts
+    cdef Py_ssize_t n_stored_groups
+    cdef Layered layered
+    cdef double* factors
     cdef double* weight
     cdef double* centre
     cdef double* scale
@@ -25,13 +38,18 @@ cdef class Design:
     cdef void share_scale(self, Py_ssize_t group) noexcept nogil
     cdef double unit(self, Py_ssize_t group) noexcept nogil
 
+    cdef inline Py_ssize_t home(self, Py_ssize_t j) noexcept nogil:
+        return self.homes[j] if self.homes else j
+
     cdef inline const double* column(self, Py_ssize_t j) noexcept nogil:
-        return self.values + j * self.stride
+        return self.values + self.home(j) * self.stride
 
     cdef inline Py_ssize_t layer(self, Py_ssize_t j) noexcept nogil:
         return self.layers[j] if self.layers else 0
 
-    cdef Py_ssize_t run(self, const Py_ssize_t* index, Py_ssize_t count) noexcept nogil
+    cdef int set_layers(self, layers) except -1
+    cdef Layered make_layered(self) except *
+    cdef void sort(self, const Py_ssize_t* index, Py_ssize_t count, Layered out) noexcept nogil
     cdef void spread(
         self, const Py_ssize_t* index, Py_ssize_t count, const double* coef,
         Py_ssize_t begin, Py_ssize_t rows, double* offset, Py_ssize_t stride,
@@ -43,4 +61,4 @@ cdef class Design:
     cdef Columns block(
         self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
     ) noexcept nogil
-    cdef double to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil
+    cdef void to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil

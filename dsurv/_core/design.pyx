@@ -79,12 +79,12 @@ cdef class Design:
         self.n_all_rows = self.n_rows + padded(n_held)
         self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
         storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
-        self.arena, self.arrays, self.watch = arena, (storage, order, starts, layers), watch
-        if layers is not None:
-            self.layers = indices_of(layers, p)
+        self.arena, self.arrays, self.watch = arena, [storage, order, starts], watch
+        self.set_layers(layers)
         self.values = doubles_of(storage, p * self.stride + PAD)
         self.values += -(<size_t>self.values // sizeof(double)) % PAD
         self.order, self.starts = indices_of(order, p), indices_of(starts, self.n_groups + 1)
+        self.stored_starts, self.n_stored_groups = self.starts, self.n_groups
         self.weight = arena.doubles(self.n_rows)
         self.centre, self.scale = arena.doubles(p), arena.doubles(p)
         self.rank = arena.indices(self.n_groups)
@@ -114,6 +114,39 @@ cdef class Design:
                 else:
                     self.share_scale(g)
         arena.release(scratch)
+
+    def repeat(self, order, starts, layers, homes):
+        """Become a design for several causes, without copying a column.
+
+        Group g must repeat the present group g % n_groups, for one cause or for each in turn.
+        """
+        cdef Py_ssize_t p = len(order), n_groups = len(starts) - 1, g, own
+        cdef Py_ssize_t* rank = self.arena.indices(n_groups)
+        self.arrays += [order, starts, homes]
+        self.order, self.starts = indices_of(order, p), indices_of(starts, n_groups + 1)
+        for g in range(n_groups):
+            own = g % self.n_stored_groups
+            rank[g] = self.rank[own] * (self.starts[g + 1] - self.starts[g]) // (
+                self.stored_starts[own + 1] - self.stored_starts[own]
+            )
+        self.n_columns, self.n_groups, self.rank = p, n_groups, rank
+        self.homes = indices_of(homes, p)
+        self.set_layers(layers)
+
+    cdef int set_layers(self, layers) except -1:
+        self.n_layers = 1
+        if layers is not None:
+            self.arrays.append(layers)
+            self.layers = indices_of(layers, self.n_columns)
+            self.n_layers += layers.max(initial=0)
+            self.layered, self.factors = self.make_layered(), self.arena.doubles(self.n_columns)
+        return 0
+
+    cdef Layered make_layered(self) except *:
+        return Layered(
+            self.arena.indices(self.n_layers + 2), self.arena.indices(self.n_columns),
+            self.arena.indices(self.n_columns),
+        )
 
     cdef int orthonormalize(self, Py_ssize_t group, double* scratch) except -1 nogil:
         """Gram-Schmidt. Row k of the group's rotation makes new column k from the old ones."""
@@ -168,72 +201,88 @@ cdef class Design:
         cdef double largest = 0.0
         cdef Py_ssize_t j
         for j in range(self.starts[group], self.starts[group + 1]):
-            largest = max(largest, self.scale[j])
+            largest = max(largest, self.scale[self.home(j)])
         return largest
 
-    cdef Py_ssize_t run(self, const Py_ssize_t* index, Py_ssize_t count) noexcept nogil:
-        """How many of these columns, from the first on, share its layer."""
-        cdef Py_ssize_t length = 1 if self.layers else count
-        while length < count and self.layers[index[length]] == self.layers[index[0]]:
-            length += 1
-        return length
+    cdef void sort(self, const Py_ssize_t* index, Py_ssize_t count, Layered out) noexcept nogil:
+        """Sort these columns by layer, since a kernel takes one layer at a time."""
+        cdef Py_ssize_t i, at
+        memset(out.starts, 0, (self.n_layers + 2) * sizeof(Py_ssize_t))
+        for i in range(count):
+            out.starts[self.layer(index[i]) + 2] += 1
+        for i in range(self.n_layers):
+            out.starts[i + 2] += out.starts[i + 1]
+        for i in range(count):
+            at = out.starts[self.layer(index[i]) + 1]
+            out.places[at], out.homes[at] = i, self.home(index[i])
+            out.starts[self.layer(index[i]) + 1] += 1
 
     cdef void spread(
         self, const Py_ssize_t* index, Py_ssize_t count, const double* coef,
         Py_ssize_t begin, Py_ssize_t rows, double* offset, Py_ssize_t stride,
     ) noexcept nogil:
         """Add X[:, index] @ coef to a block of `offset`, whose layers are `stride` apart."""
-        cdef Py_ssize_t done = 0, length
-        while done < count:
-            length = self.run(index + done, count - done)
+        cdef Py_ssize_t i, at
+        if not self.layers:
+            kernels.combine(self.block(begin, index, count), coef, rows, offset + begin)
+            return
+        self.sort(index, count, self.layered)
+        for i in range(count):
+            self.factors[i] = coef[self.layered.places[i]]
+        for i in range(self.n_layers):
+            at = self.layered.starts[i]
             kernels.combine(
-                self.block(begin, index + done, length), coef + done, rows,
-                offset + self.layer(index[done]) * stride + begin,
+                self.block(begin, self.layered.homes + at, self.layered.starts[i + 1] - at),
+                self.factors + at, rows, offset + i * stride + begin,
             )
-            done += length
 
     cdef void collect(
         self, const Py_ssize_t* index, Py_ssize_t count, const Sweep* state,
         Py_ssize_t begin, Py_ssize_t rows, double* slopes,
     ) noexcept nogil:
         """Add X[:, index].T @ the sweep's slopes by row, over a block of rows."""
-        cdef Py_ssize_t done = 0, length
-        while done < count:
-            length = self.run(index + done, count - done)
+        cdef Py_ssize_t i, at
+        if not self.layers:
+            kernels.dots(self.block(begin, index, count), state.by_row + begin, rows, slopes)
+            return
+        self.sort(index, count, self.layered)
+        memset(self.factors, 0, count * sizeof(double))
+        for i in range(self.n_layers):
+            at = self.layered.starts[i]
             kernels.dots(
-                self.block(begin, index + done, length),
-                state.by_row + self.layer(index[done]) * state.by_row_stride + begin, rows,
-                slopes + done,
+                self.block(begin, self.layered.homes + at, self.layered.starts[i + 1] - at),
+                state.by_row + i * state.by_row_stride + begin, rows, self.factors + at,
             )
-            done += length
+        for i in range(count):
+            slopes[self.layered.places[i]] += self.factors[i]
 
     cdef Columns block(
         self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
     ) noexcept nogil:
         return columns_of(self.values + row, self.stride, index, count)
 
-    cdef double to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil:
-        """Write a group's coefficients in X's units; return what centring took off eta.
-
-        That leaves out the further layers, where it is a function of time.
-        """
-        cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, j, k
-        cdef const double* rotation = self.rotation + self.rotation_starts[group]
-        cdef double value, shift = 0.0
-        for j in range(size):
-            value = 0.0
-            for k in range(j, size):
-                value += rotation[k * size + j] * coef[k]
-            out[j] = value / self.scale[start + j] if value != 0.0 else 0.0
-            shift += 0.0 if self.layer(start + j) else out[j] * self.centre[start + j]
-        return shift
+    cdef void to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil:
+        """Write a group's coefficients in X's units."""
+        cdef Py_ssize_t own = group % self.n_stored_groups, start = self.stored_starts[own]
+        cdef Py_ssize_t size = self.stored_starts[own + 1] - start, at, j, k
+        cdef const double* rotation = self.rotation + self.rotation_starts[own]
+        cdef double value
+        for at from 0 <= at < self.starts[group + 1] - self.starts[group] by size:
+            for j in range(size):
+                value = 0.0
+                for k in range(j, size):
+                    value += rotation[k * size + j] * coef[at + k]
+                out[at + j] = value / self.scale[start + j] if value != 0.0 else 0.0
 
     def moments(self):
-        """Return each column's mean and standard deviation, which is 0 for a constant one."""
-        centre, scale = np.empty((2, self.n_columns))
-        memcpy(doubles_of(centre, self.n_columns), self.centre, self.n_columns * sizeof(double))
-        memcpy(doubles_of(scale, self.n_columns), self.scale, self.n_columns * sizeof(double))
-        return centre, scale
+        """Return the means and standard deviations, in X's order; a constant column's is 0."""
+        cdef Py_ssize_t p = self.n_columns, j
+        moments = np.empty((2, p))
+        cdef double* out = doubles_of(moments, 2 * p)
+        for j in range(p):
+            out[self.order[j]] = self.centre[self.home(j)]
+            out[p + self.order[j]] = self.scale[self.home(j)]
+        return moments
 
     def user_units(self, Py_ssize_t first, Py_ssize_t stop):
         """For this range of groups: row j is a unit coefficient of column j, in X's units."""

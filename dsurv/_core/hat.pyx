@@ -59,7 +59,7 @@ cdef double lost_to_columns(Newton solver) except? -1.0 nogil:
 cdef double lost_to_baseline(Newton solver) except? -1.0 nogil:
     """The share of the baseline's penalty that reaches the columns through the baseline."""
     cdef Py_ssize_t k = solver.descent.factor.size, m = solver.m, stride = padded(k), slot, i
-    cdef Py_ssize_t n_differences = m - solver.basis.order
+    cdef Py_ssize_t n_differences = solver.basis.n_differences
     cdef double lost = 0.0
     if solver.basis.strength == 0.0 or n_differences <= 0:
         return 0.0

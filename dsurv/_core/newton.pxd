@@ -2,6 +2,7 @@ from dsurv._core.basis cimport Basis
 from dsurv._core.cells cimport Cells
 from dsurv._core.descent cimport Descent
 from dsurv._core.design cimport Design
+from dsurv._core.frailty cimport Frailty
 from dsurv._core.runtime cimport Arena
 from dsurv._core.working_set cimport WorkingSet
 
@@ -11,6 +12,7 @@ cdef class Newton:
     cdef Cells cells
     cdef Design design
     cdef Basis basis
+    cdef readonly Frailty frailty  # or None
     cdef WorkingSet working
     cdef Descent descent
     cdef Py_ssize_t p, m
@@ -28,12 +30,15 @@ cdef class Newton:
     cdef double* scores
     cdef Py_ssize_t* outside
     cdef double loss, roughness, n_cells
-    cdef double start, null_loss
+    cdef double* start  # by cause
+    cdef double null_loss
     cdef double margin  # groups within this share of their l1 are kept at hand
     cdef double wasted_steps
     cdef bint is_fresh
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
+    cdef int descend(self, double tolerance, double precision) except -1 nogil
+    cdef void restart(self) noexcept nogil
     cdef int restrict(self, const double* used) except -1 nogil
     cdef int expose(self, const double* wanted) except -1 nogil
     cdef double rounding(self, double objective) noexcept nogil

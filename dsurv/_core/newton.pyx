@@ -15,6 +15,7 @@ from dsurv._core.runtime cimport doubles_of
 
 cdef enum:
     MAX_STEPS = 300
+    MAX_VARIANCES = 100
     MAX_HALVINGS = 60
     MAX_IDLE_STEPS = 20  # in a row, with no gain that rounding could not explain
     BLOCK_SIZE = 49152  # doubles of X that stay in the L2 cache from X @ b to X.T @ r
@@ -32,31 +33,33 @@ cdef class Newton:
     """Starts from a constant baseline, with every column shut out by an infinite l1.
 
     The weights of `cells` sum to one over its `n_cells` cells. `smoothing` is a ridge on
-    each column, which every fit carries.
+    each column, which every fit carries. With a `frailty`, the loss is the marginal one.
     """
 
     def __init__(
-        self, Cells cells, Design design, Basis basis, smoothing, double start, double n_cells
+        self, Cells cells, Design design, Basis basis, smoothing, start, double n_cells,
+        Frailty frailty,
     ):
         cdef Arena arena = Arena()
         cdef Py_ssize_t p = design.n_columns, m = basis.size, j
         self.arena, self.cells, self.design, self.basis = arena, cells, design, basis
         self.p, self.m, self.n_cells = p, m, n_cells
-        self.working = WorkingSet(cells, design, basis)
+        self.frailty, self.start = frailty, arena.doubles(basis.n_causes)
+        memcpy(self.start, doubles_of(start, basis.n_causes), basis.n_causes * sizeof(double))
+        self.working = WorkingSet(cells, design, basis, frailty)
         self.descent = Descent(self.working)
         self.l1, self.l2 = arena.doubles(design.n_groups), arena.doubles(p)
         self.coef, self.slope = arena.doubles(p + m), arena.doubles(p + m)
         self.origin, self.packed = arena.doubles(p + m), arena.doubles(p + m)
         self.offset = arena.doubles(cells.n_rows * cells.n_layers)
-        self.baseline, self.least_l2 = arena.doubles(cells.n_periods), arena.doubles(p)
+        self.baseline, self.least_l2 = arena.doubles(cells.n_slots), arena.doubles(p)
         self.whitened = arena.doubles(padded(m))
         self.scores, self.outside = arena.doubles(p), arena.indices(p)
         for j in range(design.n_groups):
             self.l1[j] = INFINITY
-        for j in range(m):
-            self.coef[p + j] = start
+        self.restart()
         self.smooth(basis.strength, smoothing)
-        self.start, self.null_loss = start, self.loss
+        self.null_loss = self.loss
 
     def smooth(self, double strength, smoothing):
         """Set the baseline's penalty and the columns' smoothing for the fits that follow."""
@@ -69,8 +72,42 @@ cdef class Newton:
             self.evaluate()
             self.refresh()
 
+    cdef void restart(self) noexcept nogil:
+        cdef Py_ssize_t j
+        memset(self.coef, 0, self.p * sizeof(double))
+        for j in range(self.m):
+            self.coef[self.p + j] = self.start[j % self.basis.n_causes]
+
     cdef int solve(self, double tolerance, double precision) except -1 nogil:
-        """Return whether the conditions of `distance` were met, from an evaluated point."""
+        """Return whether the conditions of `distance` were met, from an evaluated point.
+
+        Given a frailty's variance the problem is convex, so that is sought around the rest.
+        """
+        if self.frailty is None:
+            return self.descend(tolerance, precision)
+        cdef double slack = max(min(self.frailty.distance(), 0.1) / precision, 1.0), distance
+        cdef bint converged
+        cdef Py_ssize_t _
+        self.frailty.start_search()
+        for _ in range(MAX_VARIANCES):
+            # Far from the variance's optimum, a rough fit shows the way.
+            converged = self.descend(slack * tolerance, 0.3 * slack * precision)
+            distance = self.frailty.distance()
+            if self.frailty.refine():
+                self.evaluate()
+                continue
+            if distance > slack * precision * (1.0 if slack == 1.0 else 3.0):
+                if not self.frailty.step():
+                    return self.descend(tolerance, precision)
+                self.evaluate()
+                if distance > 1.0:
+                    self.refresh()
+            elif slack == 1.0:
+                return converged
+            slack = max(min(0.02 * distance, 0.1) / precision, 1.0)
+        return False
+
+    cdef int descend(self, double tolerance, double precision) except -1 nogil:
         cdef double distance, previous = INFINITY, before
         cdef Py_ssize_t step = 0, idle = 0
         cdef bint was_fresh
@@ -96,7 +133,7 @@ cdef class Newton:
             idle = idle + 1 if before - self.objective() <= self.rounding(before) else 0
             step += 1
         if precision < ROUGH_PRECISION:
-            return self.solve(tolerance, ROUGH_PRECISION)
+            return self.descend(tolerance, ROUGH_PRECISION)
         self.slopes_outside(False)
         return False
 
@@ -114,8 +151,7 @@ cdef class Newton:
         if moved:
             self.evaluate()
             if self.loss > self.null_loss:  # what was dropped balanced the rest: start over
-                for j in range(self.p + self.m):
-                    self.coef[j] = 0.0 if j < self.p else self.start
+                self.restart()
                 self.evaluate()
         self.slopes_outside(False)
         self.admit(1.0, 0.0)
@@ -138,7 +174,8 @@ cdef class Newton:
     cdef double rounding(self, double objective) noexcept nogil:
         """The objective's rounding error, which grows with the linear predictor."""
         cdef double size = sqrt(kernels.dot(self.origin, self.origin, self.p + self.m))
-        return 1e-14 * (1.0 + objective) + 1e-15 * size
+        cdef double quadrature = 0.0 if self.frailty is None else self.frailty.allowance()
+        return 1e-14 * (1.0 + objective) + 1e-15 * size + quadrature
 
     cdef int evaluate(self) except -1 nogil:
         """Sweep at `coef`: the loss, and the slopes of the baseline and the working set."""
@@ -153,12 +190,17 @@ cdef class Newton:
         self.basis.expand(self.coef + self.p, self.baseline)
         self.cells.set_baseline(self.baseline)
         self.cells.state.offset = self.offset
+        if self.frailty is not None:  # a cluster's rows lie anywhere
+            block = n
         while begin < n:
             rows = min(block, n - begin)
             for j in range(self.cells.n_layers):
                 memset(self.offset + j * n + begin, 0, rows * sizeof(double))
             self.design.spread(columns, size, self.packed, begin, rows, self.offset, n)
-            loss += self.cells.sweep(SLOPE, begin, begin + rows)
+            if self.frailty is None:
+                loss += self.cells.sweep(SLOPE, begin, begin + rows)
+            else:
+                loss += self.frailty.sweep(SLOPE, self.offset)
             self.design.collect(columns, size, &self.cells.state, begin, rows, self.scores)
             begin += rows
         self.loss = loss + self.cells.finish(SLOPE)
@@ -262,9 +304,10 @@ cdef class Newton:
         cdef double n = self.cells.n_rows, k = self.working.size, active = self.descent.factor.size
         if not self.working.has_gram:
             return 1.0
+        cdef double sweeps = 1.0 if self.frailty is None else 2.0 * self.frailty.n_nodes + 4.0
         cdef double hessian = 2.0 * self.cells.work + 0.2 * n * k * (k + 2.0 * self.m)
         hessian += active * active * (0.3 * active + 30.0)
-        return hessian / (self.cells.work + 2.0 * n * k + 3.0 * k * active + 100.0 * k + 1000.0)
+        return hessian / (sweeps * self.cells.work + k * (2.0 * n + 3.0 * active + 100.0) + 1000.0)
 
     cdef int refresh(self) except -1 nogil:
         """Take the Hessian at the current point, and let go of groups far from entering."""
@@ -342,14 +385,15 @@ cdef class Newton:
         return tries
 
     cdef void report(self, double* coef, double* baseline) noexcept nogil:
-        """Write the fit in the user's units and column order; `coef` arrives zeroed."""
-        cdef double shift = 0.0
+        """Write the fit in the user's units and column order; `coef` arrives zeroed.
+
+        The baseline is that at the columns' means.
+        """
         cdef Py_ssize_t i, g, j, start
         for i in range(self.working.n_groups):
             g = self.working.groups[i]
             start = self.design.starts[g]
-            shift += self.design.to_user(g, self.coef + start, self.packed)
+            self.design.to_user(g, self.coef + start, self.packed)
             for j in range(start, self.design.starts[g + 1]):
                 coef[self.design.order[j]] = self.packed[j - start]
-        for j in range(self.cells.n_periods):
-            baseline[j] = self.baseline[j] - shift
+        memcpy(baseline, self.baseline, self.cells.n_slots * sizeof(double))

@@ -7,6 +7,7 @@ class Fits:
     loss: Floats
     df: Floats
     converged: Floats
+    variances: Floats
 
 class Path:
     entry: float

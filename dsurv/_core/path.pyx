@@ -24,7 +24,7 @@ cdef enum:
 cdef class Fits:
     """A row per fit. `loss` is per cell; `df` is filled only when asked for."""
 
-    cdef readonly object coefs, baselines, loss, df, converged
+    cdef readonly object coefs, baselines, loss, df, converged, variances
     cdef double* coef_data
     cdef double* baseline_data
     cdef double* summary_data
@@ -34,24 +34,26 @@ cdef class Fits:
     def __init__(self, Newton solver, Py_ssize_t count, bint wants_df):
         self.count, self.wants_df = count, wants_df
         self.coefs = np.zeros((count, solver.p))
-        self.baselines = np.empty((count, solver.cells.n_periods))
-        summaries = np.zeros((3, count))
-        self.loss, self.df, self.converged = summaries
+        self.baselines = np.empty((count, solver.cells.n_slots))
+        summaries = np.zeros((4, count))
+        self.loss, self.df, self.converged, self.variances = summaries
         self.coef_data = doubles_of(self.coefs, count * solver.p)
-        self.baseline_data = doubles_of(self.baselines, count * solver.cells.n_periods)
-        self.summary_data = doubles_of(summaries, 3 * count)
+        self.baseline_data = doubles_of(self.baselines, count * solver.cells.n_slots)
+        self.summary_data = doubles_of(summaries, 4 * count)
 
     cdef keep(self, Py_ssize_t count):
         self.coefs, self.baselines = self.coefs[:count], self.baselines[:count]
         self.loss, self.df = self.loss[:count], self.df[:count]
-        self.converged = self.converged[:count]
+        self.converged, self.variances = self.converged[:count], self.variances[:count]
 
     cdef int record(self, Newton solver, Py_ssize_t i, bint converged) except -1 nogil:
         solver.report(
-            self.coef_data + i * solver.p, self.baseline_data + i * solver.cells.n_periods
+            self.coef_data + i * solver.p, self.baseline_data + i * solver.cells.n_slots
         )
         self.summary_data[i] = solver.loss
         self.summary_data[2 * self.count + i] = converged
+        if solver.frailty is not None:
+            self.summary_data[3 * self.count + i] = solver.frailty.variance
         if self.wants_df:
             self.summary_data[self.count + i] = hat_trace(solver)
         return 0

@@ -1,7 +1,8 @@
 from dsurv._core.basis cimport Basis
 from dsurv._core.cells cimport Cells
-from dsurv._core.design cimport Design
-from dsurv._core.kernels.table cimport Projection
+from dsurv._core.coupling cimport Coupling
+from dsurv._core.design cimport Design, Layered
+from dsurv._core.kernels.table cimport Columns, Projection
 from dsurv._core.runtime cimport Arena, Watch
 
 
@@ -10,6 +11,7 @@ cdef class WorkingSet:
     cdef Cells cells
     cdef Design design
     cdef Basis basis
+    cdef Coupling coupling  # None without a frailty
     cdef Watch watch
     # Member g is group groups[g], at positions starts[g] to starts[g + 1] of `columns`.
     cdef Py_ssize_t n_groups, size
@@ -20,6 +22,8 @@ cdef class WorkingSet:
     cdef Py_ssize_t n_built, capacity, gram_stride, cross_stride, block_rows
     cdef bint has_gram, keeps_baseline
     cdef Projection projection
+    cdef Layered layered
+    cdef Py_ssize_t* first_new  # by layer, in `layered`
     cdef double* gram
     cdef double* diagonal
     cdef double* cross
@@ -29,12 +33,15 @@ cdef class WorkingSet:
     cdef double* projected
     cdef double* weighted
     cdef int plan_projection(self) except -1
+    cdef double* lines(self, Py_ssize_t layer) noexcept nogil
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil
     cdef void add(self, Py_ssize_t group) noexcept nogil
     cdef int freeze(self, const double* baseline, const double* offset) except -1 nogil
     cdef int reserve(self) except -1 nogil
     cdef int extend(self, bint fresh) except -1 nogil
-    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end) except -1 nogil
+    cdef void sort(self) noexcept nogil
+    cdef Columns members(self, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
+    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil
     cdef int add_columns(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t start, Py_ssize_t count
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t stop
     ) except -1 nogil

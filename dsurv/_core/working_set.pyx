@@ -4,6 +4,7 @@ cimport cython
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
+from dsurv._core.frailty cimport Frailty
 from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, columns_of, padded
 
 cdef enum:
@@ -11,6 +12,7 @@ cdef enum:
     PROJECTION_SIZE = 65536  # doubles: a block's projection stays in the L2 cache
     # Past this many columns, and past twice the rows, a Gram matrix would dwarf the data.
     GRAM_COLUMNS = 2500
+    MAX_GRAM_COLUMNS = 20000  # where there is no doing without one
     GRAM_STRIP = 256  # columns per kernel call, so that Ctrl-C gets a look in between
 
 
@@ -24,7 +26,7 @@ cdef class WorkingSet:
     With `keeps_baseline` nothing is eliminated, and the two are the Hessian's own blocks.
     """
 
-    def __init__(self, Cells cells, Design design, Basis basis):
+    def __init__(self, Cells cells, Design design, Basis basis, Frailty frailty):
         cdef Arena arena = Arena()
         self.arena, self.cells, self.design, self.basis = arena, cells, design, basis
         self.watch = design.watch
@@ -34,45 +36,60 @@ cdef class WorkingSet:
         self.is_member = <char*>arena.allocate(design.n_groups)
         self.diagonal = arena.doubles(design.n_columns)
         self.cross_stride = padded(basis.size)
-        cdef Py_ssize_t n_lines = cells.n_layers * (basis.size + cells.n_layers)
+        self.plan_projection()
+        cdef Py_ssize_t n_lines = basis.n_causes * self.projection.plane
         self.block_rows = padded(PROJECTION_SIZE // n_lines + 1)
         self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
         self.projected = arena.doubles(n_lines * self.block_rows)
         self.weighted = arena.doubles(self.block_rows)
         self.curvature = arena.doubles(cells.n_rows)
         self.offset = arena.doubles(cells.n_rows * cells.n_layers)
-        self.baseline = arena.doubles(cells.n_periods)
-        self.plan_projection()
+        self.baseline = arena.doubles(cells.n_slots)
+        self.layered, self.first_new = design.make_layered(), arena.indices(design.n_layers)
+        if frailty is not None:
+            self.coupling = Coupling(frailty, basis)
 
     cdef int plan_projection(self) except -1:
-        """A line for each layer times each basis function, then for each pair of layers."""
+        """A line for each profile times each basis function, then for each pair of profiles."""
         cdef:
             Band band = self.basis.band
-            Py_ssize_t n_layers = self.cells.n_layers, m = self.basis.size, at = 0, t, a, k
-            Py_ssize_t width = n_layers * band.width + n_layers * (n_layers + 1) // 2 - 1
+            Py_ssize_t depth = self.cells.depth, m = self.basis.size, step = self.basis.n_causes
+            bint skips_first = step == 1  # a single cause has that pair in `curvature`
+            Py_ssize_t width = depth * band.width + depth * (depth + 1) // 2 - skips_first
             Py_ssize_t* lines = self.arena.indices(width * self.cells.n_periods)
             double* values = self.arena.doubles(width * self.cells.n_periods)
+            Py_ssize_t at = 0, t, a, k
             const double* profile
             double factor
-        self.projection = Projection(lines, values, width)
+        self.projection = Projection(lines, values, width, depth * (m + depth * step))
         for t in range(self.cells.n_periods):
-            profile = self.cells.state.profiles + t * (n_layers - 1)
-            for a in range(n_layers):
+            profile = self.cells.state.profiles + t * (depth - 1)
+            for a in range(depth):
                 factor = profile[a - 1] if a else 1.0
                 for k in range(band.width):
-                    lines[at] = a * m + band.first[t] + k
+                    lines[at] = a * m + (band.first[t] + k) * step
                     values[at] = factor * band.values[t * band.width + k]
                     at += 1
-                for k in range(a + 1 if a else 0):
-                    lines[at] = n_layers * (m + a) + k
+                for k in range(0 if skips_first and not a else a + 1):
+                    lines[at] = depth * m + (a * depth + k) * step
                     values[at] = factor * (profile[k - 1] if k else 1.0)
                     at += 1
         return 0
 
+    cdef double* lines(self, Py_ssize_t layer) noexcept nogil:
+        """The block's curvature by row between a layer and the first basis function."""
+        cdef Py_ssize_t cause = layer // self.cells.depth, profile = layer % self.cells.depth
+        return self.projected + (
+            cause * self.projection.plane + profile * self.basis.size
+        ) * self.block_rows
+
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-        """The block's curvature by row, times the profiles of layers a and b."""
-        cdef Py_ssize_t line = self.cells.n_layers * (self.basis.size + max(a, b)) + min(a, b)
-        return self.projected + line * self.block_rows
+        """The block's curvature by row between layers a and b."""
+        cdef Py_ssize_t depth = self.cells.depth
+        cdef Py_ssize_t pair = max(a % depth, b % depth) * depth + min(a % depth, b % depth)
+        return self.lines(a - a % depth) + (
+            depth * self.basis.size + pair * self.basis.n_causes + b // depth
+        ) * self.block_rows
 
     cdef void add(self, Py_ssize_t group) noexcept nogil:
         cdef Py_ssize_t j
@@ -91,16 +108,24 @@ cdef class WorkingSet:
         for g in range(count):
             if self.is_member[self.groups[g]]:
                 self.add(self.groups[g])
-        memcpy(self.baseline, baseline, self.cells.n_periods * sizeof(double))
+        memcpy(self.baseline, baseline, self.cells.n_slots * sizeof(double))
         memcpy(self.offset, offset, self.cells.n_rows * self.cells.n_layers * sizeof(double))
+        if self.coupling is not None:
+            self.coupling.freeze()
         return self.extend(True)
 
     cdef int reserve(self) except -1 nogil:
         """Make zeroed room for the members that have no Hessian yet."""
         cdef Py_ssize_t limit = max(<Py_ssize_t>GRAM_COLUMNS, 2 * self.cells.n_rows), i
         cdef Py_ssize_t room = min(self.size + self.size // 2 + 24, self.design.n_columns)
-        if self.design.layers:  # descent without a Gram matrix knows only one layer
-            limit = self.design.n_columns
+        if self.design.layers or self.coupling is not None:
+            limit = MAX_GRAM_COLUMNS  # descent without a Gram matrix knows only the plain model
+            if self.size > limit:
+                with gil:
+                    raise ValueError(
+                        f"With causes, a frailty or tv(), at most {limit:,} coefficients can be "
+                        "in play at once. Use a stronger penalty, or a larger l1_ratio."
+                    )
         if self.has_gram != (self.size <= limit):
             self.has_gram = not self.has_gram
             self.n_built = 0
@@ -125,23 +150,36 @@ cdef class WorkingSet:
         if self.n_built == self.size and not fresh:
             return 0
         self.reserve()
+        self.sort()
         cdef Py_ssize_t old = self.n_built, stride = self.gram_stride, begin = 0, i, j
         cdef double* residual = self.cells.state.by_row
         cdef double* row
+        cdef bint is_coupled = self.coupling is not None and self.coupling.is_active
+        if is_coupled:
+            self.coupling.reserve(old, self.size)
         self.cells.set_baseline(self.baseline)
         self.cells.state.offset, self.cells.state.by_row = self.offset, self.curvature
         self.cells.state.projection = self.projection
         self.cells.state.by_basis = self.projected
         self.cells.state.by_basis_stride = self.block_rows
         while begin < self.cells.n_rows:
-            self.add_block(begin, min(begin + self.block_rows, self.cells.n_rows))
+            self.add_block(begin, min(begin + self.block_rows, self.cells.n_rows), fresh)
             begin += self.block_rows
         self.cells.state.by_row = residual
         self.cells.finish(CURVATURE)
+        for i in range(old, self.size if self.design.layers else 0):
+            for j in range(old, i):  # a pair of layers was taken in one order only
+                self.gram[i * stride + j] += self.gram[j * stride + i]
+        if is_coupled:
+            self.coupling.subtract(
+                fresh, old, self.size, self.gram, stride, self.cross, self.cross_stride
+            )
         if self.keeps_baseline:
             return 0
         if fresh:
-            self.basis.factorize(self.cells.by_period)
+            self.basis.factorize(
+                self.cells.by_period, self.coupling.among_basis if is_coupled else NULL
+            )
         for i in range(old, self.size):
             row = self.cross + i * self.cross_stride
             self.basis.forward(row)
@@ -164,12 +202,26 @@ cdef class WorkingSet:
         self.n_built = self.size
         return 0
 
-    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end) except -1 nogil:
+    cdef void sort(self) noexcept nogil:
+        cdef Py_ssize_t i
+        self.design.sort(self.columns, self.size, self.layered)
+        memcpy(self.first_new, self.layered.starts, self.design.n_layers * sizeof(Py_ssize_t))
+        for i in range(self.n_built):
+            self.first_new[self.design.layer(self.columns[i])] += 1
+
+    cdef Columns members(self, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """A range of the members' columns, in their order by layer."""
+        cdef Columns columns = self.design.block(row, self.layered.homes + start, stop - start)
+        columns.places = self.layered.places + start
+        return columns
+
+    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil:
         cdef:
             Band band = self.basis.band
-            Py_ssize_t rows = end - begin, old = self.n_built, m = self.basis.size, i, count
+            Py_ssize_t rows = end - begin, step = self.basis.n_causes, i, layer, stop
             Py_ssize_t first = self.cells.n_periods, last = -1, low, high
-            const double* x
+            bint is_coupled = self.coupling is not None and self.coupling.is_active
+            Columns lines
         for i in range(begin // kernels.lanes, end // kernels.lanes):
             if self.cells.tiles.tile_stop[i]:
                 first = min(first, self.cells.tiles.tile_first[i])
@@ -178,53 +230,65 @@ cdef class WorkingSet:
             if self.cells.tiles.event_weight[i] > 0.0:
                 first = min(first, self.cells.tiles.event_period[i])
                 last = max(last, self.cells.tiles.event_period[i])
-        self.cells.sweep(CURVATURE, begin, end)
+        if is_coupled:
+            self.coupling.sweep(self.offset, begin, end)
+        else:
+            self.cells.sweep(CURVATURE, begin, end)
         if first > last:
             return 0
         # Only these basis functions are touched, which keeps short spells cheap.
-        low, high = band.first[first], band.first[last] + band.width
-        i = old
-        while i < self.size:
-            count = self.design.run(self.columns + i, min(<Py_ssize_t>GRAM_STRIP, self.size - i))
-            self.watch.spend(<double>rows * count * (high - low))
-            x = self.projected + (self.design.layer(self.columns[i]) * m + low) * self.block_rows
-            kernels.gram(
-                self.design.block(begin, self.columns + i, count),
-                columns_of(x, self.block_rows, NULL, high - low),
-                NULL, rows, 1.0, high - low, self.cross + i * self.cross_stride + low,
-                self.cross_stride,
+        low, high = band.first[first] * step, (band.first[last] + band.width) * step
+        if is_coupled and fresh:
+            self.coupling.add_basis(begin, rows, self.projected, self.block_rows, low, high)
+        for layer in range(self.design.n_layers):
+            lines = columns_of(
+                self.lines(layer) + low * self.block_rows, self.block_rows, NULL, high - low
             )
-            self.add_columns(begin, rows, i, count)
-            i += count
-        for i in range(self.cells.n_layers):
+            for i from self.first_new[layer] <= i < self.layered.starts[layer + 1] by GRAM_STRIP:
+                stop = min(i + GRAM_STRIP, self.layered.starts[layer + 1])
+                self.watch.spend(<double>rows * (stop - i) * (high - low))
+                kernels.gram(
+                    self.members(begin, i, stop), lines, NULL, rows, 1.0, high - low,
+                    self.cross + low, self.cross_stride,
+                )
+                self.add_columns(begin, rows, layer, i, stop)
+                if is_coupled:
+                    self.coupling.add_columns(
+                        begin, rows, self.members(begin, i, stop),
+                        self.products(layer, 0) if layer else self.curvature + begin,
+                    )
+        for layer in range(self.cells.n_layers):
             memset(
-                self.projected + (i * m + low) * self.block_rows, 0,
+                self.lines(layer) + low * self.block_rows, 0,
                 (high - low) * self.block_rows * sizeof(double),
             )
-            memset(self.products(i, 0), 0, (i + 1 if i else 0) * self.block_rows * sizeof(double))
-        return self.watch.spend(rows * (6.0 + self.projection.width) * (last - first))
+            memset(
+                self.products(layer, 0), 0,
+                (layer % self.cells.depth + 1) * step * self.block_rows * sizeof(double),
+            )
+        return self.watch.spend(rows * (6.0 + self.projection.width) * step * step * (last - first))
 
     cdef int add_columns(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t start, Py_ssize_t count
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t stop
     ) except -1 nogil:
-        """Add a block's share of Z'WZ for `count` members' columns, which share a layer."""
-        cdef Py_ssize_t own = self.design.layer(self.columns[start]), other, length, j
+        """Add a block's share of Z'WZ for a range of new members, which share a layer."""
+        cdef Py_ssize_t other, first, last, j
         cdef const double* x
         if not self.has_gram:
-            for j in range(start, start + count):
+            for j in range(start, stop):
                 x = self.design.column(self.columns[j]) + begin
                 kernels.multiply(x, self.curvature + begin, self.weighted, rows)
                 self.diagonal[j] += kernels.dot(x, self.weighted, rows)
             return 0
-        j = 0
-        while j < start + count:
-            length = self.design.run(self.columns + j, start + count - j)
-            other = self.design.layer(self.columns[j])
-            kernels.gram(
-                self.design.block(begin, self.columns + start, count),
-                self.design.block(begin, self.columns + j, length),
-                self.products(own, other) if own or other else self.curvature + begin,
-                rows, 1.0, start - j, self.gram + start * self.gram_stride + j, self.gram_stride,
-            )
-            j += length
-        return self.watch.spend(<double>rows * count * (start + count))
+        for other in range(self.design.n_layers):
+            first = self.layered.starts[other]
+            last = self.first_new[other] if other > layer else self.layered.starts[other + 1]
+            if last > first:
+                kernels.gram(
+                    self.members(begin, start, stop), self.members(begin, first, last),
+                    self.products(layer, other) if layer or other or self.basis.n_causes > 1
+                    else self.curvature + begin,
+                    rows, 1.0, start - first if other == layer else last - first, self.gram,
+                    self.gram_stride,
+                )
+        return self.watch.spend(<double>rows * (stop - start) * self.size)

@@ -96,6 +96,17 @@ class Groups:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def for_causes(self, n_causes: int, together: bool) -> "Groups":
+        """Over each cause's coefficients in turn: a group for each cause, or one for them all."""
+        if n_causes == 1:
+            return self
+        p, firsts = len(self.order), np.arange(n_causes)[:, None]
+        order = (self.order + p * firsts).ravel()
+        if not together:
+            return Groups(order, np.append(self.starts[:-1] + p * firsts, n_causes * p))
+        owners = np.tile(np.arange(len(self)).repeat(np.diff(self.starts)), n_causes)
+        return Groups(order[np.argsort(owners, kind="stable")], n_causes * self.starts)
+
     def any(self, coefs: NDArray[Any]) -> NDArray[np.bool_]:
         """Which groups have a non-zero coefficient, along the last axis."""
         if len(self) == len(self.order):

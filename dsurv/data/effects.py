@@ -1,8 +1,10 @@
-"""Columns that are more than linear effects: smooth ones, and ones that vary with time."""
+"""How coefficients act: some are smooth, some vary with time, and each cause has its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats, Indices, Matrix
 
@@ -23,36 +25,66 @@ class Smooth:
 
 @dataclass(frozen=True)
 class Effects:
-    """In period t, column j is multiplied by profiles[layers[j] - 1, t], unless its layer is 0."""
+    """In period t, column j is multiplied by profiles[layers[j] - 1, t], unless its layer is 0.
+
+    With several causes, coefficients, layers and periods each run through one cause after another.
+    """
 
     smooths: tuple[Smooth, ...] = ()
     layers: Indices | None = None
     profiles: Floats | None = None
+    n_causes: int = 1
+
+    @property
+    def depth(self) -> int:
+        """The layers of one cause."""
+        return 1 if self.profiles is None else len(self.profiles) + 1
+
+    def for_causes(self, n_causes: int, p: int) -> "Effects":
+        if n_causes == 1:
+            return self
+        own = np.zeros(p, np.intp) if self.layers is None else self.layers
+        smooths = tuple(
+            replace(smooth, columns=smooth.columns + k * p)
+            for k in range(n_causes)
+            for smooth in self.smooths
+        )
+        layers = own + self.depth * np.arange(n_causes)[:, None]
+        return Effects(smooths, layers.ravel(), self.profiles, n_causes)
 
     def loadings(self, n_periods: int) -> Floats:
-        """(layers, periods): what each layer is multiplied by."""
+        """(layers, causes * periods): what each layer is multiplied by."""
         ones = np.ones((1, n_periods))
-        return ones if self.profiles is None else np.vstack([ones, self.profiles])
+        own = ones if self.profiles is None else np.vstack([ones, self.profiles])
+        return own if self.n_causes == 1 else np.kron(np.eye(self.n_causes), own)
 
     def by_layer(self, coef: Floats) -> Floats:
-        """(..., p, layers): each coefficient in its own layer."""
-        if self.layers is None or self.profiles is None:
-            return coef[..., None]
-        return coef[..., None] * np.eye(len(self.profiles) + 1)[self.layers]
+        """(coefficients, layers): each coefficient in its own layer."""
+        if self.layers is None:
+            return coef[:, None]
+        return coef[:, None] * np.eye(self.n_causes * self.depth)[self.layers]
+
+    def by_column(self, coef: Floats) -> Floats:
+        """(columns of X, layers)."""
+        layered = self.by_layer(coef)
+        shape = self.n_causes, len(coef) // self.n_causes, layered.shape[1]
+        return layered if self.n_causes == 1 else layered.reshape(shape).sum(axis=0)
 
     def offsets(self, X: Matrix, coef: Floats) -> Floats:
         """(rows, layers): times `loadings`, they give the covariates' part of the predictor."""
-        return X @ self.by_layer(coef)
+        return X @ self.by_column(coef)
 
     def uncentre(self, baselines: Floats, coefs: Floats, centre: Floats) -> Floats:
-        """Move baselines to X = 0 in the further layers; the core does so in the first."""
-        if self.layers is None or self.profiles is None:
-            return baselines
-        varying = np.flatnonzero(self.layers)
-        return (
-            baselines
-            - (coefs[..., varying] * centre[varying]) @ self.profiles[self.layers[varying] - 1]
-        )
+        """Move baselines from the columns' means to X = 0."""
+        loadings = self.loadings(baselines.shape[-1] // self.n_causes)
+        return baselines - coefs @ self.by_layer(centre) @ loadings
 
 
 PLAIN = Effects()
+
+
+def by_cause(values: Floats, causes: NDArray[Any] | None) -> Floats:
+    """Where the outcome names causes, split the last axis into a row for each."""
+    if causes is None:
+        return values
+    return values.reshape(*values.shape[:-1], len(causes), values.shape[-1] // len(causes))

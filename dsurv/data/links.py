@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from scipy.special import expit, ndtr
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import check_choice
 
 
@@ -19,6 +19,10 @@ class Link:
     escape: Callable[[Floats], Floats]  # 1 - hazard, without the cancellation
     predictor: Callable[[float], float]
     density: Callable[[float], float]  # the hazard's derivative
+
+    def predictors(self, hazards: list[float]) -> Floats:
+        """For each cause. Under the logit, its odds are against surviving them all."""
+        return np.array([self.predictor(own / (1 - (sum(hazards) - own))) for own in hazards])
 
     def information(self, hazard: float) -> float:
         """The Fisher information in one cell about its linear predictor."""
@@ -50,3 +54,11 @@ _LINKS = {
 
 def get_link(name: object) -> Link:
     return _LINKS[check_choice("link", name, _LINKS)]
+
+
+def running_survival(escapes: Floats, start: Indices | None) -> Floats:
+    """Turn 1 - hazard, from column 1 on, into survival given each row's `start`, in place."""
+    escapes[:, 0] = 1.0
+    if start is not None:
+        escapes[np.arange(escapes.shape[1]) <= start[:, None]] = 1.0
+    return np.cumprod(escapes, axis=1, out=escapes)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import check_length, check_same_index, check_weights
 from dsurv.data.covariates import Covariates, read_covariates
@@ -36,6 +38,10 @@ def read_sample(
             "event is False in every row that has weight, so no hazard can be estimated. "
             "Check that True or 1 marks the event, and not the censoring."
         )
+    if outcome.cause is not None and outcome.causes is not None:  # a weight of 0 can remove one
+        is_seen = np.bincount(outcome.cause, outcome.event * weight, len(outcome.causes)) > 0
+        codes = np.maximum(is_seen.cumsum() - 1, 0)
+        outcome = outcome._replace(cause=codes[outcome.cause], causes=outcome.causes[is_seen])
     covariates = read_covariates(X) if encode is None else encode(X, outcome, weight)
     check_length("X", covariates.values, "y", len(weight))
     return Sample(covariates, outcome, weight)

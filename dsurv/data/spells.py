@@ -25,6 +25,8 @@ class Spells:
     stop: Indices
     event: Flags
     weight: Floats  # positive
+    cause: Indices | None = None  # where several compete
+    n_causes: int = 1
 
     @cached_property
     def cell_weight(self) -> Floats:
@@ -38,10 +40,13 @@ class Spells:
     def n_events(self) -> float:
         return float(self.weight[self.event].sum())
 
-    @property
-    def hazard(self) -> float:
-        """Events per cell, kept off 0 and 1 so that every link of it is finite."""
-        return min(max(self.n_events / self.n_cells, 1e-12), 1 - 1e-6)
+    @cached_property
+    def hazards(self) -> list[float]:
+        """Each cause's events per cell, kept off 0 and 1 so that every link of them is finite."""
+        if self.cause is None:
+            return [min(max(self.n_events / self.n_cells, 1e-12), 1 - 1e-6)]
+        events = np.bincount(self.cause, self.weight * self.event, self.n_causes)
+        return np.maximum(events / max(self.n_cells, self.n_events / (1 - 1e-6)), 1e-12).tolist()
 
     @cached_property
     def sample_size(self) -> float:
@@ -54,8 +59,10 @@ class Spells:
         return np.maximum(changes.cumsum()[:-1], 0.0)
 
     def events(self, weighted: bool = True) -> Floats:
-        weight = self.weight * self.event if weighted else self.event
-        return np.bincount(self.stop, weight, len(self.times) + 1)[1:].astype(np.float64)
+        """By period, for one cause after another."""
+        weight, q = self.weight * self.event if weighted else self.event, len(self.times)
+        slots = self.stop if self.cause is None else self.stop + q * self.cause
+        return np.bincount(slots, weight, self.n_causes * q + 1)[1:].astype(np.float64)
 
     def reweighted(self, weight: Floats) -> Self:
         """The spells with new weights, given in this order; those with none are left out."""
@@ -67,6 +74,8 @@ class Spells:
             self.stop[kept],
             self.event[kept],
             weight[kept],
+            None if self.cause is None else self.cause[kept],
+            self.n_causes,
         )
 
     def within(self, periods: Flags) -> Self:
@@ -120,6 +129,7 @@ def make_spells(outcome: Outcome, weight: Floats) -> Spells:
     key = (first * n_periods + stop) * 2 - event
     # A narrow type gets NumPy's radix sort.
     order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")
+    n_causes = 1 if outcome.causes is None else len(outcome.causes)
     return Spells(
         np.arange(int(origin) + 1, int(end) + 1),
         rows[order],
@@ -127,4 +137,6 @@ def make_spells(outcome: Outcome, weight: Floats) -> Spells:
         stop[order],
         event[order],
         weight[order],
+        outcome.cause[rows[order]] if outcome.cause is not None and n_causes > 1 else None,
+        n_causes,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
     Seed,
     check_number,
@@ -208,7 +208,8 @@ class AalenRidge(CurveModel):
         problem = AalenProblem(self._sample, True)
         return LeastSquares(problem, (start * (1 + ROUNDING), end * (1 + ROUNDING))), problem.terms
 
-    def _linear(self, rows: Matrix) -> Linear:
+    def _linear(self, X: Any) -> Linear:
+        rows = self._new_rows(X)
         return Linear(rows, self.path_.increments[:, 1:].T, self.path_.increments[:, 0])
 
     def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:

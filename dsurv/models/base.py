@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,6 +12,7 @@ from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_flag
 from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.covariates import column_names
+from dsurv.data.frailty import Intercepts, read_intercepts
 from dsurv.data.outcome import label_codes, read_labels
 from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
@@ -21,10 +23,18 @@ class Data(NamedTuple):
     sample: Sample
     encoder: Encoder
     cluster: Indices | None
+    intercepts: Intercepts | None
 
     def robust_clusters(self, robust: bool | None) -> Clusters | None:
         """The units of a robust variance, or None for the model's own."""
         _, outcome, weight = self.sample
+        if self.intercepts is not None:
+            if self.cluster is not None or (robust is not None and check_flag("robust", robust)):
+                raise ValueError(
+                    "A frailty cannot be combined with cluster or robust=True in regression: its "
+                    "standard errors allow for the clusters already. Leave one out."
+                )
+            return None
         if robust is None:
             robust = self.cluster is not None or (
                 outcome.subject is not None
@@ -38,6 +48,8 @@ class Data(NamedTuple):
 class SurvivalModel(BaseEstimator):
     formula: str | None
     cluster: Any
+    frailty: Any = None
+    frailty_sd: float | None = None
 
     def predict(self, X: Any) -> Floats:
         raise NotImplementedError
@@ -53,14 +65,26 @@ class SurvivalModel(BaseEstimator):
         return tags
 
     def _read(self, X: Any, y: Any, sample_weight: Any, *, allows_curves: bool = True) -> Data:
-        name, cluster = self.cluster, None
-        if name is not None and (np.ndim(name) or name not in (column_names(X) or [])):
-            raise ValueError(f"cluster must name a column of a DataFrame X, but is {name!r}.")
-        encoder = Encoder(self.formula, name, allows_curves)
+        named = {"cluster": self.cluster, "frailty": self.frailty}
+        for parameter, name in named.items():
+            if name is not None and (np.ndim(name) or name not in (column_names(X) or [])):
+                raise ValueError(
+                    f"{parameter} must name a column of a DataFrame X, but is {name!r}."
+                )
+        skipped = [name for name in named.values() if name is not None]
+        encoder, cluster = Encoder(self.formula, skipped, allows_curves), None
         sample = read_sample(X, y, sample_weight, encoder.fit)
-        if name is not None:
-            cluster = label_codes(read_labels(f"The cluster column {name!r}", X[name]))
-        return Data(sample, encoder, cluster)
+        if self.cluster is not None:
+            labels = read_labels(f"The cluster column {self.cluster!r}", X[self.cluster])
+            cluster = label_codes(labels)
+        intercepts = read_intercepts(
+            f"The frailty column {self.frailty!r}",
+            None if self.frailty is None else X[self.frailty],
+            self.frailty_sd,
+            sample.weight,
+            cluster,
+        )
+        return Data(sample, encoder, cluster, intercepts)
 
     def _remember(self, encoder: Encoder) -> None:
         self._encoder, inputs = encoder, encoder.inputs
@@ -77,3 +101,9 @@ class SurvivalModel(BaseEstimator):
     def _new_rows(self, X: Any) -> Matrix:
         check_is_fitted(self)
         return self._encoder.transform(X)
+
+
+def for_each_cause(names: pd.Index, causes: NDArray[Any] | None) -> pd.Index:
+    if causes is None:
+        return names
+    return pd.MultiIndex.from_product([causes.tolist(), names], names=["cause", names.name])

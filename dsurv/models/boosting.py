@@ -1,15 +1,14 @@
 """Componentwise boosting as an estimator."""
 
-from copy import copy
+from math import sqrt
 from typing import Any, Self
 
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import Seed, check_flag
 from dsurv.models.base import Data
-from dsurv.models.selecting import SelectingModel
+from dsurv.models.selecting import SelectingModel, group_names
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.boosting import (
     DEFAULT_MAX_ESTIMATORS,
@@ -31,6 +30,12 @@ class HazardBoosting(SelectingModel):
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     cluster : column name, optional
         The column of X that names clusters, which resampling keeps whole. It is not a covariate.
+    frailty : column name, optional
+        The column of X whose rows share a normal random intercept. It is not a covariate.
+    frailty_sd : float, optional
+        That intercept's sd; by default it is estimated.
+    across_causes : bool
+        For competing risks: select a term for all causes at once, not for each by itself.
     n_estimators : int, "cv" or "probe"
         The number of iterations, or how to choose it, as in `boost_path`.
     cv : int, splitter or (train, test) pairs
@@ -47,6 +52,8 @@ class HazardBoosting(SelectingModel):
     coef_ : (p,), in X's units and on the full link scale (mboost reports half of it)
     coef_names_ : (p,)
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
+    causes_ : their labels, or None. With causes, `coef_` and `baseline_` have a row for each.
+    frailty_sd_, cluster_effects_ : float and DataFrame, or None without a frailty
     n_estimators_ : int
     learning_rate_ : float
     cv_risk_ : the mean held-out loss at iterations 0, 1, ... as far as the search went, or None
@@ -59,6 +66,9 @@ class HazardBoosting(SelectingModel):
         *,
         formula: str | None = None,
         cluster: Any = None,
+        frailty: Any = None,
+        frailty_sd: float | None = None,
+        across_causes: bool = False,
         n_estimators: int | str = "cv",
         learning_rate: float | None = None,
         link: str = "logit",
@@ -74,6 +84,9 @@ class HazardBoosting(SelectingModel):
     ) -> None:
         self.formula = formula
         self.cluster = cluster
+        self.frailty = frailty
+        self.frailty_sd = frailty_sd
+        self.across_causes = across_causes
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.link = link
@@ -94,12 +107,13 @@ class HazardBoosting(SelectingModel):
         problem = self._problem(data, self.groups)
         path = boost(problem, self._settings(self.n_jobs))
         coef, baseline = path.at(path.n_estimators)
+        sd = 0.0 if path.frailty_sds is None else float(path.frailty_sds[-1])
         if refit:
-            support = problem.groups.any(coef[None])
+            support = problem.groups.any(coef.reshape(1, -1))
             fits = Likelihood(problem, problem.design()).refit(support, self.prior_scale)
-            coef, baseline = fits.coefs[0], fits.baselines[0]
-        self._store(data, problem, coef, baseline)
-        self._group_names = data.encoder.group_names(problem.groups)
+            coef, baseline, sd = fits.coefs[0], fits.baselines[0], sqrt(fits.variances[0])
+        self._store(data, problem, coef, baseline, sd)
+        self._group_names = group_names(data, problem)
         self.path_, self.cv_risk_ = path, path.cv_risk
         self.n_estimators_, self.learning_rate_ = path.n_estimators, path.learning_rate
         return self
@@ -110,10 +124,14 @@ class HazardBoosting(SelectingModel):
         return pd.Series(gains / (gains.sum() or 1.0), self._group_names, name="importance")
 
     def at(self, iteration: int) -> Self:
-        """A copy of the fitted model as it stood after `iteration` iterations, with no refit."""
-        check_is_fitted(self)
-        earlier = copy(self)
+        """A copy of the fitted model as it stood after `iteration` iterations, with no refit.
+
+        The clusters' effects are not kept along the path, so with a frailty it is `marginal`.
+        """
+        earlier = self.marginal()
         earlier.coef_, earlier.baseline_ = self.path_.at(iteration)
+        if self.path_.frailty_sds is not None:
+            earlier.frailty_sd_ = float(self.path_.frailty_sds[iteration])
         earlier.n_estimators = earlier.n_estimators_ = iteration
         earlier.refit = False
         return earlier

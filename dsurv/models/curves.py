@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Flags, Floats, Indices, Matrix
 from dsurv.data.checks import (
     as_finite,
     check_length,
@@ -24,11 +24,15 @@ _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
 
 
 class Linear(NamedTuple):
-    """Row i has the value intercept[k] + features[i] @ loadings[:, k] at the k-th time."""
+    """Row i has the value intercept[k] + features[i] @ loadings[:, k] at the k-th time.
+
+    Causes add an axis before that of time. Rows marked `averaged` have an unknown frailty.
+    """
 
     features: Matrix
     loadings: Floats
     intercept: Floats
+    averaged: Flags | None = None
 
 
 class CurveModel(SurvivalModel):
@@ -97,7 +101,7 @@ class CurveModel(SurvivalModel):
             X, np.arange(count + 1), given, spells, lambda s: s @ widths[:, None], 1
         )[:, 0]
 
-    def _linear(self, rows: Matrix) -> Linear:
+    def _linear(self, X: Any) -> Linear:
         raise NotImplementedError
 
     def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
@@ -105,6 +109,12 @@ class CurveModel(SurvivalModel):
 
         Column k of `values` belongs to the k-th time, from 1. It may be overwritten.
         """
+        raise NotImplementedError
+
+    def _average(
+        self, values: Floats, entered: Indices | None, start: Indices | None, counts: Indices
+    ) -> Floats:
+        """Survival averaged over the frailty of those who entered and then survived to `start`."""
         raise NotImplementedError
 
     def _moments(self, name: str, times: Any) -> Floats:
@@ -144,7 +154,8 @@ class CurveModel(SurvivalModel):
         curve: Callable[[Floats, Indices | None, Indices], Floats] | None = None,
     ) -> Floats:
         """Apply `reduce`, which leaves `width` columns, to the curves of a block at a time."""
-        features, loadings, intercept = self._linear(self._new_rows(X))
+        features, loadings, intercept, averaged = self._linear(X)
+        curve = curve or self._survival
         paths = None if spells is None else _Paths(spells, len(features), self.times_)
         n, start = (len(features), None) if paths is None else (len(paths.entered), paths.entered)
         if given is not None:
@@ -156,26 +167,54 @@ class CurveModel(SurvivalModel):
         width = len(counts) if width is None else width
         check_output_size("The prediction", n, width, "Give fewer times, or predict in batches.")
         last = counts.max(initial=0)
-        both = np.pad(np.vstack([intercept, loadings])[:, :last], [(0, 0), (1, 0)])
+        both = np.zeros((len(loadings) + 1, *intercept.shape[:-1], last + 1))
+        both[0, ..., 1:], both[1:, ..., 1:] = intercept[..., :last], loadings[..., :last]
         if self._is_additive and paths is None:
             both = both.cumsum(axis=1)
-        result, step = np.empty((n, width)), max(_BLOCK_CELLS // (last + 1), 8)
+        result, step = np.empty((n, width)), max(_BLOCK_CELLS // both[0].size, 8)
         for low in range(0, n if width else 0, step):
             block = slice(low, min(low + step, n))
             if paths is None:
-                values = features[block] * both[1] if len(both) == 2 else features[block] @ both[1:]
-                values += both[0]
+                rows, values = None, _values(features[block], both)
             else:
                 rows = paths.rows(block, last + 1)
-                values = sum(
-                    (features[rows, j] * both[j + 1] for j in range(len(loadings))),
-                    np.tile(both[0], (len(rows), 1)),
-                )
+                values = _values_along(features, rows, both)
                 if self._is_additive:
                     np.cumsum(values, axis=1, out=values)
             begun = None if start is None else np.minimum(start[block], last)
-            result[block] = reduce((curve or self._survival)(values, begun, counts))
+            if averaged is None:
+                result[block] = reduce(curve(values, begun, counts))
+                continue
+            entered = None if paths is None else np.minimum(paths.entered[block], last)
+            is_new = averaged[block if rows is None else rows[:, 0]]
+            curves = np.empty((len(values), len(counts)))
+            curves[is_new] = self._average(
+                values[is_new], _some(entered, is_new), _some(begun, is_new), counts
+            )
+            curves[~is_new] = curve(values[~is_new], _some(begun, ~is_new), counts)
+            result[block] = reduce(curves)
         return result
+
+
+def _some(counts: Indices | None, chosen: Flags) -> Indices | None:
+    return None if counts is None else counts[chosen]
+
+
+def _values(features: Matrix, both: Floats) -> Floats:
+    """`both` holds the intercept and then the loadings."""
+    flat = both.reshape(len(both), -1)
+    values = features * flat[1] if len(flat) == 2 else features @ flat[1:]
+    values += flat[0]
+    return values.reshape(len(features), *both.shape[1:])
+
+
+def _values_along(features: Matrix, rows: Indices, both: Floats) -> Floats:
+    """As `_values`, where rows[i, k] holds for subject i at the k-th time."""
+    rows = rows.reshape(len(rows), *[1] * (both.ndim - 2), -1)
+    values = np.repeat(both[:1], len(rows), axis=0)
+    for j, loading in enumerate(both[1:]):
+        values += features[rows, j] * loading
+    return values
 
 
 class _Paths:

@@ -1,52 +1,131 @@
 """What the discrete-time estimators share."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import as_finite, check_output_size, listed
-from dsurv.data.links import get_link
+from dsurv.data.effects import by_cause
+from dsurv.data.links import get_link, running_survival
+from dsurv.data.outcome import find_cause
 from dsurv.data.spells import whole_periods
-from dsurv.models.base import Data
+from dsurv.models import multinomial
+from dsurv.models.base import Data, for_each_cause
 from dsurv.models.curves import CurveModel, Linear
+from dsurv.models.frailty import average_hazard, average_survival, effect_table, known_effects
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.problem import Problem, make_problem
 from dsurv.terms.curves import Curve
 
 
 class HazardModel(CurveModel):
-    """The hazard in period t is F(baseline_[t] + x'coef_), where tv() columns vary with t."""
+    """The hazard in period t is F(baseline_[t] + x'coef_), where tv() columns vary with t.
+
+    With a frailty, a row of a fitted cluster gets that cluster's effect. Any other row is averaged
+    over the frailty, and so is every row of an X without the frailty's column.
+    """
 
     link: str
     baseline: Baseline | None
+    across_causes: bool = False
     coef_: Floats
     baseline_: Floats
+    causes_: NDArray[Any] | None
+    frailty_sd_: float | None
+    cluster_effects_: pd.DataFrame | None
 
-    def predict(self, X: Any) -> Floats:
-        """The risk score x'coef_; higher means earlier. A tv() effect counts with its average."""
-        return self._linear(self._new_rows(X)).features[:, 0].astype(np.float64, copy=False)
+    def predict(self, X: Any, *, cause: Any = None) -> Floats:
+        """The risk score x'coef_; higher means earlier. A tv() effect counts with its average.
 
-    def predict_hazard(self, X: Any, times: Any = None) -> Floats:
-        """P(T = t | T >= t), with a column for each of `times`, by default `times_`."""
-        predictor = self._predictor(self._new_rows(X), self._periods(times))
-        return get_link(self._link).hazard(predictor)
+        With competing risks it is the log of the causes' odds together. For one `cause`, it is
+        that cause's cumulative incidence by the last period.
+        """
+        if cause is not None:
+            check_is_fitted(self)
+            return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
+        scores = self._linear(X).features[:, :: self._effects.depth].astype(np.float64, copy=False)
+        return logsumexp(scores + self._log_shares, axis=1) if self._competes else scores[:, 0]
+
+    def predict_hazard(self, X: Any, times: Any = None, *, cause: Any = None) -> Floats:
+        """P(T = t | T >= t), with a column for each of `times`, by default `times_`.
+
+        With competing risks it is (n, causes, times), unless one `cause` is asked for.
+        """
+        linear, periods, link = self._linear(X), self._periods(times), get_link(self._link)
+        predictor = self._predictor(linear, periods)
+        hazard = multinomial.hazards(predictor) if self._competes else link.hazard(predictor)
+        if linear.averaged is not None and len(periods):
+            new = linear._replace(features=linear.features[linear.averaged])
+            history = self._predictor(new, np.arange(periods.max() + 1))
+            hazard[linear.averaged] = average_hazard(link, history, self._sd)[:, periods]
+        return self._of_cause(hazard, cause)
+
+    def predict_cumulative_incidence(
+        self, X: Any, times: Any = None, *, cause: Any = None, given: Any = None, spells: Any = None
+    ) -> Floats:
+        """P(T <= t, from each cause), shaped as `predict_hazard`.
+
+        The other arguments are those of `predict_survival`, with which it sums to one.
+        """
+        counts = self._counts(times)
+        if not self._competes:
+            return self._of_cause(1 - self._predict(X, counts, given, spells), cause)
+        shape = self._effects.n_causes, len(counts)
+        flat = self._predict(
+            X, counts, given, spells, width=shape[0] * shape[1], curve=multinomial.incidence
+        )
+        return self._of_cause(flat.reshape(len(flat), *shape), cause)
+
+    def marginal(self) -> Self:
+        """A copy that knows no cluster, so that every prediction is averaged over the frailty."""
+        check_is_fitted(self)
+        model = copy(self)
+        if self.cluster_effects_ is not None:
+            model.cluster_effects_ = self.cluster_effects_[:0]
+        return model
 
     def summary(self) -> pd.DataFrame:
         """A row per coefficient. Standard errors that ignored the selection would mislead."""
-        index = self._index()
-        return pd.DataFrame({"estimate": self.coef_, "selected": self.coef_ != 0}, index)
+        index, coef = self._index(), self.coef_.ravel()
+        return pd.DataFrame({"estimate": coef, "selected": coef != 0}, index)
 
-    def effect(self, term: str, at: Any = None) -> pd.DataFrame:
+    def effect(self, term: str, at: Any = None, *, cause: Any = None) -> pd.DataFrame:
         """The effect of "s(x)" along x, centred, or the coefficient of "tv(x)" along time.
 
         `at` holds the values of x, or the periods; by default they span the data.
         """
         curve, points = self._curve(term, at)
-        estimate = curve.design(points) @ self.coef_[curve.columns]
+        estimate = curve.design(points) @ self.coef_.ravel()[self._columns(curve, cause)]
         return pd.DataFrame({"estimate": estimate}, pd.Index(points, name=curve.variable))
+
+    @property
+    def _competes(self) -> bool:
+        return self._effects.n_causes > 1
+
+    @property
+    def _sd(self) -> float:
+        return self.frailty_sd_ or 0.0
+
+    def _of_cause(self, values: Floats, cause: Any) -> Floats:
+        """Give `values` their axis of causes where the outcome named any, or pick one from it."""
+        if self.causes_ is not None and not self._competes:
+            values = values[:, None]
+        return values if cause is None else values[:, find_cause(self.causes_, cause)]
+
+    def _columns(self, curve: Curve, cause: Any) -> Indices:
+        is_plain = cause is None and not self._competes
+        place = 0 if is_plain else find_cause(self.causes_, cause)
+        return curve.columns + place * len(self.coef_names_)
+
+    def _index(self, *first: str) -> pd.Index:
+        names = super()._index(*first)
+        return for_each_cause(names, self.causes_)
 
     def _curve(self, term: str, at: Any) -> tuple[Curve, Floats]:
         check_is_fitted(self)
@@ -63,34 +142,68 @@ class HazardModel(CurveModel):
         return curve, self.times_[self._periods(at)]
 
     def _problem(self, data: Data, groups: Any = None) -> Problem:
-        labels, effects = data.encoder.groups(groups), data.encoder.effects
-        return make_problem(data.sample, self.link, self.baseline, labels, effects, data.cluster)
-
-    def _store(self, data: Data, problem: Problem, coef: Floats, baseline: Floats) -> None:
-        self._remember(data.encoder)
-        self._link = problem.link.name
-        self.coef_, self.baseline_, self.times_ = coef.copy(), baseline.copy(), problem.spells.times
-        self._origin, self._end = float(self.times_[0] - 1), float(self.times_[-1])
-
-    def _linear(self, rows: Matrix) -> Linear:
-        effects = self._encoder.effects
-        return Linear(
-            effects.offsets(rows, self.coef_), effects.loadings(len(self.times_)), self.baseline_
+        return make_problem(
+            data.sample,
+            self.link,
+            self.baseline,
+            data.encoder.groups(groups),
+            data.encoder.effects,
+            data.cluster,
+            data.intercepts,
+            self.across_causes,
         )
 
-    def _predictor(self, rows: Matrix, periods: Indices) -> Floats:
-        check_output_size("The prediction", len(rows), len(periods), "Predict in batches.")
-        features, loadings, intercept = self._linear(rows)
-        predictor = features @ loadings[:, periods]
-        predictor += intercept[periods]
+    def _store(
+        self, data: Data, problem: Problem, coef: Floats, baseline: Floats, frailty_sd: float
+    ) -> None:
+        coef, baseline = coef.flatten(), baseline.flatten()
+        sd, effects = None, None
+        if problem.intercepts is not None:
+            sd, effects = (
+                frailty_sd,
+                effect_table(problem, coef, baseline, frailty_sd, self.frailty),
+            )
+        self._remember(data.encoder)
+        self._link, self._effects = problem.link.name, problem.effects
+        self.causes_, self.times_ = problem.outcome.causes, problem.spells.times
+        self.frailty_sd_, self.cluster_effects_ = sd, effects
+        self.coef_, self.baseline_ = by_cause(coef, self.causes_), by_cause(baseline, self.causes_)
+        self._origin, self._end = float(self.times_[0] - 1), float(self.times_[-1])
+        if self._competes:
+            self._log_shares = multinomial.log_shares(self.baseline_, problem.spells.at_risk())
+
+    def _linear(self, X: Any) -> Linear:
+        rows, q = self._new_rows(X), len(self.times_)
+        features, averaged = self._effects.offsets(rows, self.coef_.ravel()), None
+        if self.cluster_effects_ is not None:
+            effects, is_new = known_effects(self.cluster_effects_, X)
+            features[:, 0] += effects
+            averaged = is_new if self._sd and is_new.any() else None
+        shape = (-1, q) if self._competes else (q,)
+        loadings = self._effects.loadings(q)
+        return Linear(
+            features,
+            loadings.reshape(len(loadings), *shape),
+            self.baseline_.reshape(shape),
+            averaged,
+        )
+
+    def _predictor(self, linear: Linear, periods: Indices) -> Floats:
+        features, loadings, intercept, _ = linear
+        width = intercept[..., periods].size
+        check_output_size("The prediction", len(features), width, "Predict in batches.")
+        predictor = np.tensordot(features, loadings[..., periods], 1)
+        predictor += intercept[..., periods]
         return predictor
 
     def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
-        escapes = get_link(self._link).escape(values)
-        escapes[:, 0] = 1.0
-        if start is not None:
-            escapes[np.arange(values.shape[1]) <= start[:, None]] = 1.0
-        return np.take(np.cumprod(escapes, axis=1, out=escapes), counts, axis=1)
+        escape = multinomial.escape if self._competes else get_link(self._link).escape
+        return np.take(running_survival(escape(values), start), counts, axis=1)
+
+    def _average(
+        self, values: Floats, entered: Indices | None, start: Indices | None, counts: Indices
+    ) -> Floats:
+        return average_survival(get_link(self._link), values, self._sd, entered, start)[:, counts]
 
     def _moments(self, name: str, times: Any) -> Floats:
         return super()._moments(name, whole_periods(name, as_finite(name, np.atleast_1d(times))))

@@ -1,5 +1,6 @@
 """The lasso as an estimator."""
 
+from math import sqrt
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,16 +19,18 @@ from dsurv.solvers.selection import CRITERIA, Tuning, score_path
 
 class _Outcome(NamedTuple):
     path: LassoPath
+    fits: Fits
     best: int
     criterion: Floats | None
     refit: Fits | None
     prior_scale: float | None
 
     @property
-    def final(self) -> tuple[Floats, Floats, float]:
-        """The coefficients, the baseline and the deviance."""
-        fits, row = (self.path, self.best) if self.refit is None else (self.refit, 0)
-        return fits.coefs[row], fits.baselines[row], float(fits.deviances[row])
+    def final(self) -> tuple[Floats, Floats, float, float]:
+        """The coefficients, the baseline, the frailty's sd and the deviance."""
+        fits, row = (self.fits, self.best) if self.refit is None else (self.refit, 0)
+        sd = sqrt(fits.variances[row])
+        return fits.coefs[row], fits.baselines[row], sd, float(fits.deviances[row])
 
 
 class HazardLasso(SelectingModel):
@@ -39,6 +42,12 @@ class HazardLasso(SelectingModel):
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     cluster : column name, optional
         The column of X that names clusters, which resampling keeps whole. It is not a covariate.
+    frailty : column name, optional
+        The column of X whose rows share a normal random intercept. It is not a covariate.
+    frailty_sd : float, optional
+        That intercept's sd; by default it is estimated.
+    across_causes : bool
+        For competing risks: select a term for all causes at once, not for each by itself.
     alpha : float, "auto", "ebic", "bic", "aic" or "cv"
         The penalty on glmnet's scale, or how to choose it along a path. "auto" starts from the
         path's sets of terms, and drops, adds and swaps terms to find the most probable set. That
@@ -68,6 +77,8 @@ class HazardLasso(SelectingModel):
     ----------
     coef_, coef_names_ : (p,), in X's units, and their names
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
+    causes_ : their labels, or None. With causes, `coef_` and `baseline_` have a row for each.
+    frailty_sd_, cluster_effects_ : float and DataFrame, or None without a frailty
     alpha_ : float; for "auto", the penalty whose set the best search started from
     prior_scale_ : float, the refit's, or None
     deviance_ : float
@@ -80,6 +91,9 @@ class HazardLasso(SelectingModel):
         *,
         formula: str | None = None,
         cluster: Any = None,
+        frailty: Any = None,
+        frailty_sd: float | None = None,
+        across_causes: bool = False,
         alpha: float | str = "auto",
         link: str = "logit",
         baseline: Baseline | None = None,
@@ -100,6 +114,9 @@ class HazardLasso(SelectingModel):
     ) -> None:
         self.formula = formula
         self.cluster = cluster
+        self.frailty = frailty
+        self.frailty_sd = frailty_sd
+        self.across_causes = across_causes
         self.alpha = alpha
         self.link = link
         self.baseline = baseline
@@ -123,8 +140,8 @@ class HazardLasso(SelectingModel):
         data = self._read(X, y, sample_weight)
         problem = self._problem(data, self.groups)
         outcome = self._solve(data, problem, self.n_jobs)
-        coef, baseline, self.deviance_ = outcome.final
-        self._store(data, problem, coef, baseline)
+        coef, baseline, sd, self.deviance_ = outcome.final
+        self._store(data, problem, coef, baseline, sd)
         self.path_, self.alpha_ = outcome.path, float(outcome.path.alphas[outcome.best])
         self.criterion_, self.prior_scale_ = outcome.criterion, outcome.prior_scale
         return self
@@ -132,7 +149,7 @@ class HazardLasso(SelectingModel):
     def _penalty(self, data: Data, problem: Problem) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
         return make_penalty(
-            problem.groups, self.l1_ratio, factors, self.standardize, self.tol, self.penalty
+            problem, self.l1_ratio, factors, self.standardize, self.tol, self.penalty
         )
 
     def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Outcome:
@@ -145,7 +162,7 @@ class HazardLasso(SelectingModel):
             if rule == "auto" and self.refit and self.l1_ratio == 1 and self.standardize:
                 fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
                 return _Outcome(
-                    lasso.as_path(alphas[: len(fits.coefs)], fits), best, None, refit, scale
+                    lasso.as_path(alphas[: len(fits.coefs)], fits), fits, best, None, refit, scale
                 )
             tuning = Tuning(prior_scale, gamma, self.cv, self.random_state, n_jobs)
             fits, criterion = score_path(lasso, alphas, "ebic" if rule == "auto" else rule, tuning)
@@ -155,7 +172,7 @@ class HazardLasso(SelectingModel):
             fits = lasso.fit(alphas)
         support = problem.groups.any(fits.coefs[[best]])
         final = None if prior_scale is None else lasso.likelihood.refit(support, prior_scale)
-        return _Outcome(lasso.as_path(alphas, fits), best, criterion, final, prior_scale)
+        return _Outcome(lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale)
 
     def _support(self, data: Data, problem: Problem) -> Flags:
         return problem.groups.any(self._solve(data, problem, None).final[0])

@@ -12,6 +12,8 @@ from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_number
 from dsurv.data.links import get_link
 from dsurv.data.summaries import normal_reach
+from dsurv.models import multinomial
+from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
 from dsurv.solvers.regression import fit_regression
@@ -40,6 +42,10 @@ class HazardRegression(HazardModel):
         events or depend on each other. 2.5 is weak.
     cluster : column name, optional
         The column of X that names independent clusters. It is not a covariate.
+    frailty : column name, optional
+        The column of X whose rows share a normal random intercept. It is not a covariate.
+    frailty_sd : float, optional
+        That intercept's sd; by default it is estimated.
     robust : bool, optional
         Whether standard errors are robust, by cluster or else by subject. By default they are
         where there is a `cluster`, or a subject with several events.
@@ -47,8 +53,11 @@ class HazardRegression(HazardModel):
     Attributes
     ----------
     coef_, coef_names_ : (p,), in X's units, and their names
-    covariance_ : (p, p)
+    covariance_ : (p, p), or over one cause's coefficients after another
     baseline_, times_ : (periods,), the baseline on the link scale at X = 0, and its periods
+    causes_ : their labels, or None. With causes, `coef_` and `baseline_` have a row for each.
+    frailty_sd_, cluster_effects_ : float and DataFrame, or None without a frailty
+    frailty_sd_error_ : float, the sd's standard error; NaN where it is fixed or zero
     baseline_penalty_ : float, as in `PSpline(penalty=)`
     deviance_, log_likelihood_, aic_, bic_ : float; BIC counts the person-periods
     df_ : float, the effective number of parameters
@@ -62,6 +71,8 @@ class HazardRegression(HazardModel):
         baseline: Baseline | None = None,
         prior_scale: float | None = None,
         cluster: Any = None,
+        frailty: Any = None,
+        frailty_sd: float | None = None,
         robust: bool | None = None,
     ) -> None:
         self.formula = formula
@@ -69,6 +80,8 @@ class HazardRegression(HazardModel):
         self.baseline = baseline
         self.prior_scale = prior_scale
         self.cluster = cluster
+        self.frailty = frailty
+        self.frailty_sd = frailty_sd
         self.robust = robust
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -76,9 +89,11 @@ class HazardRegression(HazardModel):
         data = self._read(X, y, sample_weight)
         problem, clusters = self._problem(data), data.robust_clusters(self.robust)
         fit = fit_regression(problem, self.prior_scale, clusters)
-        self._store(data, problem, fit.coef, fit.baseline)
+        self._store(data, problem, fit.coef, fit.baseline, fit.frailty_sd)
+        self.frailty_sd_error_ = None if self.frailty_sd_ is None else fit.frailty_sd_error
         self._fit, self._is_robust = fit, clusters is not None
         self._baseline = problem.baseline
+        self._frailty = None if self.frailty is None else (self.frailty, self.frailty_sd)
         self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
         p = len(fit.coef)
         self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
@@ -94,7 +109,9 @@ class HazardRegression(HazardModel):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per coefficient, with its Wald test, interval, and odds or hazard ratio."""
         index, variance = self._index(), np.diag(self.covariance_)
-        table = _with_interval(self.coef_, np.where(variance > 0, variance, np.nan), level, index)
+        table = _with_interval(
+            self.coef_.ravel(), np.where(variance > 0, variance, np.nan), level, index
+        )
         z = table["estimate"] / table["std_error"]
         table.insert(2, "z", z)
         table.insert(3, "p_value", 2 * ndtr(-z.abs()))
@@ -112,7 +129,7 @@ class HazardRegression(HazardModel):
         """
         check_is_fitted(self)
         (coef, covariance), terms, rows, end = self._fit.standardised, self._encoder.terms, [], 0
-        for term in terms:
+        for term in terms * self._effects.n_causes:
             own = slice(end, end := end + len(term.column_names))
             edf = self._fit.df[own].sum()
             values, vectors = np.linalg.eigh(covariance[own, own])
@@ -123,12 +140,15 @@ class HazardRegression(HazardModel):
             statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
             rows.append((edf, statistic, rank, chdtrc(rank, statistic) if rank else np.nan))
         index = pd.Index([term.name for term in terms], tupleize_cols=False)
-        return pd.DataFrame(rows, index, ["edf", *ChiSquareTest._fields])
+        return pd.DataFrame(
+            rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]
+        )
 
     def likelihood_ratio_test(self, other: "HazardRegression") -> ChiSquareTest:
         """Compare with a nested model, fitted to the same data.
 
         Where the smoothness was chosen from the data, df is fractional and the test approximate.
+        A frailty's variance cannot be negative, and the p-value of its test allows for that.
         """
         if not isinstance(other, HazardRegression):
             raise TypeError(f"other must be a fitted HazardRegression, not {other!r}.")
@@ -146,10 +166,15 @@ class HazardRegression(HazardModel):
             or not np.allclose(mine, theirs, 1e-9, 0)
         ):
             raise ValueError("The models must have one link, and the same outcome and weights.")
-        small, large = sorted((self, other), key=lambda model: (len(model.coef_), model.df_))
+        small, large = sorted(
+            (self, other), key=lambda model: (model.coef_.size, model._estimates_frailty, model.df_)
+        )
         has_more = set(small.coef_names_) < set(large.coef_names_)
+        adds_frailty = large._estimates_frailty and not (small._estimates_frailty or small._sd)
+        if not adds_frailty and small._frailty != large._frailty:
+            raise ValueError("The models must have one frailty, unless the smaller has none.")
         if small._baseline == large._baseline:
-            is_nested = has_more
+            is_nested = has_more or (adds_frailty and small.coef_names_ == large.coef_names_)
         elif small.coef_names_ == large.coef_names_:
             is_nested = large._baseline == PerPeriod() or large.df_ > small.df_
         else:
@@ -160,53 +185,86 @@ class HazardRegression(HazardModel):
                 "PerPeriod(). Compare others by aic_."
             )
         # Smoothing may take df from the baseline as a column comes in, but the column counts.
-        before, after = (model._fit.test_df[: len(model.coef_)].sum() for model in (small, large))
+        before, after = (model._fit.test_df[: model.coef_.size].sum() for model in (small, large))
         totals = [
             model.df_ + np.sum(model._fit.test_df - model._fit.df) for model in (small, large)
         ]
-        df = max(totals[1] - totals[0], after - before, 1.0)
+        df = max(totals[1] - totals[0], after - before + adds_frailty, 1.0)
         df = round(df) if abs(df - round(df)) < 1e-4 else df
         statistic = max(small.deviance_ - large.deviance_, 0.0)
-        return ChiSquareTest(statistic, float(df), float(chdtrc(df, statistic)))
+        p_value = chdtrc(df, statistic)
+        if adds_frailty:  # under the smaller model, half of all samples estimate it as zero
+            p_value = (p_value + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
+        return ChiSquareTest(statistic, float(df), float(p_value))
+
+    @property
+    def _estimates_frailty(self) -> bool:
+        return self._frailty is not None and self._frailty[1] is None
 
     def baseline_band(self, level: float = 0.95) -> pd.DataFrame:
         """`baseline_` with its pointwise interval, on the link scale at X = 0."""
-        periods = self._periods(None)
-        variance = self._variance(np.zeros((1, len(self.coef_))), periods)[0]
-        return _with_interval(self.baseline_, variance, level, pd.Index(self.times_, name="period"))
+        slots = np.arange(len(self._periods(None)) * self._effects.n_causes)
+        variance = self._covariance(np.zeros((1, len(self.coef_names_))), slots, slots)[0]
+        baseline, periods = self.baseline_.ravel(), pd.Index(self.times_, name="period")
+        variance[~np.isfinite(baseline)] = np.nan
+        return _with_interval(baseline, variance, level, for_each_cause(periods, self.causes_))
 
     def predict_hazard_interval(
-        self, X: Any, times: Any = None, *, level: float = 0.95
+        self, X: Any, times: Any = None, *, level: float = 0.95, cause: Any = None
     ) -> tuple[Floats, Floats]:
         """The lower and upper pointwise limits for `predict_hazard`; NaN where it is 0 or 1."""
         rows, periods = self._new_rows(X), self._periods(times)
-        predictor, hazard = self._predictor(rows, periods), get_link(self._link).hazard
-        margin = _critical(level) * np.sqrt(self._variance(rows, periods))
-        return hazard(predictor - margin), hazard(predictor + margin)
+        if self._sd:
+            raise ValueError(
+                "predict_hazard_interval is not available with a frailty. For a cluster whose "
+                "effect is zero, see baseline_band() and summary()."
+            )
+        predictor = self._predictor(self._linear(X), periods)
+        if self._competes:
+            slots = periods + len(self.times_) * np.arange(self._effects.n_causes)[:, None]
+            predictor, variance = multinomial.own_log_odds(
+                predictor, lambda k, other: self._covariance(rows, slots[k], slots[other])
+            )
+        else:
+            variance = self._covariance(rows, periods, periods)
+        variance[~np.isfinite(predictor)] = np.nan
+        margin = _critical(level) * np.sqrt(np.maximum(variance, 0.0))
+        hazard = get_link(self._link).hazard
+        return (
+            self._of_cause(hazard(predictor - margin), cause),
+            self._of_cause(hazard(predictor + margin), cause),
+        )
 
-    def effect(self, term: str, at: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+    def effect(
+        self, term: str, at: Any = None, *, level: float = 0.95, cause: Any = None
+    ) -> pd.DataFrame:
         """The effect of "s(x)" along x, or of "tv(x)" along time, with its pointwise interval."""
         curve, points = self._curve(term, at)
-        design, estimate = curve.design(points), super().effect(term, at)["estimate"]
-        variance = np.sum(
-            design @ self.covariance_[np.ix_(curve.columns, curve.columns)] * design, axis=1
-        )
+        design, columns = curve.design(points), self._columns(curve, cause)
+        estimate = super().effect(term, at, cause=cause)["estimate"]
+        variance = np.sum(design @ self.covariance_[np.ix_(columns, columns)] * design, axis=1)
         return _with_interval(estimate.to_numpy(), variance, level, estimate.index)
 
-    def _variance(self, rows: Matrix, periods: Indices) -> Floats:
-        """Of each row's linear predictor in each period."""
-        fit, effects, p = self._fit, self._encoder.effects, len(self.coef_)
-        basis, loadings = fit.basis[periods], effects.loadings(len(self.times_))[:, periods]
-        own = np.sum(basis @ fit.covariance[p:, p:] * basis, axis=1)
-        variance = np.tile(
-            np.where(np.isfinite(self.baseline_[periods]), own, np.nan), (len(rows), 1)
+    def _covariance(self, rows: Matrix, one: Indices, other: Indices) -> Floats:
+        """Of each row's predictor in the slots `one` with that in `other`.
+
+        Slots run through the periods of one cause after another.
+        """
+        fit, effects, p = self._fit, self._effects, self.coef_.size
+        loadings, mixed = effects.loadings(len(self.times_)), fit.covariance[:p, p:]
+        own = np.sum(fit.basis[one] @ fit.covariance[p:, p:] * fit.basis[other], axis=1)
+        covariance = np.tile(own, (len(rows), 1))
+        centred, membership = (
+            np.tile(rows, effects.n_causes) - fit.centre,
+            effects.by_layer(np.ones(p)),
         )
-        centred, shared = rows - fit.centre, fit.covariance[:p, p:] @ basis.T
-        for layer, members in enumerate(effects.by_layer(np.ones(p)).T == 1):
-            x = centred[:, members]
-            others = effects.offsets(x @ self.covariance_[members] * centred, np.ones(p)) @ loadings
-            variance += loadings[layer] * (2 * x @ shared[members] + others)
-        return np.maximum(variance, 0.0)
+        for layer in np.flatnonzero(loadings[:, np.append(one, other)].any(axis=1)):
+            members = membership[:, layer] == 1
+            x, mine, theirs = centred[:, members], loadings[layer, one], loadings[layer, other]
+            with_basis = mixed[members] @ (fit.basis[other].T * mine + fit.basis[one].T * theirs)
+            with_layers = (x @ self.covariance_[members] * centred) @ membership
+            covariance += x @ with_basis + with_layers @ (loadings[:, other] * mine)
+        return covariance
 
 
 def _critical(level: float) -> float:

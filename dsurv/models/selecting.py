@@ -9,7 +9,7 @@ import pandas as pd
 from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import Seed, check_choice, check_count, check_number
 from dsurv.data.resampling import MAX_RESAMPLES, Resample
-from dsurv.models.base import Data
+from dsurv.models.base import Data, for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.debiasing import debiased_intervals
 from dsurv.solvers.problem import Problem
@@ -34,16 +34,18 @@ class SelectingModel(HazardModel):
         """
         check_number("level", level, 0, 1 - 1e-9, above=True)
         data = self._read(X, y, sample_weight)
-        if data.robust_clusters(None) is not None:
+        if data.intercepts is not None or data.robust_clusters(None) is not None:
             raise ValueError(
                 "debiased_intervals assumes independent subjects with one event each, so it cannot "
-                "take a cluster or recurrent events."
+                "take a cluster, a frailty or recurrent events."
             )
         problem = self._problem(data, self.groups)
         limits = debiased_intervals(problem, self._support(data, problem), self.prior_scale, level)
         return pd.DataFrame(
             limits.T,
-            pd.Index(data.encoder.names, tupleize_cols=False),
+            for_each_cause(
+                pd.Index(data.encoder.names, tupleize_cols=False), problem.outcome.causes
+            ),
             ["estimate", "lower", "upper"],
         )
 
@@ -58,6 +60,11 @@ class SelectingModel(HazardModel):
     def _candidates(self, data: Data, problem: Problem) -> Flags:
         """The groups that are open to selection."""
         return problem.design().groups()[0] > 0
+
+
+def group_names(data: Data, problem: Problem) -> pd.Index:
+    names = data.encoder.group_names(problem.column_groups)
+    return names if problem.across_causes else for_each_cause(names, problem.outcome.causes)
 
 
 @dataclass(frozen=True)
@@ -143,5 +150,5 @@ def stability_selection(
         select, halves(problem, n_pairs, estimator.random_state), estimator.n_jobs, problem.watch
     )
     shares = np.bincount(np.concatenate(chosen), minlength=len(candidates)) / len(chosen)
-    frequencies = pd.Series(shares, data.encoder.group_names(problem.groups), name="frequency")
+    frequencies = pd.Series(shares, group_names(data, problem), name="frequency")
     return Stability(frequencies[candidates], threshold, count, bound(count))

@@ -82,45 +82,63 @@ Baseline = PSpline | PerPeriod
 
 
 class TimeBasis(NamedTuple):
-    """Row t of the basis holds values[t] from column first[t] on."""
+    """Row t of one cause's basis holds values[t] from column first[t] on.
+
+    Curves run through one cause after another, but the causes' coefficients are interleaved.
+    """
 
     first: Indices
     values: Floats
-    size: int
+    own_size: int
     order: int
+    n_causes: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.own_size * self.n_causes
 
     def dense(self) -> Floats:
-        matrix = np.zeros((len(self.first), self.size))
-        np.put_along_axis(matrix, self._columns(), self.values, axis=1)
-        return matrix
+        matrix = np.zeros((self.n_causes, len(self.first), self.size))
+        np.put_along_axis(matrix, self._columns(), self.values, axis=2)
+        return matrix.reshape(self.n_causes * len(self.first), self.size)
 
     def expand(self, coef: Floats) -> Floats:
         """The curve that each row of `coef` gives over the periods."""
-        return np.einsum("...tk,tk->...t", coef[..., self._columns()], self.values)
+        curves = np.einsum("...tk,tk->...t", coef[..., self._columns()], self.values)
+        return curves.reshape(*coef.shape[:-1], -1)
 
     def _columns(self) -> Indices:
-        return self.first[:, None] + np.arange(self.values.shape[1])
+        own = self.first[:, None] + np.arange(self.values.shape[1])
+        return own * self.n_causes + np.arange(self.n_causes)[:, None, None]
 
     def roughness(self) -> Floats:
         """D'D, for the differences D."""
-        differences = np.diff(np.eye(self.size), self.order, axis=0)
-        return differences.T @ differences
+        differences = np.diff(np.eye(self.own_size), self.order, axis=0)
+        own = differences.T @ differences
+        return own if self.n_causes == 1 else np.asarray(np.kron(own, np.eye(self.n_causes)), float)
 
     def gram(self, weight: Floats) -> Floats:
-        """B'WB, for a weight on each period."""
+        """B'WB, for a weight on each pair of causes and period."""
         matrix, columns = np.zeros((self.size, self.size)), self._columns()
-        products = weight[:, None, None] * self.values[:, :, None] * self.values[:, None, :]
-        np.add.at(matrix, (columns[:, :, None], columns[:, None, :]), products)
+        weight = weight.reshape(self.n_causes, self.n_causes, len(self.first), 1, 1)
+        products = weight * self.values[:, :, None] * self.values[:, None, :]
+        np.add.at(matrix, (columns[:, None, :, :, None], columns[:, :, None, :]), products)
         return matrix
 
     def bearable(self, strength: float, scale: float) -> float:
         """A strength for the penalty's Hessian, held to what data of weight `scale` can bear."""
-        smoothest = min(3 * self.order / self.size, 1.0) ** (2 * self.order) if self.order else 1.0
+        smoothest = (
+            min(3 * self.order / self.own_size, 1.0) ** (2 * self.order) if self.order else 1.0
+        )
         return min(strength, scale * _STIFFEST / max(smoothest, 1e-6))
 
-    def compiled(self, strength: float, scale: float, ridge: float) -> Basis:
+    def compiled(
+        self, strength: float, scale: float, ridge: float, shifts: Floats | None = None
+    ) -> Basis:
         strength = self.bearable(strength, scale)
-        return Basis(self.first, self.values, self.size, self.order, strength, ridge)
+        return Basis(
+            self.first, self.values, self.size, self.order, strength, ridge, self.n_causes, shifts
+        )
 
 
 def check_baseline(baseline: object) -> Baseline:

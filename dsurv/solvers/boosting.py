@@ -12,7 +12,6 @@ from dsurv._core.boost import Booster
 from dsurv._core.design import Design
 from dsurv.data.checks import Seed, check_choice, check_count, check_number, check_output_size
 from dsurv.data.resampling import Resample
-from dsurv.data.sample import read_sample
 from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import (
     Baseline,
@@ -22,7 +21,7 @@ from dsurv.solvers.baseline import (
     weight_for_df,
 )
 from dsurv.solvers.probing import with_probes
-from dsurv.solvers.problem import ConvergenceWarning, Problem, make_problem
+from dsurv.solvers.problem import ConvergenceWarning, Problem, read_problem
 from dsurv.solvers.replay import BoostPath
 from dsurv.solvers.threads import map_threads
 
@@ -60,6 +59,9 @@ def boost_path(
     max_estimators: int = DEFAULT_MAX_ESTIMATORS,
     deselect: float = 0.0,
     sample_weight: Any = None,
+    frailty: Any = None,
+    frailty_sd: float | None = None,
+    across_causes: bool = False,
     n_jobs: int | None = None,
     random_state: Seed = 0,
 ) -> BoostPath:
@@ -90,11 +92,15 @@ def boost_path(
         reduction in loss.
     sample_weight : array-like, (n,), optional
         Frequencies: weight 2 is the row twice.
+    frailty, frailty_sd, across_causes
+        As in `lasso_path`. The frailty's learner takes a step in every iteration.
     n_jobs : int, optional
         Threads for the resamples. Results do not depend on it.
     random_state : int, Generator or None
     """
-    problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
+    problem = read_problem(
+        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes
+    )
     return boost(
         problem,
         Settings(n_estimators, learning_rate, cv, max_estimators, deselect, n_jobs, random_state),
@@ -147,9 +153,11 @@ def first_groups(problem: Problem, settings: Settings, count: int) -> Indices:
 
 
 def _probed_count(problem: Problem, settings: Settings) -> int:
-    done = 0
-    for chosen in _choices(with_probes(problem, settings.random_state), settings):
-        if (is_probe := chosen >= len(problem.groups)).any():
+    probed, done = with_probes(problem, settings.random_state), 0
+    p, groups = len(problem.column_groups.order), probed.groups
+    are_probes = np.append(groups.order[groups.starts[:-1]] % max(2 * p, 1) >= p, False)
+    for chosen in _choices(probed, settings):
+        if (is_probe := are_probes[chosen]).any():
             return done + int(np.argmax(is_probe))
         done += len(chosen)
     return done
@@ -158,14 +166,17 @@ def _probed_count(problem: Problem, settings: Settings) -> int:
 def _choices(problem: Problem, settings: Settings) -> Iterator[Indices]:
     """Yield the learners that a run chooses, some at a time, while it still gains anything."""
     learners, limit, done = _Learners(problem, settings.learning_rate), _limit(settings), 0
-    booster = learners.booster(problem, problem.design(), None, *learners.start(problem.spells))
+    booster = learners.booster(problem, problem.design(), None, learners.start(problem.spells))
     while done < limit:
-        chosen, losses, *_ = booster.record(
+        chosen, states, _ = booster.record(
             min(16 + done // 2, limit - done), learners.rate, learners.caution
         )
         yield chosen
         done += len(chosen)
-        if done > _FIRST_ROUND and (losses[0] - losses[-1]) * problem.spells.sample_size < 1e-4:
+        if (
+            done > _FIRST_ROUND
+            and (states[0, 0] - states[-1, 0]) * problem.spells.sample_size < 1e-4
+        ):
             return
 
 
@@ -178,12 +189,13 @@ def _record(
 ) -> BoostPath:
     problem = learners.problem
     check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
-    coef, baseline = learners.start(problem.spells)
-    start, design = baseline[0], problem.design()
-    booster = learners.booster(problem, design, None, coef, baseline)
+    state, design = learners.start(problem.spells), problem.design()
+    start = state.baseline.copy()
+    booster = learners.booster(problem, design, None, state)
     booster.exclude(excluded)
-    chosen, losses, shifts, increments = booster.record(count, learners.rate, learners.caution)
-    means, scales = problem.moments(design)
+    chosen, states, increments = booster.record(count, learners.rate, learners.caution)
+    losses, levels, variances = states.T.copy()
+    means, scales = design.moments()[:, : len(problem.column_groups.order)]
     return BoostPath(
         chosen,
         losses,
@@ -192,12 +204,24 @@ def _record(
         learners.rate,
         means,
         scales,
+        problem.outcome.causes,
+        None if problem.intercepts is None else np.sqrt(variances),
         problem.groups,
         learners.basis,
-        np.cumsum(np.append(start, shifts)),
+        start,
+        levels,
         increments,
         problem.effects,
     )
+
+
+@dataclass
+class _State:
+    """Where a run stands. The core advances the arrays in place."""
+
+    coef: Floats
+    baseline: Floats
+    variance: float = 0.0  # of the frailty
 
 
 class _Learners:
@@ -205,19 +229,22 @@ class _Learners:
 
     def __init__(self, problem: Problem, learning_rate: float | None) -> None:
         self.problem, spells, baseline = problem, problem.spells, problem.baseline
+        informations = np.array([problem.link.information(own) for own in spells.hazards])
+        self.shares = informations / informations.max()
         if learning_rate is None:
-            self.rate = _NEWTON_SHARE / problem.link.information(spells.hazard)
+            self.rate = _NEWTON_SHARE / float(informations.max())
             self.caution = _CAUTION
         else:
             self.rate = check_number("learning_rate", learning_rate, 0, 1e6, above=True)
             self.caution = 0.0
-        self.basis = make_basis(baseline, len(spells.times), _BASIS_SIZE)
+        basis = make_basis(baseline, len(spells.times), _BASIS_SIZE)
+        self.basis = basis._replace(n_causes=spells.n_causes)
         if baseline.penalty is not None:
             self.strength = baseline.penalty / spells.n_cells
         else:
             df = baseline.df if isinstance(baseline, PSpline) else None
             df = df or max(_TIME_DF, self.basis.order + 1)
-            self.strength = penalty_for_df(self.basis, spells.at_risk() / spells.n_cells, df)
+            self.strength = penalty_for_df(basis, spells.at_risk() / spells.n_cells, df)
         kept = np.zeros(len(problem.groups.order))
         for smooth in problem.effects.smooths:  # held to one df, like every other column's learner
             kept[smooth.columns] = 1 / (
@@ -225,29 +252,34 @@ class _Learners:
             )
         self.kept = kept[problem.groups.order]
 
-    def start(self, spells: Spells) -> tuple[Floats, Floats]:
-        # A resample with no event borrows the whole sample's hazard.
-        hazard = spells.hazard if spells.n_events else self.problem.spells.hazard
-        constant = np.full(len(spells.times), self.problem.link.predictor(hazard))
-        return np.zeros(len(self.problem.groups.order)), constant
+    def start(self, spells: Spells) -> _State:
+        # A resample with no event of a cause borrows the whole sample's hazards.
+        hazards = spells.hazards if min(spells.hazards) > 1e-12 else self.problem.spells.hazards
+        constants = self.problem.link.predictors(hazards).repeat(len(spells.times))
+        return _State(np.zeros(len(self.problem.groups.order)), constants)
 
     def booster(
-        self,
-        problem: Problem,
-        design: Design,
-        held_out: Spells | None,
-        coef: Floats,
-        baseline: Floats,
+        self, problem: Problem, design: Design, held_out: Spells | None, state: _State
     ) -> Booster:
+        cells, held_cells, held_frailty = problem.cells(problem.spells), None, None
+        if held_out is not None:
+            held_cells = problem.cells(held_out)
+            held_frailty = problem.frailty(held_out, held_cells, is_rough=True)
+        frailty = problem.frailty(
+            problem.spells, cells, variance=state.variance, is_rough=held_out is not None
+        )
         return Booster(
-            problem.cells(problem.spells),
-            None if held_out is None else problem.cells(held_out),
+            cells,
+            held_cells,
             design,
             self.basis.compiled(self.strength, 1.0, 1e-14),
             problem.spells.at_risk() / problem.spells.n_cells,
+            self.shares,
             self.kept,
-            coef,
-            baseline,
+            state.coef,
+            state.baseline,
+            frailty,
+            held_frailty,
         )
 
 
@@ -257,7 +289,7 @@ class _Resampled:
     def __init__(self, learners: _Learners, cv: Any, random_state: Seed) -> None:
         self.learners, self.problem = learners, learners.problem
         self.resamples: list[Resample] = self.problem.resamples(cv, random_state, bootstrap=True)
-        self.states: dict[int, tuple[Floats, Floats]] = {}
+        self.states: dict[int, _State] = {}
         self.boosters: dict[int, Booster] = {}
         n, p = self.problem.covariates.values.shape
         self.keeps_boosters = 8 * n * (p + 12) * len(self.resamples) <= _KEPT_BYTES
@@ -272,11 +304,14 @@ class _Resampled:
                 problem, held_out = self.problem.split(self.resamples[number])
                 state = self.states.setdefault(number, self.learners.start(problem.spells))
                 booster = self.learners.booster(
-                    problem, problem.design(held_out=held_out), held_out, *state
+                    problem, problem.design(held_out=held_out), held_out, state
                 )
                 if self.keeps_boosters:
                     self.boosters[number] = booster
-            return booster.score(count, self.learners.rate, self.learners.caution)
+            risks = booster.score(count, self.learners.rate, self.learners.caution)
+            if booster.frailty is not None:
+                self.states[number].variance = booster.frailty.variance
+            return risks
 
         return np.array(map_threads(run, range(len(self.resamples)), n_jobs, self.problem.watch))
 

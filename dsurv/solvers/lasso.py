@@ -5,6 +5,7 @@ from math import log, sqrt
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.path import Path
@@ -18,11 +19,10 @@ from dsurv.data.checks import (
     check_output_size,
     first_row,
 )
-from dsurv.data.covariates import Groups
-from dsurv.data.sample import read_sample
+from dsurv.data.effects import by_cause
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Fits, Likelihood
-from dsurv.solvers.problem import Problem, make_problem
+from dsurv.solvers.problem import Problem, read_problem
 
 DEFAULT_TOL = 1e-4
 MAX_ALPHAS = 10_000
@@ -43,6 +43,9 @@ class LassoPath:
     times : (periods,)
     deviances : (n_alphas,), minus twice the log-likelihood
     scales : (p,), the columns' standard deviations over the cells
+    causes : their labels, or None. With causes, `coefs` is (n_alphas, causes, p) and `baselines`
+        (n_alphas, causes, periods).
+    frailty_sds : (n_alphas,), or None without a frailty
     """
 
     alphas: Floats
@@ -51,6 +54,8 @@ class LassoPath:
     times: Indices
     deviances: Floats
     scales: Floats
+    causes: NDArray[Any] | None = None
+    frailty_sds: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,9 @@ def lasso_path(
     standardize: bool = True,
     tol: float = DEFAULT_TOL,
     sample_weight: Any = None,
+    frailty: Any = None,
+    frailty_sd: float | None = None,
+    across_causes: bool = False,
 ) -> LassoPath:
     """Fit the lasso for a discrete-time hazard along a path of penalties, without a refit.
 
@@ -113,10 +121,18 @@ def lasso_path(
         A fit stops when no optimality condition is violated by more than `tol * alpha`.
     sample_weight : array-like, (n,), optional
         Frequencies: weight 2 is the row twice.
+    frailty : array-like, (n,), optional
+        Rows with one label share a normal random intercept, and loglik is the marginal one.
+    frailty_sd : float, optional
+        That intercept's sd. By default it is estimated at each penalty.
+    across_causes : bool
+        For competing risks: a column enters for all causes at once, not for each by itself.
     """
-    problem = make_problem(read_sample(X, y, sample_weight), link, baseline, groups)
+    problem = read_problem(
+        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes
+    )
     lasso = Lasso(
-        problem, make_penalty(problem.groups, l1_ratio, penalty_factor, standardize, tol, penalty)
+        problem, make_penalty(problem, l1_ratio, penalty_factor, standardize, tol, penalty)
     )
     grid = lasso.grid(n_alphas, alpha_min_ratio) if alphas is None else check_alphas(alphas)
     return lasso.as_path(grid, lasso.fit(grid))
@@ -131,8 +147,9 @@ def check_alphas(alphas: Any) -> Floats:
 
 
 def make_penalty(
-    groups: Groups, l1_ratio: float, penalty_factor: Any, standardize: bool, tol: float, kind: str
+    problem: Problem, l1_ratio: float, penalty_factor: Any, standardize: bool, tol: float, kind: str
 ) -> Penalty:
+    groups = problem.column_groups
     factors = np.ones(len(groups))
     if penalty_factor is not None:
         given = as_numbers("penalty_factor", penalty_factor)
@@ -150,7 +167,7 @@ def make_penalty(
             )
     return Penalty(
         check_number("l1_ratio", l1_ratio, 0, 1),
-        factors,
+        np.resize(factors, len(problem.groups)),
         check_flag("standardize", standardize),
         check_number("tol", tol, 0, 0.1, above=True),
         check_choice("penalty", kind, PENALTIES),
@@ -201,7 +218,7 @@ class Lasso:
 
     def fit(self, alphas: Floats, *, with_df: bool = False, enough: int = 2**62) -> Fits:
         """With `enough`, for falling alphas, stop after a fit with that many penalised groups."""
-        width = len(self.problem.groups.order) + len(self.problem.spells.times)
+        width = len(self.problem.groups.order) + len(self.likelihood.limits)
         check_output_size("The path", len(alphas), width, "Ask for fewer alphas.")
         order = np.argsort(-alphas, kind="stable")
         fits = self.likelihood.collect(
@@ -217,13 +234,16 @@ class Lasso:
         return self._path.lengths()
 
     def as_path(self, alphas: Floats, fits: Fits) -> LassoPath:
+        problem = self.problem
         return LassoPath(
             alphas,
-            fits.coefs,
-            fits.baselines,
-            self.problem.spells.times,
+            by_cause(fits.coefs, problem.outcome.causes),
+            by_cause(fits.baselines, problem.outcome.causes),
+            problem.spells.times,
             fits.deviances,
-            self.problem.moments(self.likelihood.design)[1],
+            self.likelihood.design.moments()[1, : len(problem.column_groups.order)],
+            problem.outcome.causes,
+            None if problem.intercepts is None else np.sqrt(fits.variances),
         )
 
 

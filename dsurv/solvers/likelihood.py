@@ -1,7 +1,7 @@
 """Penalised likelihood fits: what the lasso's path and the refit share."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -12,6 +12,7 @@ from dsurv._core.design import Design
 from dsurv._core.newton import Newton
 from dsurv.data.checks import check_number
 from dsurv.data.effects import Smooth
+from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import PerPeriod, PSpline, make_basis, penalty_for_df, weight_for_df
 from dsurv.solvers.problem import ConvergenceWarning, Problem
 
@@ -21,6 +22,8 @@ DEFAULT_PRIOR_SCALE = 2.5
 
 # A ridge on everything, far too weak to see: it keeps separated estimates finite.
 _ANCHOR = 1e-8
+# Log-odds that stand for minus and plus infinity, where causes compete.
+_NEVER, _ALWAYS = -200.0, 40.0
 _STIFFEST = 1e8  # times the data's weight: a column held back harder is zero all the same
 
 
@@ -32,6 +35,7 @@ class Fits:
     baselines: Floats
     deviances: Floats
     df: Floats  # zeros unless asked for
+    variances: Floats  # of the frailty
 
 
 class Likelihood:
@@ -42,26 +46,51 @@ class Likelihood:
     ) -> None:
         self.problem, self.design = problem, design
         spells, baseline = problem.spells, problem.baseline
-        self.n_cells, self.hazard = spells.n_cells, spells.hazard
-        # An unpenalised intercept with one outcome is infinite. Its period then says nothing
-        # about the rest, and is left out of the fit.
-        self.limits = np.zeros(len(spells.times))
+        self.n_cells, self.hazards = spells.n_cells, spells.hazards
+        self.limits = np.zeros(spells.n_causes * len(spells.times))
         self.n_limits = 0  # without the periods in which nobody is at risk
+        self.shifts: Floats | None = None
         if isinstance(baseline, PerPeriod) and baseline.penalty == 0:
-            events, at_risk = spells.events(weighted=False), spells.at_risk(weighted=False)
-            self.limits[events == at_risk] = np.inf
-            self.limits[events == 0] = -np.inf
-            self.n_limits = int(np.count_nonzero(self.limits[at_risk > 0]))
-            spells = spells.within(self.limits == 0)
+            spells = self._set_limits(spells)
         self.spells = spells
-        self.basis = make_basis(baseline, len(spells.times), basis_size)
-        self.information = problem.link.information(self.hazard)
+        basis = make_basis(baseline, len(spells.times), basis_size)
+        self.basis = basis._replace(n_causes=spells.n_causes)
+        self.information = problem.link.information(sum(self.hazards) / spells.n_causes)
         if isinstance(baseline, PSpline) and baseline.df is not None:
             weight = spells.at_risk() * self.information
-            self.strength = penalty_for_df(self.basis, weight, baseline.df)
+            self.strength = penalty_for_df(basis, weight, baseline.df)
         else:
             self.strength = 2 * (DEFAULT_PENALTY if baseline.penalty is None else baseline.penalty)
         self.smooth_strengths = [self._strength_of(smooth) for smooth in problem.effects.smooths]
+
+    def _set_limits(self, spells: Spells) -> Spells:
+        """An unpenalised intercept with one outcome is infinite. Return the spells left to fit."""
+        at_risk = spells.at_risk(weighted=False)
+        events = spells.events(weighted=False).reshape(spells.n_causes, -1)
+        limits = np.where(events == 0, -np.inf, np.where(events.sum(axis=0) == at_risk, np.inf, 0))
+        self.n_limits = int(np.count_nonzero(limits[:, at_risk > 0]))
+        if spells.n_causes == 1:  # such a period says nothing about the rest
+            self.limits = limits[0]
+            return spells.within(self.limits == 0)
+        # Here it still tells the other causes apart, and so stays in, at fixed odds.
+        self.shifts = np.clip(limits, _NEVER, _ALWAYS).ravel()
+        self.limits = np.minimum(limits, 0).ravel()
+        self.n_limits = int(np.count_nonzero((events == 0) & (at_risk > 0)))
+        self.n_limits += int(np.count_nonzero((limits > 0).any(axis=0)))
+        return spells
+
+    def comparable(self, held_out: Spells, baselines: Floats) -> tuple[Spells, Floats]:
+        """Both without what a hazard of 0 or 1 rules out: every fit would lose as much there."""
+        if self.shifts is None or held_out.cause is None:
+            return held_out.within(self.limits == 0), baselines[:, self.limits == 0]
+        shifts = self.shifts.reshape(held_out.n_causes, -1)
+        is_possible = shifts[held_out.cause, held_out.stop - 1] >= 0
+        is_open = shifts.max(axis=0) <= 0
+        baselines = np.where(self.limits < 0, _NEVER - 100, baselines)
+        return (
+            replace(held_out, event=held_out.event & is_possible).within(is_open),
+            baselines[:, np.tile(is_open, held_out.n_causes)],
+        )
 
     def _strength_of(self, smooth: Smooth) -> float:
         if smooth.penalty is not None:
@@ -94,14 +123,17 @@ class Likelihood:
             self.strength / self.n_cells,
             self.information,
             _ANCHOR / self.problem.spells.sample_size,
+            self.shifts,
         )
+        cells = self.problem.cells(self.spells, self.n_cells)
         return Newton(
-            self.problem.cells(self.spells, self.n_cells),
+            cells,
             self.design,
             basis,
             self.smoothing() + ridge,
-            self.problem.link.predictor(self.hazard),
+            self.problem.link.predictors(self.hazards),
             self.problem.spells.sample_size,
+            self.problem.frailty(self.spells, cells, self.n_cells),
         )
 
     def collect(self, fits: path.Fits, what: str) -> Fits:
@@ -112,16 +144,15 @@ class Likelihood:
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        baselines, effects = fits.baselines, self.problem.effects
-        if self.limits.any():
-            baselines = np.tile(self.limits, (len(baselines), 1))
+        baselines, df = fits.baselines, fits.df
+        if self.shifts is not None:
+            baselines = baselines + self.limits
+        elif self.limits.any():
+            baselines, df = np.tile(self.limits, (len(baselines), 1)), df + self.n_limits
             baselines[:, self.limits == 0] = fits.baselines
-        if effects.layers is not None:
-            baselines = effects.uncentre(
-                baselines, fits.coefs, self.problem.moments(self.design)[0]
-            )
+        baselines = self.problem.effects.uncentre(baselines, fits.coefs, self.design.moments()[0])
         deviances = 2 * self.n_cells * np.maximum(fits.loss, 0.0)
-        return Fits(fits.coefs, baselines, deviances, fits.df + self.n_limits)
+        return Fits(fits.coefs, baselines, deviances, df, fits.variances)
 
     def refit(self, supports: Flags, prior_scale: float, *, to_compare: bool = False) -> Fits:
         """Fit each row of `supports` with a normal prior on the standardised coefficients.

@@ -15,7 +15,7 @@ def with_probes(problem: Problem, random_state: Seed) -> Problem:
 
     Each spell takes the values of the same spell of its donor, or else of the donor's last.
     """
-    X, groups, effects = problem.covariates.values, problem.groups, problem.effects
+    X, groups, effects = problem.covariates.values, problem.column_groups, problem.column_effects
     (n, p), rows = X.shape, np.sort(problem.spells.rows)
     units = problem.outcome.subject if problem.cluster is None else problem.cluster
     codes = rows if units is None else units[rows]
@@ -31,11 +31,11 @@ def with_probes(problem: Problem, random_state: Seed) -> Problem:
     return replace(
         problem,
         covariates=Covariates(np.hstack([X, X[source]]), None),
-        groups=Groups(
+        column_groups=Groups(
             np.append(groups.order, groups.order + p),
             np.append(groups.starts, groups.starts[1:] + p),
         ),
-        effects=Effects(
+        column_effects=Effects(
             effects.smooths
             + tuple(replace(own, columns=own.columns + p) for own in effects.smooths),
             None if effects.layers is None else np.tile(effects.layers, 2),

@@ -1,6 +1,8 @@
 """A checked discrete-time problem, and the core's objects for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +10,18 @@ import numpy as np
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.cells import Cells
 from dsurv._core.design import Design
+from dsurv._core.frailty import Frailty
 from dsurv._core.runtime import Watch
-from dsurv.data.checks import Seed
+from dsurv.data.checks import Seed, check_flag, check_same_index
 from dsurv.data.covariates import Covariates, Groups, read_groups
 from dsurv.data.effects import PLAIN, Effects
+from dsurv.data.frailty import Intercepts, read_intercepts
 from dsurv.data.links import Link, get_link
-from dsurv.data.outcome import Outcome
+from dsurv.data.outcome import Outcome, label_codes
 from dsurv.data.resampling import Resample, make_resamples
-from dsurv.data.sample import Sample
+from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
-from dsurv.solvers.baseline import Baseline, check_baseline
+from dsurv.solvers.baseline import MAX_BASIS, Baseline, PerPeriod, check_baseline
 
 
 class ConvergenceWarning(UserWarning):
@@ -26,16 +30,28 @@ class ConvergenceWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Problem:
+    """`groups` and `effects` are those of the coefficients, of which each cause has its own."""
+
     covariates: Covariates
-    groups: Groups
+    column_groups: Groups
     outcome: Outcome
     weight: Floats  # in the user's row order
     spells: Spells
     link: Link
     baseline: Baseline
-    effects: Effects
+    column_effects: Effects
     cluster: Indices | None
+    intercepts: Intercepts | None
+    across_causes: bool
     watch: Watch = field(default_factory=Watch)
+
+    @cached_property
+    def groups(self) -> Groups:
+        return self.column_groups.for_causes(self.spells.n_causes, self.across_causes)
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self.column_effects.for_causes(self.spells.n_causes, len(self.column_groups.order))
 
     @property
     def n_subjects(self) -> float:
@@ -47,17 +63,23 @@ class Problem:
         return float(np.maximum(largest[largest > 0], 1.0).sum())
 
     def design(self, *, rotate: bool = True, held_out: Spells | None = None) -> Design:
-        return Design(
+        order, layers = self.column_groups.order, self.column_effects.layers
+        design = Design(
             self.covariates.values,
             self.spells.rows,
             self.spells.cell_weight,
             self.spells.rows[:0] if held_out is None else held_out.rows,
-            self.groups.order,
-            self.groups.starts,
+            order,
+            self.column_groups.starts,
             rotate,
             self.watch,
-            None if self.effects.layers is None else self.effects.layers[self.groups.order],
+            None if layers is None else layers[order],
         )
+        if self.spells.n_causes > 1 and self.effects.layers is not None:
+            every = self.groups.order
+            homes = np.tile(np.argsort(order), self.spells.n_causes)[every]
+            design.repeat(every, self.groups.starts, self.effects.layers[every], homes)
+        return design
 
     def profiles(self, spells: Spells) -> Floats:
         """(periods of `spells`, layers but the first)."""
@@ -78,11 +100,35 @@ class Problem:
             self.profiles(spells),
             self.link.name,
             expected,
+            spells.cause,
+            spells.n_causes,
         )
 
-    def moments(self, design: Design) -> Floats:
-        """The design's column means and standard deviations, in X's order."""
-        return np.array(design.moments())[:, np.argsort(self.groups.order)]
+    def frailty(
+        self,
+        spells: Spells,
+        cells: Cells,
+        n_cells: float | None = None,
+        *,
+        variance: float = 0.0,
+        is_rough: bool = False,
+    ) -> Frailty | None:
+        """For `cells` of `spells`. A variance that is estimated starts from `variance`."""
+        if self.intercepts is None:
+            return None
+        codes, sd = label_codes(self.intercepts.of_row[spells.rows]), self.intercepts.sd
+        # A cluster that a resample drew twice is two clusters, not a larger one.
+        copies = np.bincount(codes, spells.weight) / np.bincount(codes, self.weight[spells.rows])
+        return Frailty(
+            cells,
+            codes,
+            (n_cells or spells.n_cells) / copies,
+            self.spells.sample_size,
+            variance if sd is None else sd**2,
+            sd is not None,
+            is_rough,
+            self.watch,
+        )
 
     def resamples(self, cv: Any, random_state: Seed, *, bootstrap: bool) -> list[Resample]:
         return make_resamples(
@@ -108,9 +154,11 @@ def make_problem(
     groups: Any,
     effects: Effects = PLAIN,
     cluster: Indices | None = None,
+    intercepts: Intercepts | None = None,
+    across_causes: object = False,
 ) -> Problem:
     covariates, outcome, weight = sample
-    return Problem(
+    problem = Problem(
         covariates,
         read_groups(groups, covariates.values.shape[1]),
         outcome,
@@ -119,18 +167,82 @@ def make_problem(
         get_link(link),
         check_baseline(baseline),
         effects,
-        cluster,
+        intercepts.of_row if cluster is None and intercepts is not None else cluster,
+        intercepts,
+        check_flag("across_causes", across_causes),
     )
+    if problem.spells.n_causes > 1 and link != "logit":
+        raise ValueError(
+            f"Competing risks need link='logit', the multinomial logit, not {link!r}. For one "
+            "cause under another link, count the others as censored."
+        )
+    if problem.spells.n_causes > 1 and intercepts is not None:
+        raise ValueError(
+            "frailty cannot be combined with competing risks. Name the column as cluster, for "
+            "robust errors and resampling; or fit one cause, counting the others as censored."
+        )
+    n_periods = len(problem.spells.times)
+    is_per_period = isinstance(problem.baseline, PerPeriod)
+    if intercepts is not None and is_per_period and n_periods > MAX_BASIS:
+        raise ValueError(
+            f"PerPeriod would need {n_periods:,} intercepts, past the limit of {MAX_BASIS} with a "
+            "frailty. Use PSpline, or coarser periods."
+        )
+    return problem
 
 
-def mean_loss(problem: Problem, spells: Spells, coefs: Floats, baselines: Floats) -> Floats:
-    """The negative log-likelihood per cell of `spells`, under each fit."""
-    used = np.flatnonzero(coefs.any(axis=0))
+def read_problem(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    link: object,
+    baseline: object,
+    groups: Any,
+    frailty: Any,
+    frailty_sd: object,
+    across_causes: object,
+) -> Problem:
+    """From the arguments of the array-level functions."""
+    sample = read_sample(X, y, sample_weight)
+    check_same_index(X=X, frailty=frailty)
+    intercepts = read_intercepts("frailty", frailty, frailty_sd, sample.weight)
+    return make_problem(sample, link, baseline, groups, PLAIN, None, intercepts, across_causes)
+
+
+def _offsets(
+    problem: Problem, spells: Spells, coefs: Floats, baselines: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    """Yield each fit's baseline and layers of offsets, as the sweep takes them."""
+    effects, p = problem.effects, len(problem.column_groups.order)
+    used = np.unique(np.flatnonzero(coefs.any(axis=0)) % max(p, 1))
     X = problem.covariates.values[np.ix_(spells.rows, used)].astype(np.float64, copy=False)
-    cells, losses = problem.cells(spells), np.empty(len(coefs))
-    for k, (coef, baseline) in enumerate(zip(coefs, baselines, strict=True)):
-        offsets = problem.effects.by_layer(coef)[used].T @ X.T
-        centre = offsets[0].mean()  # keeps the sweep on its fast route
-        offsets[0] -= centre
-        losses[k] = cells.evaluate(baseline + centre, offsets)[0]
-    return losses
+    for coef, baseline in zip(coefs, baselines, strict=True):
+        offsets = effects.by_column(coef)[used].T @ X.T
+        centres = offsets[:: effects.depth].mean(axis=1)  # keep the sweep on its fast route
+        offsets[:: effects.depth] -= centres[:, None]
+        yield baseline + centres.repeat(len(spells.times)), offsets
+
+
+def mean_loss(
+    problem: Problem, spells: Spells, coefs: Floats, baselines: Floats, variances: Floats
+) -> Floats:
+    """The negative log-likelihood per cell of `spells`, under each fit."""
+    cells, fits = problem.cells(spells), _offsets(problem, spells, coefs, baselines)
+    if (frailty := problem.frailty(spells, cells)) is None:
+        return np.array([cells.evaluate(*fit)[0] for fit in fits])
+    return np.array([frailty.evaluate(*fit, own) for fit, own in zip(fits, variances, strict=True)])
+
+
+def cluster_effects(
+    problem: Problem, coef: Floats, baseline: Floats, sd: float
+) -> tuple[Indices, Floats]:
+    """The clusters that have weight, and each one's posterior mode and sd under a fit."""
+    is_finite = np.isfinite(baseline)
+    spells = problem.spells.within(is_finite)
+    frailty = problem.frailty(spells, problem.cells(spells, 1.0), 1.0)
+    assert frailty is not None
+    assert problem.intercepts is not None
+    frailty.evaluate(*next(_offsets(problem, spells, coef[None], baseline[None, is_finite])), sd**2)
+    clusters = problem.intercepts.of_row[spells.rows]
+    present, firsts = np.unique(clusters, return_index=True)
+    return present, frailty.effects()[:, label_codes(clusters)[firsts]]

@@ -1,14 +1,14 @@
 """Regression without selection: its smoothing, its checks and its covariance."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.cells import Cells
-from dsurv._core.information import information
+from dsurv._core.information import information, marginal_hessian
 from dsurv.data.checks import listed
 from dsurv.data.clusters import Clusters
 from dsurv.solvers.baseline import PSpline
@@ -51,6 +51,8 @@ class Regression:
     total_df: float
     standardised: tuple[Floats, Floats]
     baseline_penalty: float
+    frailty_sd: float
+    frailty_sd_error: float
 
 
 def fit_regression(
@@ -58,9 +60,10 @@ def fit_regression(
 ) -> Regression:
     """The columns of each of the problem's groups must be neighbours."""
     fit = _Fit(problem, prior_scale)
-    if prior_scale is None:
-        fit.check_independence()
-        fit.check_separation()
+    if prior_scale is None:  # a frailty changes neither of these
+        plain = fit if problem.intercepts is None else _Fit(replace(problem, intercepts=None), None)
+        plain.check_independence()
+        plain.check_separation()
     fit.solve()
     return fit.result(clusters)
 
@@ -72,7 +75,8 @@ class _Fit:
         self.problem, self.p = problem, len(problem.groups.order)
         if self.p > MAX_COLUMNS:
             raise ValueError(
-                f"X has {self.p:,} columns, past the limit of {MAX_COLUMNS:,} for regression. "
+                f"The model has {self.p:,} coefficients, past the limit of {MAX_COLUMNS:,} for "
+                "regression. "
                 "Use HazardLasso."
             )
         size = int(np.clip(len(problem.spells.times) // 2, 10, 40))
@@ -90,13 +94,16 @@ class _Fit:
             likelihood.basis.roughness(),
             likelihood.design.user_units(0, len(problem.groups)),
         )
-        self.centre = problem.moments(likelihood.design)[0]
+        self.centre = likelihood.design.moments()[0]
 
     def measure(self) -> None:
         """Take the slope and the expected information at the solver's point."""
-        self.point, slope, columns, cross, periods = information(self.solver, self.cells)
+        self.point, slope, columns, cross, periods, extra = information(self.solver, self.cells)
         columns += np.tril(columns, -1).T
-        blocks = np.block([[columns, cross], [cross.T, self.likelihood.basis.gram(periods)]])
+        among_basis = self.likelihood.basis.gram(periods)
+        if extra is not None:
+            among_basis += extra + np.tril(extra, -1).T
+        blocks = np.block([[columns, cross], [cross.T, among_basis]])
         self.slope, self.information = self.n_cells * slope, self.n_cells * blocks
 
     def penalty(self, strength: float | None = None) -> Floats:
@@ -112,9 +119,12 @@ class _Fit:
         return matrix
 
     def names(self, columns: Floats) -> str:
-        return listed(
-            (self.problem.covariates.names or range(self.p))[j] for j in np.flatnonzero(columns)
-        )
+        causes, p = self.problem.outcome.causes, len(self.problem.column_groups.order)
+        names, marked = self.problem.covariates.names or range(p), np.flatnonzero(columns)
+        text = f"Column {listed(names[j] for j in np.unique(marked % p))} of X"
+        if causes is None or len(np.unique(marked // p)) == len(causes):
+            return text
+        return f"{text}, for cause {listed(causes[np.unique(marked // p)])},"
 
     def check_independence(self) -> None:
         self.measure()
@@ -126,7 +136,7 @@ class _Fit:
             is_dependent[failed - 1 - m :] = np.arange(self.p - (failed - 1 - m)) == 0
         if is_dependent.any():
             raise ValueError(
-                f"Column {self.names(is_dependent)} of X is constant, or follows from the period "
+                f"{self.names(is_dependent)} is constant, or follows from the period "
                 "and the columns before it, so its effect cannot be estimated. Drop it, or set "
                 "prior_scale=2.5."
             )
@@ -144,14 +154,13 @@ class _Fit:
         free = np.ix_(is_free, is_free)
         inverse[free] = _solve((self.information + penalty)[free], np.eye(is_free.sum()))
         step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
-        reach = np.abs(step) * np.ptp(
-            self.problem.covariates.values[self.problem.spells.rows], axis=0
-        )
+        ranges = np.ptp(self.problem.covariates.values[self.problem.spells.rows], axis=0)
+        reach = np.abs(step) * np.resize(ranges, self.p)
         is_flat = (np.diag(inverse)[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
         runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
         if runaway.any():
             raise ValueError(
-                f"Column {self.names(runaway)} of X separates events from non-events, so maximum "
+                f"{self.names(runaway)} separates events from non-events, so maximum "
                 "likelihood has no finite estimate. Set prior_scale=2.5 for a weak normal prior, "
                 "or merge rare levels."
             )
@@ -175,7 +184,8 @@ class _Fit:
             and np.count_nonzero(likelihood.spells.at_risk(weighted=False)) > order
         ):
             shape, rotation = np.linalg.eigh(self.roughness)
-            terms.append(Penalised(self.p + np.arange(order, len(shape)), shape[order:], _WEAKEST))
+            flat = order * likelihood.basis.n_causes  # the causes share one smoothness
+            terms.append(Penalised(self.p + np.arange(flat, len(shape)), shape[flat:], _WEAKEST))
             strengths = np.append(strengths, likelihood.strength)
         self._use(free, strengths := np.maximum(strengths, _WEAKEST))
         before = np.full(len(terms), np.inf)
@@ -234,11 +244,22 @@ class _Fit:
         covariance = _solve(self.information + penalty, np.eye(len(penalty)))
         hat = covariance @ self.information
         df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
-        basis = np.zeros((len(likelihood.limits), likelihood.basis.size))
-        basis[likelihood.limits == 0] = likelihood.basis.dense()
+        is_finite = likelihood.limits == 0
+        basis = np.zeros((len(is_finite), likelihood.basis.size))
+        dense = likelihood.basis.dense()
+        basis[is_finite] = dense if likelihood.shifts is None else dense[is_finite]
+        sd, sd_error, intercepts = (
+            float(np.sqrt(fits.variances[0])),
+            np.nan,
+            self.problem.intercepts,
+        )
+        is_estimated = intercepts is not None and intercepts.sd is None
+        if sd:
+            covariance, variance_error = self._marginal_covariance(penalty, is_estimated)
+            sd_error = variance_error / (2 * sd)
         if clusters is not None:
             # The penalty stands for the smoothing's bias, as it does in the model's covariance.
-            meat = self._meat(clusters, fits.coefs[0], basis[likelihood.limits == 0]) + penalty
+            meat = self._meat(clusters, fits.coefs[0], dense) + penalty
             covariance = covariance @ meat @ covariance
         standardised = self.point[:p], covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
@@ -252,17 +273,32 @@ class _Fit:
             covariance,
             df,
             test_df,
-            float(df.sum() + likelihood.n_limits),
+            float(df.sum() + likelihood.n_limits + is_estimated),
             standardised,
             float(likelihood.strength / 2),
+            sd,
+            sd_error,
         )
+
+    def _marginal_covariance(self, penalty: Floats, is_estimated: bool) -> tuple[Floats, float]:
+        """From the observed information; with the standard error of the frailty's variance."""
+        hessian = self.n_cells * marginal_hessian(self.solver)
+        values, vectors = np.linalg.eigh(hessian[:-1, :-1])  # rounding can leave some below zero
+        covariance = _solve(vectors * np.abs(values) @ vectors.T + penalty, np.eye(len(penalty)))
+        drift = covariance @ hessian[-1, :-1]
+        left = hessian[-1, -1] - hessian[-1, :-1] @ drift
+        if not is_estimated or left <= 1e-6 * abs(hessian[-1, -1]):
+            return covariance, np.nan
+        return covariance + np.outer(drift, drift) / left, float(left**-0.5)
 
     def _meat(self, clusters: Clusters, coef: Floats, basis: Floats) -> Floats:
         """The sum of the clusters' squared scores, times G / (G - 1) for G clusters."""
         problem, spells = self.problem, self.likelihood.spells
         own = problem.profiles(spells)
         # The sweep sums each row's residuals against any functions of time, so also the basis.
-        profiles, baseline = np.hstack([own, basis]), basis @ self.point[self.p :]
+        n_causes, depth, shifts = spells.n_causes, problem.effects.depth, self.likelihood.shifts
+        profiles = np.hstack([own, basis[: len(own), ::n_causes]])
+        baseline = basis @ self.point[self.p :] + (0.0 if shifts is None else shifts)
         layers = (
             np.zeros(self.p, np.intp) if problem.effects.layers is None else problem.effects.layers
         )
@@ -270,7 +306,7 @@ class _Fit:
         for at, starts, weight in clusters.batches(
             spells.rows, spells.weight, max(_BATCH_NUMBERS // len(meat), 256)
         ):
-            X = problem.covariates.values[spells.rows[at]] - self.centre
+            X = problem.covariates.values[spells.rows[at]] - self.centre[: self.p // n_causes]
             cells = Cells(
                 spells.first[at],
                 spells.stop[at],
@@ -278,9 +314,14 @@ class _Fit:
                 weight * spells.event[at],
                 profiles,
                 problem.link.name,
+                cause=None if spells.cause is None else spells.cause[at],
+                n_causes=n_causes,
             )
-            sums = cells.evaluate(baseline, problem.effects.offsets(X, coef).T)[2]
-            scores = np.hstack([(X * sums[layers].T) @ self.units.T, sums[own.shape[1] + 1 :].T])
+            offsets = np.zeros((n_causes, profiles.shape[1] + 1, len(at)))
+            offsets[:, :depth] = problem.effects.offsets(X, coef).T.reshape(n_causes, depth, -1)
+            sums = cells.evaluate(baseline, offsets.reshape(-1, len(at)))[2].reshape(offsets.shape)
+            by_column = np.tile(X, n_causes) * sums[layers // depth, layers % depth].T
+            scores = np.hstack([by_column @ self.units.T, sums[:, depth:].T.reshape(len(at), -1)])
             scores = np.add.reduceat(scores, starts) if len(starts) < len(at) else scores
             meat += scores.T @ scores
         count = np.maximum(clusters.copies[np.unique(clusters.of_row[spells.rows])], 1).sum()

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import check_count, check_output_size
 from dsurv.data.covariates import Groups
-from dsurv.data.effects import Effects
-from dsurv.solvers.baseline import (
-    TimeBasis,
-)
+from dsurv.data.effects import Effects, by_cause
+from dsurv.solvers.baseline import TimeBasis
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class BoostPath:
     learning_rate : float
     means, scales : (p,)
         The columns' means and standard deviations over the cells.
+    causes : their labels, or None
+        With causes, coefficients and baselines have an axis for them before the last. Learners
+        are numbered through one cause after another, unless they act across the causes.
+    frailty_sds : (n_estimators + 1,), or None without a frailty
     """
 
     learners: Indices
@@ -39,9 +43,12 @@ class BoostPath:
     learning_rate: float
     means: Floats
     scales: Floats
+    causes: NDArray[Any] | None
+    frailty_sds: Floats | None
     _groups: Groups
     _basis: TimeBasis
-    _intercepts: Floats
+    _start: Floats
+    _levels: Floats  # what the frailty's learner has added to the baseline
     _increments: Floats
     _effects: Effects
 
@@ -66,21 +73,24 @@ class BoostPath:
         count, p = np.searchsorted(iterations, iteration, side="right"), len(self._groups.order)
         sums = np.zeros(p + self._basis.size)
         np.add.at(sums, targets[:count], self._increments[:count])
-        baseline = self._basis.expand(sums[p:]) + self._intercepts[iteration]
-        return sums[:p], self._effects.uncentre(baseline, sums[:p], self.means)
+        return by_cause(sums[:p], self.causes), self._baselines(sums, self._levels[iteration])
 
     @property
     def coefs(self) -> Floats:
         """(n_estimators + 1, p): the coefficients at iterations 0, 1, ..."""
-        return self._running[:, : len(self._groups.order)]
+        return by_cause(self._running[:, : len(self._groups.order)], self.causes)
 
     @cached_property
     def baselines(self) -> Floats:
         """(n_estimators + 1, periods): the baseline at X = 0, at iterations 0, 1, ..."""
-        self._check_size(len(self.times) * self._basis.values.shape[1])
-        splines = self._running[:, len(self._groups.order) :]
-        baselines = self._basis.expand(splines) + self._intercepts[:, None]
-        return self._effects.uncentre(baselines, self.coefs, self.means)
+        self._check_size(len(self._start) * self._basis.values.shape[1])
+        return self._baselines(self._running, self._levels[:, None])
+
+    def _baselines(self, sums: Floats, levels: Floats) -> Floats:
+        coefs, splines = np.split(sums, [len(self._groups.order)], axis=-1)
+        centred = self._basis.expand(splines) + self._start + levels
+        means = np.tile(self.means, self._basis.n_causes)
+        return by_cause(self._effects.uncentre(centred, coefs, means), self.causes)
 
     @cached_property
     def _running(self) -> Floats:

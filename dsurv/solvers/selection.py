@@ -10,7 +10,6 @@ from scipy.special import gammaln
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import Seed
 from dsurv.data.resampling import Resample
-from dsurv.solvers.baseline import PerPeriod
 from dsurv.solvers.lasso import Lasso
 from dsurv.solvers.likelihood import Fits
 from dsurv.solvers.problem import mean_loss
@@ -76,15 +75,11 @@ def _held_out_loss(lasso: Lasso, alphas: Floats, tuning: Tuning) -> Floats:
         fits, index = fold.fit(alphas), np.arange(len(alphas))
         if tuning.prior_scale is not None:
             fits, index = _refit_distinct(fold, problem.groups.any(fits.coefs), tuning.prior_scale)
-        baselines, n_cells = fits.baselines, held_out.n_cells
-        if isinstance(problem.baseline, PerPeriod):
-            # A hazard of 0 or 1 would give every penalty the same infinite loss.
-            finite = np.isfinite(baselines[0])
-            held_out, baselines = held_out.within(finite), baselines[:, finite]
-            n_cells = held_out.n_cells
-        if not n_cells:
+        held_out, baselines = fold.likelihood.comparable(held_out, fits.baselines)
+        if not held_out.n_cells:
             return np.zeros(len(alphas)), 0.0
-        return mean_loss(problem, held_out, fits.coefs, baselines)[index] * n_cells, n_cells
+        losses = mean_loss(problem, held_out, fits.coefs, baselines, fits.variances)
+        return losses[index] * held_out.n_cells, held_out.n_cells
 
     resamples = lasso.problem.resamples(tuning.cv, tuning.random_state, bootstrap=False)
     losses, counts = zip(

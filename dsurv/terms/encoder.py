@@ -46,7 +46,7 @@ class Encoder:
     names : of the matrix's columns
     """
 
-    def __init__(self, formula: str | None, skipped: Any, allows_curves: bool) -> None:
+    def __init__(self, formula: str | None, skipped: list[Any], allows_curves: bool) -> None:
         self._text, self._skipped, self._allows_curves = formula, skipped, allows_curves
         self.inputs: list[Any] | None = None
         self.levels: dict[Any, pd.Index] = {}
@@ -68,7 +68,7 @@ class Encoder:
         if names is None and self._text is not None:
             raise TypeError("formula needs X as a DataFrame, whose columns it names.")
         if names is not None:
-            self.inputs = [name for name in names if name != self._skipped]
+            self.inputs = [name for name in names if name not in self._skipped]
         if self.inputs is None or (
             self._text is None and names == self.inputs and has_only_numbers(X)
         ):

@@ -127,8 +127,8 @@ class ParsedFormula:
             if factor.eval_method.value == "lookup":
                 if factor.expr not in self._columns:
                     raise ValueError(
-                        f"formula uses {factor.expr!r}, which is the cluster, or is not among X's "
-                        "columns "
+                        f"formula uses {factor.expr!r}, which is the cluster or the frailty, or is "
+                        "not among X's columns "
                         f"({listed(self._columns, 10)}). Put a name with spaces or signs in "
                         "backticks."
                     )

@@ -4,12 +4,13 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport fabs, sqrt
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, PAD, PROBIT, SLOPE,
-    Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle, columns_of, padded,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE,
+    Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle, column, columns_of, padded,
 )
 
 include "functions.pxi"
 include "links.pxi"
+include "causes.pxi"
 include "sweep.pxi"
 include "dense.pxi"
 include "triangle.pxi"
@@ -21,6 +22,6 @@ cdef Kernels table = Kernels(
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,
     solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
     project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
-    solve_spectra=solve_spectra,
+    solve_spectra=solve_spectra, exponentiate=exponentiate,
 )
 capsule = PyCapsule_New(&table, "dsurv.kernels", NULL)

@@ -5,12 +5,6 @@ cdef enum:
     GRAM_ROWS = 512  # four weighted columns of this length stay in the L1 cache
 
 
-cdef inline const double* column(Columns columns, Py_ssize_t j) noexcept nogil:
-    """Column j; the last one stands in for any past it, so that blocks need no remainder."""
-    j = min(j, columns.count - 1)
-    return columns.data + columns.stride * (columns.index[j] if columns.index else j)
-
-
 cdef double dot(const double* x, const double* y, Py_ssize_t length) noexcept nogil:
     cdef vec even = splat(0.0), odd = splat(0.0)
     cdef double tail = 0.0
@@ -40,6 +34,13 @@ cdef void multiply(const double* x, const double* y, double* out, Py_ssize_t len
     cdef Py_ssize_t i
     for i from 0 <= i < length by LANES:
         store(out + i, load(x + i) * load(y + i))
+
+
+cdef void exponentiate(double* x, Py_ssize_t length) noexcept nogil:
+    """x = exp(x) over a padded length, or 0 where that would vanish beside 1."""
+    cdef Py_ssize_t i
+    for i from 0 <= i < length by LANES:
+        store(x + i, if_less(load(x + i), splat(-50.0), splat(0.0), exp_clamped(load(x + i))))
 
 
 cdef double track(
@@ -141,12 +142,13 @@ cdef void gram(
 ) noexcept nogil:
     """out += sign * left.T @ diag(weight) @ right, over a padded length; weight may be NULL.
 
-    Only entries (i, j) with j <= i + diagonal are sure to be computed.
+    Only entries (i, j) with j <= i + diagonal are computed.
     """
     cdef vec[4 * GRAM_ROWS / LANES] storage
     cdef double* packed = <double*>storage
     cdef double[12] sums
     cdef const double* x
+    cdef double* row
     cdef vec scale = splat(sign)
     cdef Py_ssize_t begin, rows, i, j, a, b, r, stop
     for begin from 0 <= begin < length by GRAM_ROWS:
@@ -162,8 +164,9 @@ cdef void gram(
             for j in range(0, stop, 3):
                 gram_block(packed, right, j, rows, sums)
                 for a in range(min(4, left.count - i)):
-                    for b in range(min(3, stop - j)):
-                        out[(i + a) * out_stride + j + b] += sums[3 * a + b]
+                    row = out + (left.places[i + a] if left.places else i + a) * out_stride
+                    for b in range(min(3, stop - j, i + a + diagonal + 1 - j)):
+                        row[right.places[j + b] if right.places else j + b] += sums[3 * a + b]
         right.data += GRAM_ROWS
 
 

@@ -162,44 +162,57 @@ cdef inline vec sweep_failed(
 
 
 cdef inline double sweep_rows(
-    const Tiles* tiles, const Sweep* state, int link, int route, int want,
+    const Tiles* tiles, const Sweep* state, Py_ssize_t n_causes, int link, int route, int want,
     Py_ssize_t begin, Py_ssize_t end, Py_ssize_t run,
 ) noexcept nogil:
-    cdef vec loss = splat(0.0)
+    cdef vec total = splat(0.0), loss
     cdef double* by_basis = NULL
     cdef Py_ssize_t row
     for row from begin <= row < end by LANES:
-        if want == CURVATURE:
+        if want == CURVATURE and state.by_basis:
             by_basis = state.by_basis + (row - begin)
-        loss = loss + sweep_survived(tiles, state, link, route, want, row, by_basis, run)
-        if link != LOGIT or (route == GENERAL and tiles.has_event_cells):
-            loss = loss + sweep_failed(tiles, state, link, route, want, row, by_basis)
-    return sum_lanes(loss)
+        if n_causes > 1:
+            loss = sweep_causes(tiles, state, n_causes, route == SPLIT, want, row, by_basis, run)
+        else:
+            loss = sweep_survived(tiles, state, link, route, want, row, by_basis, run)
+            if link != LOGIT or (route == GENERAL and tiles.has_event_cells):
+                loss = loss + sweep_failed(tiles, state, link, route, want, row, by_basis)
+        if want == LOSS and state.row_loss:
+            store(state.row_loss + row, loss)
+        total = total + loss
+    return sum_lanes(total)
 
 
 cdef inline double sweep_link(
     const Tiles* tiles, const Sweep* state, int want, Py_ssize_t begin, Py_ssize_t end
 ) noexcept nogil:
     cdef vec extent = splat(0.0)
-    cdef Py_ssize_t row, run
-    for row from begin <= row < end by LANES:
-        extent = larger(extent, magnitude(load(state.offset + row)))
+    cdef Py_ssize_t n_causes = tiles.n_causes, row, run, k
+    for k in range(n_causes):
+        for row from begin <= row < end by LANES:
+            extent = larger(extent, magnitude(load(state.offset + k * state.offset_stride + row)))
     cdef double reach = max_lanes(extent)
     cdef bint split = max(reach, state.baseline_high, -state.baseline_low) < SPLIT_RANGE
-    # With every link, -log(chance) < 1 + max(eta, 0).
-    reach += state.baseline_high
-    run = <Py_ssize_t>(LOG_RANGE / (1.0 + reach)) if reach < LOG_RANGE - 1.0 else 1
-    # The constants let the compiler specialise each loop.
+    # With every link, -log(chance) < n_causes + max(eta, 0).
+    reach = max(reach + state.baseline_high, 0.0) + n_causes
+    run = <Py_ssize_t>(LOG_RANGE / reach) if reach < LOG_RANGE else 1
     if state.n_profiles:  # no cell's chance is then small enough for 16 to underflow
-        run = 16
-    elif not tiles.is_expected:
+        run, split = 16, False
+    # The constants let the compiler specialise each loop.
+    if n_causes == 2 and split:
+        return sweep_rows(tiles, state, 2, LOGIT, SPLIT, want, begin, end, run)
+    if n_causes == 3 and split:
+        return sweep_rows(tiles, state, 3, LOGIT, SPLIT, want, begin, end, run)
+    if n_causes > 1 and split:
+        return sweep_rows(tiles, state, n_causes, LOGIT, SPLIT, want, begin, end, run)
+    if not (tiles.is_expected or state.n_profiles):
         if tiles.link == LOGIT and split:
-            return sweep_rows(tiles, state, LOGIT, SPLIT, want, begin, end, run)
+            return sweep_rows(tiles, state, 1, LOGIT, SPLIT, want, begin, end, run)
         if tiles.link == CLOGLOG and split:
-            return sweep_rows(tiles, state, CLOGLOG, SPLIT, want, begin, end, run)
+            return sweep_rows(tiles, state, 1, CLOGLOG, SPLIT, want, begin, end, run)
         if tiles.link == PROBIT:
-            return sweep_rows(tiles, state, PROBIT, WHOLE, want, begin, end, run)
-    return sweep_rows(tiles, state, tiles.link, GENERAL, want, begin, end, run)
+            return sweep_rows(tiles, state, 1, PROBIT, WHOLE, want, begin, end, run)
+    return sweep_rows(tiles, state, n_causes, tiles.link, GENERAL, want, begin, end, run)
 
 
 cdef double sweep(

@@ -5,6 +5,7 @@ A "padded" length is a multiple of PAD, so that loops need no scalar tail.
 
 cdef enum:
     PAD = 8
+    MAX_CAUSES = 20
 
 cdef enum:
     LOGIT = 0
@@ -26,6 +27,7 @@ cdef struct Columns:
     Py_ssize_t stride
     const Py_ssize_t* index
     Py_ssize_t count
+    const Py_ssize_t* places  # each one's row or column in a Gram matrix; NULL for its own
 
 cdef struct Band:
     # Row t of a banded basis holds `width` values from column first[t] on.
@@ -35,20 +37,24 @@ cdef struct Band:
 
 cdef struct Projection:
     # A cell in period t adds its curvature times values[t] to the lines lines[t], `width` of them.
+    # The curvature between causes k and l goes k * plane + l lines further on.
     Py_ssize_t* lines
     double* values
     Py_ssize_t width
+    Py_ssize_t plane
 
 cdef struct Tiles:
     # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
     # first <= t < stop as if it survived them, and its event is accounted for after that.
     int link
+    Py_ssize_t n_causes
     bint has_event_cells  # or else the logit's shortcut accounts for the events
     bint is_expected  # the curvature is Fisher's; no spell then has an event
     double* first
     double* stop
     double* weight
     double* event_weight
+    double* cause
     Py_ssize_t* event_period
     Py_ssize_t* tile_first
     Py_ssize_t* tile_stop
@@ -56,7 +62,9 @@ cdef struct Tiles:
 cdef struct Sweep:
     # A cell's linear predictor is baseline[period] + offset[row], plus each of the period's
     # profiles times the row's entry in a further layer of `offset`. Slopes get those layers too.
+    # Each further cause has its own baseline and layers, after those of the one before.
     const double* profiles
+    Py_ssize_t n_periods
     Py_ssize_t n_profiles
     Py_ssize_t offset_stride
     Py_ssize_t by_row_stride
@@ -65,6 +73,7 @@ cdef struct Sweep:
     double baseline_low
     double baseline_high
     const double* offset
+    double* row_loss  # where to keep each row's loss, or NULL
     double* by_row  # derivatives summed over each row's periods
     double* by_period  # and over each period's rows, one partial sum per lane
     # Curvature only: each row's cells projected on functions of time, a line for each.
@@ -103,6 +112,7 @@ cdef struct Kernels:
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
     void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
+    void (*exponentiate)(double*, Py_ssize_t) noexcept nogil
     double (*track)(const double*, double*, const double*, Py_ssize_t) noexcept nogil
     void (*dots)(Columns, const double*, Py_ssize_t, double*) noexcept nogil
     void (*combine)(Columns, const double*, Py_ssize_t, double*) noexcept nogil
@@ -134,4 +144,11 @@ cdef inline Columns columns_of(
     columns.stride = stride
     columns.index = index
     columns.count = count
+    columns.places = NULL
     return columns
+
+
+cdef inline const double* column(Columns columns, Py_ssize_t j) noexcept nogil:
+    """Column j; the last one stands in for any past it, so that blocks need no remainder."""
+    j = min(j, columns.count - 1)
+    return columns.data + columns.stride * (columns.index[j] if columns.index else j)

@@ -20,6 +20,11 @@ class AalenProblem:
     def __init__(self, sample: Sample, standardize: bool, cluster: Indices | None = None) -> None:
         self.cluster = cluster
         self.sample, self.standardize = sample, check_flag("standardize", standardize)
+        if sample.outcome.causes is not None and len(sample.outcome.causes) > 1:
+            raise ValueError(
+                "Aalen's model takes one kind of event. Fit each cause's hazard by itself, as in "
+                "make_target(time, event=(cause == 1))."
+            )
         X = sample.covariates.values
         if X.shape[1] > MAX_COLUMNS:
             raise ValueError(

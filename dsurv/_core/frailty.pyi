@@ -1,0 +1,21 @@
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.cells import Cells
+from dsurv._core.runtime import Watch
+
+MAX_SD: float
+
+class Frailty:
+    variance: float
+    def __init__(
+        self,
+        cells: Cells,
+        cluster: Indices,
+        unit: Floats,
+        n_cells: float,
+        variance: float,
+        is_fixed: bool,
+        is_rough: bool,
+        watch: Watch,
+    ) -> None: ...
+    def evaluate(self, baseline: Floats, offsets: Floats, variance: float) -> float: ...
+    def effects(self) -> Floats: ...

@@ -1,0 +1,327 @@
+"""A normal random intercept per cluster, integrated out by adaptive Gauss-Hermite quadrature.
+
+Each node is one more sweep, with the cluster's offsets shifted to it.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.string cimport memcpy, memset
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport CURVATURE, LOGIT, LOSS, SLOPE, padded
+from dsurv._core.runtime cimport doubles_of, indices_of
+
+from functools import cache
+
+import numpy as np
+
+MAX_SD = 10.0  # there a cluster's hazard is as good as 0 or 1
+
+cdef double MAX_VARIANCE = MAX_SD**2
+cdef double FARTHEST = 2000.0  # that a mode is sought
+
+cdef enum:
+    MAX_NODES = 61
+    MAX_MODE_STEPS = 100
+
+
+@cache
+def _rules():
+    """Row n holds the n nodes for a standard normal, then their log weights over its density."""
+    table = np.zeros((MAX_NODES + 1, 2, MAX_NODES))
+    for n in range(1, MAX_NODES + 1, 2):
+        nodes, weights = np.polynomial.hermite_e.hermegauss(n)
+        table[n, :, :n] = nodes, np.log(weights / weights.sum()) + nodes**2 / 2
+    return table
+
+
+@cython.final
+cdef class Frailty:
+    """Row i of `cells` is in `cluster[i]`, whose log-likelihood is minus `unit` times its loss.
+
+    A rough one takes fewer nodes, for fits that only guide a choice.
+    """
+
+    def __init__(
+        self, Cells cells, cluster, unit, double n_cells, double variance, bint is_fixed,
+        bint is_rough, Watch watch,
+    ):
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t size = padded(len(unit))
+        self.arena, self.cells, self.watch = arena, cells, watch
+        self.arrays = cluster, unit, _rules()
+        self.n, self.n_clusters, self.stride = len(cluster), len(unit), size
+        self.cluster, self.unit = indices_of(cluster, self.n), doubles_of(unit, self.n_clusters)
+        self.rules = doubles_of(self.arrays[2], 2 * MAX_NODES * (MAX_NODES + 1))
+        self.n_cells, self.variance, self.is_fixed, self.gain = n_cells, variance, is_fixed, 1.0
+        # The other links bend more sharply than the logit.
+        self.roughness = (0.5 if is_rough else 1.0) * (1.0 if cells.tiles.link == LOGIT else 1.6)
+        self.mode, self.weight = arena.doubles(size), arena.doubles(size)
+        self.score, self.width = arena.doubles(size), arena.doubles(size)
+        self.mean, self.spread = arena.doubles(size), arena.doubles(size)
+        self.low, self.high = arena.doubles(size), arena.doubles(size)
+        self.shift = arena.doubles(size)
+        self.given, self.rows = arena.doubles(cells.n_rows), arena.doubles(2 * cells.n_rows)
+        self.slopes = arena.doubles(cells.n_rows * cells.n_layers)
+        self.refine()
+
+    def evaluate(self, baseline, offsets, double variance):
+        """Return the marginal loss; `offsets` has a row per layer."""
+        rows = np.zeros((self.cells.n_layers, self.cells.n_rows))
+        rows[:, : self.n] = offsets
+        cdef double* layers = doubles_of(rows, rows.size)
+        cdef double loss
+        self.cells.set_baseline(doubles_of(baseline, self.cells.n_slots))
+        with nogil:
+            loss = self.loss_at(variance, layers)
+        return loss
+
+    def effects(self):
+        """Return each cluster's mode and the sd that its curvature implies, at the last sweep."""
+        effects = np.zeros((2, self.n_clusters))
+        cdef double* out = doubles_of(effects, 2 * self.n_clusters)
+        memcpy(out, self.mode, self.n_clusters * sizeof(double))
+        memcpy(out + self.n_clusters, self.width, self.n_clusters * sizeof(double))
+        return effects
+
+    cdef double sweep(self, int want, double* offset) except? -1.0 nogil:
+        """As a sweep of all the cells, for LOSS or SLOPE; the caller finishes it."""
+        cdef double loss = 0.0
+        self.cells.state.offset = offset
+        memcpy(self.given, offset, self.n * sizeof(double))
+        self.find_modes(offset)
+        if self.variance > 0.0:
+            loss = self.weigh_nodes(offset)
+            if want == SLOPE:
+                self.average_slopes(offset)
+        memcpy(offset, self.given, self.n * sizeof(double))
+        self.summarise()
+        return loss if self.variance > 0.0 else self.cells.sweep(want, 0, self.cells.n_rows)
+
+    cdef double loss_at(self, double variance, double* offset) except? -1.0 nogil:
+        self.variance = variance
+        cdef double loss = self.sweep(LOSS, offset)
+        if self.refine():
+            loss = self.sweep(LOSS, offset)
+        return loss + self.cells.finish(LOSS)
+
+    cdef void place(self, double* offset, const double* shift) noexcept nogil:
+        cdef const Py_ssize_t* cluster = self.cluster
+        cdef const double* given = self.given
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            offset[i] = given[i] + shift[cluster[i]]
+
+    cdef void place_node(self, double* offset, Py_ssize_t node) noexcept nogil:
+        memcpy(self.shift, self.mode, self.stride * sizeof(double))
+        kernels.axpy(self.nodes[node], self.width, self.shift, self.stride)
+        self.place(offset, self.shift)
+
+    cdef void total(self, const double* by_row, double* out) noexcept nogil:
+        """Sum over each cluster's rows, on the scale of its log-likelihood."""
+        cdef const Py_ssize_t* cluster = self.cluster
+        cdef const double* unit = self.unit
+        cdef Py_ssize_t i
+        memset(out, 0, self.stride * sizeof(double))
+        for i in range(self.n):
+            out[cluster[i]] += by_row[i]
+        for i in range(self.n_clusters):
+            out[i] *= unit[i]
+
+    cdef int find_modes(self, double* offset) except -1 nogil:
+        """Newton's method for all clusters at once, from the last modes and within brackets."""
+        cdef double variance = self.variance, slope, step, moved
+        cdef Py_ssize_t round_, c
+        cdef bint is_found, all_found
+        self.cells.state.projection.width = 0
+        for c in range(self.n_clusters):
+            self.low[c], self.high[c] = -FARTHEST, FARTHEST
+            self.mode[c] *= variance > 0.0
+        for round_ in range(MAX_MODE_STEPS):
+            self.watch.spend(2.0 * self.cells.work)
+            self.place(offset, self.mode)
+            self.cells.sweep_all(CURVATURE, offset)
+            self.total(self.cells.state.by_row, self.weight)
+            self.cells.sweep_all(SLOPE, offset)
+            self.total(self.cells.state.by_row, self.score)
+            all_found = True
+            for c in range(self.n_clusters):
+                slope = variance * self.score[c] + self.mode[c]
+                step = -slope / (1.0 + variance * self.weight[c])
+                self.width[c] = sqrt(variance / (1.0 + variance * self.weight[c]))
+                is_found = fabs(step) <= 1e-4 * self.width[c]
+                all_found = all_found and is_found
+                # By convexity, the mode lies between this point and one `slope` back.
+                self.low[c] = max(self.low[c], self.mode[c] - max(slope, 0.0))
+                self.high[c] = min(self.high[c], self.mode[c] - min(slope, 0.0))
+                moved = self.mode[c] + step
+                if not is_found and (
+                    not self.low[c] <= moved <= self.high[c] or (round_ > 5 and round_ % 2)
+                ):
+                    moved = 0.5 * (self.low[c] + self.high[c])
+                self.mode[c] = moved
+            if all_found:
+                break
+        return 0
+
+    cdef double weigh_nodes(self, double* offset) except? -1.0 nogil:
+        """Fill `posterior`, `mean` and `spread`, and return the marginal loss."""
+        cdef Py_ssize_t stride = self.stride, j, c
+        cdef double loss = 0.0, half_precision = 0.5 / self.variance, node
+        cdef double* top = self.low
+        cdef double* mass = self.high
+        cdef double* row
+        cdef const double* shift = self.shift
+        self.watch.spend(2.0 * self.n_nodes * self.cells.work)
+        for c in range(stride):
+            top[c], mass[c], self.mean[c], self.spread[c] = -INFINITY, 0.0, 0.0, 0.0
+        self.cells.state.row_loss = self.rows
+        for j in range(self.n_nodes):
+            self.place_node(offset, j)
+            self.cells.sweep(LOSS, 0, self.cells.n_rows)
+            row, node = self.posterior + j * stride, self.log_weights[j]
+            self.total(self.rows, row)
+            for c in range(stride):
+                row[c] = node - row[c] - half_precision * shift[c] * shift[c]
+                top[c] = max(top[c], row[c])
+        self.cells.state.row_loss = NULL
+        for j in range(self.n_nodes):
+            row, node = self.posterior + j * stride, self.nodes[j]
+            kernels.axpy(-1.0, top, row, stride)
+            kernels.exponentiate(row, stride)
+            kernels.axpy(1.0, row, mass, stride)
+            kernels.axpy(node, row, self.mean, stride)
+            kernels.axpy(node * node, row, self.spread, stride)
+        node = 1.0 / sqrt(self.variance)
+        for c in range(self.n_clusters):
+            loss -= (top[c] + log(mass[c] * self.width[c] * node)) / self.unit[c]
+            mass[c] = 1.0 / mass[c]
+            self.mean[c] *= mass[c]
+            self.spread[c] = self.width[c] * sqrt(
+                max(self.spread[c] * mass[c] - self.mean[c] * self.mean[c], 0.0)
+            )
+            self.mean[c] = self.mode[c] + self.width[c] * self.mean[c]
+        for j in range(self.n_nodes):
+            kernels.multiply(self.posterior + j * stride, mass, self.posterior + j * stride, stride)
+        return loss
+
+    cdef int average_slopes(self, double* offset) except -1 nogil:
+        """The marginal slope is the posterior's mean of the slope: a sweep under its weights."""
+        cdef Py_ssize_t rows = self.cells.n_rows, size = rows * self.cells.n_layers, j, i
+        cdef const Py_ssize_t* cluster = self.cluster
+        cdef double* weight = self.cells.tiles.weight
+        cdef double* event_weight = self.cells.tiles.event_weight
+        cdef double* scaled = self.rows
+        cdef const double* posterior
+        memset(self.slopes, 0, size * sizeof(double))
+        memset(scaled, 0, 2 * rows * sizeof(double))
+        self.cells.tiles.weight, self.cells.tiles.event_weight = scaled, scaled + rows
+        for j in range(self.n_nodes):
+            self.place_node(offset, j)
+            posterior = self.posterior + j * self.stride
+            for i in range(self.n):
+                scaled[i] = posterior[cluster[i]]
+            kernels.multiply(scaled, event_weight, scaled + rows, rows)
+            kernels.multiply(scaled, weight, scaled, rows)
+            self.cells.sweep(SLOPE, 0, rows)
+            kernels.axpy(1.0, self.cells.state.by_row, self.slopes, size)
+        self.cells.tiles.weight, self.cells.tiles.event_weight = weight, event_weight
+        memcpy(self.cells.state.by_row, self.slopes, size * sizeof(double))
+        return 0
+
+    cdef void summarise(self) noexcept nogil:
+        cdef double variance = self.variance, met, excess, share
+        cdef Py_ssize_t c
+        self.slope = 0.0
+        self.information = self.curvature = self.damping = 1e-300
+        for c in range(self.n_clusters):
+            met, share = self.weight[c] / (1.0 + variance * self.weight[c]), 1.0 / self.unit[c]
+            if variance * self.weight[c] > 1e-8:
+                excess = (self.mean[c] ** 2 + self.spread[c] ** 2 - variance) / variance**2
+            else:  # the limit of that
+                excess = self.score[c] ** 2 - self.weight[c]
+            self.slope -= 0.5 * share * excess
+            self.information += 0.5 * share * met * met
+            self.curvature += share * self.weight[c]
+            self.damping += share * met
+        self.damping /= self.curvature
+
+    cdef int refine(self) except -1 nogil:
+        """Take more nodes if the widest posterior calls for them; return whether it did.
+
+        They never become fewer, so that a search cannot swing between two rules.
+        """
+        cdef double least = INFINITY, reach
+        cdef Py_ssize_t c, wanted
+        for c in range(self.n_clusters):
+            least = min(least, self.weight[c])
+        # Between the posterior's sd and the prior's, which one of its tails may follow.
+        reach = self.roughness * sqrt(self.variance / sqrt(1.0 + self.variance * least))
+        wanted = <Py_ssize_t>min(4.0 + reach * (6.0 + 3.0 * reach), <double>MAX_NODES) | 1
+        if wanted <= self.n_nodes:
+            return False
+        self.posterior = self.arena.regrow(self.posterior, 0, 0, wanted, self.stride)
+        self.n_nodes, self.nodes = wanted, self.rules + 2 * wanted * MAX_NODES
+        self.log_weights = self.nodes + <Py_ssize_t>MAX_NODES
+        return True
+
+    cdef double allowance(self) noexcept nogil:
+        """How far the loss may rise along its own slope, as both have a quadrature's error."""
+        if self.variance == 0.0:
+            return 0.0
+        cdef double each = 1e-5 if self.n_nodes == MAX_NODES else 1e-9
+        return (1e-4 + each * self.n_clusters) / self.n_cells
+
+    cdef double error(self) noexcept nogil:
+        """About the variance's standard error, were the rest known."""
+        return 1.0 / sqrt(self.information * self.n_cells)
+
+    cdef double pull(self) noexcept nogil:
+        """Fisher scoring's step in the variance. Unlike the slope, it is nearly linear in that."""
+        if self.is_fixed or self.variance == (0.0 if self.slope > 0.0 else MAX_VARIANCE):
+            return 0.0
+        return -self.slope / self.information
+
+    cdef double distance(self) noexcept nogil:
+        return fabs(self.pull()) / self.error()
+
+    cdef void start_search(self) noexcept nogil:
+        self.least, self.most, self.last_variance = -1.0, INFINITY, -1.0
+
+    cdef bint step(self) noexcept nogil:
+        """A secant step on the pull, within a bracket. Returns False once that has closed."""
+        cdef double pull = self.pull(), variance = self.variance, gain, proposed
+        if self.last_variance >= 0.0:
+            gain = (self.last_pull - pull) / (variance - self.last_variance)
+            self.gain = min(gain, 10.0) if gain > 0.0 else 0.3 * self.gain
+        self.last_variance, self.last_pull = variance, pull
+        if pull > 0.0:
+            self.least = variance
+        else:
+            self.most = variance
+        proposed = variance + pull / max(self.gain, 1e-6)
+        proposed = min(max(proposed, 0.0), 4.0 * variance + 1.0, MAX_VARIANCE)
+        if not self.least < proposed < self.most:
+            proposed = 0.5 * (max(self.least, 0.0) + min(self.most, MAX_VARIANCE))
+        if fabs(proposed - variance) <= 1e-9 * variance:
+            return False
+        self.variance = proposed
+        return True
+
+    cdef double boosting_step(self, double rate) noexcept nogil:
+        """The share of the pull that `rate` is of a Newton step, for a standardised column."""
+        cdef double step = min(rate * self.curvature, 1.0) * self.pull()
+        return min(max(step, -self.variance), 1.0, MAX_VARIANCE - self.variance)
+
+    cdef double unabsorbed(self, const double* x, const double* weight) noexcept nogil:
+        """The share of a standardised column's curvature that the clusters' effects leave it."""
+        cdef double share = 1.0, absorbed
+        cdef Py_ssize_t c
+        kernels.multiply(x, weight, self.rows, self.cells.n_rows)
+        self.total(self.rows, self.low)
+        self.total(weight, self.high)
+        for c in range(self.n_clusters):
+            absorbed = 1.0 - 1.0 / (1.0 + self.variance * self.weight[c])
+            if self.high[c] > 0.0:
+                share -= absorbed * self.low[c] ** 2 / (self.high[c] * self.unit[c])
+        return max(share, 1e-6)

@@ -1,0 +1,95 @@
+# A tile of the sweep where several causes compete: the multinomial logit.
+
+cdef inline vec sweep_causes(
+    const Tiles* tiles, const Sweep* state, Py_ssize_t n_causes, bint split, int want,
+    Py_ssize_t row, double* by_basis, Py_ssize_t run,
+) noexcept nogil:
+    """Sweep the tile that starts at `row` as if all survived, and return its weighted losses."""
+    cdef:
+        Py_ssize_t n_profiles = 0 if split else state.n_profiles, depth = n_profiles + 1
+        Py_ssize_t q = state.n_periods, t, k, other, r
+        Py_ssize_t start = tiles.tile_first[row // LANES], end = tiles.tile_stop[row // LANES]
+        const double* offsets = state.offset + row
+        const double* profile
+        double* by_row = state.by_row + row
+        double* lines
+        Projection projection = state.projection
+        vec[MAX_CAUSES] offset, hazard, total
+        vec zero = splat(0.0), loss = zero, period = splat(<double>start)
+        vec first = load(tiles.first + row), stop = load(tiles.stop + row)
+        vec weight = load(tiles.weight + row), inside, top, odds, product, value
+    for k in range(n_causes):
+        offset[k], total[k] = load(offsets + k * depth * state.offset_stride), zero
+        if split:
+            offset[k] = exp_in_range(offset[k])
+        for r in range(1, depth if want == SLOPE else 0):
+            store(by_row + (k * depth + r) * state.by_row_stride, zero)
+    while start < end:
+        product = splat(1.0)
+        for t in range(start, min(start + run, end)):
+            inside = if_less(period, first, zero, if_less(period, stop, splat(1.0), zero))
+            period, profile, top = period + 1.0, state.profiles + t * n_profiles, zero
+            for k in range(0 if split else n_causes):
+                hazard[k] = offset[k] + state.baseline[k * q + t]
+                for r in range(n_profiles):
+                    hazard[k] = hazard[k] + profile[r] * load(
+                        offsets + (k * depth + r + 1) * state.offset_stride
+                    )
+                top = larger(top, inside * hazard[k])
+            odds = splat(1.0) if split else exp_clamped(-top)  # of all outcomes, in a common unit
+            for k in range(n_causes):
+                hazard[k] = inside * (
+                    offset[k] * state.exp_baseline[k * q + t] if split
+                    else exp_clamped(hazard[k] - top)
+                )
+                odds = odds + hazard[k]
+            loss, product = loss + top, product * odds
+            odds = splat(1.0) / odds
+            for k in range(0 if want == LOSS else n_causes):
+                hazard[k] = hazard[k] * odds
+            for k in range(n_causes if want == SLOPE else 0):
+                value = weight * hazard[k]
+                total[k] = total[k] + value
+                add_to(state.by_period + (k * q + t) * LANES, value)
+                for r in range(n_profiles):
+                    add_to(by_row + (k * depth + r + 1) * state.by_row_stride, value * profile[r])
+            for k in range(n_causes if want == CURVATURE else 0):
+                for other in range(n_causes):
+                    value = weight * hazard[k] * (<double>(k == other) - hazard[other])
+                    add_to(state.by_period + ((k * n_causes + other) * q + t) * LANES, value)
+                    lines = by_basis + (k * projection.plane + other) * state.by_basis_stride
+                    for r in range(t * projection.width, (t + 1) * projection.width):
+                        add_to(
+                            lines + projection.lines[r] * state.by_basis_stride,
+                            value * projection.values[r],
+                        )
+        loss = loss + log_positive(product)
+        start += run
+    for k in range(n_causes if want == SLOPE else 0):
+        store(by_row + k * depth * state.by_row_stride, total[k])
+    return zero if want == CURVATURE else weight * loss + add_events(
+        tiles, state, n_causes, n_profiles, want, row
+    )
+
+
+cdef inline vec add_events(
+    const Tiles* tiles, const Sweep* state, Py_ssize_t n_causes, Py_ssize_t n_profiles, int want,
+    Py_ssize_t row,
+) noexcept nogil:
+    """An event adds minus its cause's predictor; the caller adds the baseline's share."""
+    cdef double[PAD] lanes
+    cdef vec zero = splat(0.0), loss = zero, cause = load(tiles.cause + row), weight, own
+    cdef Py_ssize_t r, k, lane, layer
+    for r in range(n_profiles + 1):
+        weight = load(tiles.event_weight + row)
+        if r:
+            for lane in range(LANES):
+                lanes[lane] = state.profiles[tiles.event_period[row + lane] * n_profiles + r - 1]
+            weight = weight * load(lanes)
+        for k in range(n_causes):
+            own = if_less(magnitude(cause - <double>k), splat(0.5), -weight, zero)
+            layer = k * (n_profiles + 1) + r
+            loss = loss + own * load(state.offset + layer * state.offset_stride + row)
+            if want == SLOPE:
+                add_to(state.by_row + layer * state.by_row_stride + row, own)
+    return loss

@@ -1,0 +1,45 @@
+"""The clusters that share a random intercept."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.frailty import MAX_SD
+from dsurv.data.checks import check_length, check_number, first_row, plain
+from dsurv.data.outcome import label_codes, read_labels
+
+
+@dataclass(frozen=True)
+class Intercepts:
+    of_row: Indices  # codes from 0, in order of first appearance
+    labels: NDArray[Any]
+    sd: float | None  # None to estimate it
+
+
+def read_intercepts(
+    name: str, values: Any, sd: object, weight: Floats, cluster: Indices | None = None
+) -> Intercepts | None:
+    """`cluster` holds the units that resampling draws, where those are larger."""
+    if values is None:
+        if sd is not None:
+            raise ValueError("frailty_sd needs frailty, which says who shares an intercept.")
+        return None
+    labels = read_labels(name, values)
+    check_length(name, labels, "y", len(weight))
+    codes = label_codes(labels)
+    firsts = np.unique(codes, return_index=True)[1]
+    if sd is None and np.ptp(codes[weight > 0]) == 0:
+        raise ValueError(f"{name} has one value only, so no variance between clusters exists.")
+    if cluster is not None and (crosses := cluster != cluster[firsts][codes]).any():
+        row = first_row(crosses)
+        raise ValueError(
+            f"{name} has {plain(labels[row])!r} in two values of cluster (rows "
+            f"{firsts[codes[row]]} and {row}), so resampling would split it. Leave cluster out, "
+            "or give each its own label."
+        )
+    return Intercepts(
+        codes, labels[firsts], None if sd is None else check_number("frailty_sd", sd, 0, MAX_SD)
+    )
