@@ -41,6 +41,7 @@ def discretize(
     quantiles: Any = None,
     entry: Any = 0,
     subject: Any = None,
+    cause: Any = None,
     partial: str = "nearest",
     sample_weight: Any = None,
 ) -> Discretized:
@@ -51,7 +52,7 @@ def discretize(
 
     Parameters
     ----------
-    time, event, entry, subject
+    time, event, entry, subject, cause
         As in `make_target`, with spells that cover (entry, time].
     cuts : array-like, optional
         The rising ends of the periods. A leading 0 is optional, and the last may be infinite.
@@ -78,9 +79,14 @@ def discretize(
     if sum(option is not None for option in (cuts, width, quantiles)) != 1:
         raise TypeError("Give exactly one of cuts, width and quantiles.")
     check_same_index(
-        time=time, event=event, entry=entry, subject=subject, sample_weight=sample_weight
+        time=time,
+        event=event,
+        entry=entry,
+        subject=subject,
+        cause=cause,
+        sample_weight=sample_weight,
     )
-    given = make_target(_off_zero(time, entry), event, entry=entry, subject=subject)
+    given = make_target(_off_zero(time, entry), event, entry=entry, subject=subject, cause=cause)
     outcome, weight = read_outcome(given), check_weights(sample_weight, len(given))
     precision = max(_precision(column) for column in (time, entry, cuts, width))
     if cuts is not None:
@@ -89,7 +95,7 @@ def discretize(
         grid = _even_grid(width, outcome.time[weight > 0].max(), precision)
     else:
         grid = _Grid(_quantile_cuts(quantiles, outcome, weight, precision), precision)
-    first, stop, happened = _periods(outcome, weight, grid, partial)
+    first, stop, source = _periods(outcome, weight, grid, partial)
     rows = np.flatnonzero(first < stop)
     if not len(rows):
         raise ValueError(
@@ -98,9 +104,10 @@ def discretize(
         )
     y = make_target(
         stop[rows],
-        happened[rows],
+        source[rows] >= 0,
         entry=first[rows] if first[rows].any() else 0,
         subject=None if subject is None else given["subject"][rows],
+        cause=None if cause is None else given["cause"][source[rows]],
     )
     return Discretized(y, rows, grid.cuts, np.flatnonzero(first >= stop))
 
@@ -130,7 +137,10 @@ class _Grid:
 def _periods(
     outcome: Outcome, weight: Floats, grid: _Grid, partial: str
 ) -> tuple[Indices, Indices, Indices]:
-    """Each row's entry, time and event in periods; it has none unless entry < time."""
+    """Each row's entry and time in periods, and the row whose event it takes, or else -1.
+
+    A row has no period unless entry < time.
+    """
     chains = Chains(outcome, weight)
     rows, episodes = chains.rows, chains.episodes
     reached = np.maximum(grid.up(outcome.time[rows]), 1)
@@ -150,8 +160,11 @@ def _periods(
     events = np.flatnonzero(outcome.event[rows])
     holders = np.maximum.accumulate(np.where(first < stop, np.arange(len(rows)), -1))[events]
     holds = (holders >= 0) & (units[holders] == units[events]) & (stop[holders] == reached[events])
+    events, holders = events[holds], holders[holds]
+    is_earliest = starts_of_runs(holders)
     by_row = np.zeros((3, len(weight)), np.intp)
-    by_row[0, rows], by_row[1, rows], by_row[2, rows[holders[holds]]] = first, stop, 1
+    by_row[0, rows], by_row[1, rows], by_row[2] = first, stop, -1
+    by_row[2, rows[holders[is_earliest]]] = rows[events[is_earliest]]
     return by_row[0], by_row[1], by_row[2]
 
 

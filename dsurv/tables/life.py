@@ -19,6 +19,12 @@ from dsurv.data.spells import make_spells
 from dsurv.data.summaries import critical_value, wilson_interval
 
 _N_COLUMNS = 11
+_COLUMNS_PER_CAUSE = 9
+
+
+def cause_column(name: str, cause: Any) -> str:
+    """In brackets, so that a cause called "se" or "lower" takes no other column's name."""
+    return f"{name}[{cause}]"
 
 
 def life_table(
@@ -43,6 +49,10 @@ def life_table(
     `events`, `censored`, `hazard`, `hazard_se`, `hazard_lower`, `hazard_upper`, `survival`,
     `survival_se` (Greenwood's), `survival_lower` and `survival_upper`. In a period with nobody
     at risk, the hazard is NaN and survival stays as it was.
+
+    Where `y` has causes, those columns are for any event. Each cause k adds `events[k]`, its own
+    `hazard[k]` and its cumulative `incidence[k]`, the last two with `_se`, `_lower` and `_upper`,
+    as in `incidence_se[k]`.
     """
     z = critical_value(level)
     check_same_index(by=by, sample_weight=sample_weight)
@@ -51,7 +61,9 @@ def life_table(
     spells = make_spells(outcome, weight)
     codes, groups = _read_groups(by, len(y), spells.rows)
     shape = (int(codes.max()) + 1, len(spells.times) + 1)
-    check_output_size("The life table", shape[0] * shape[1], _N_COLUMNS, "Give by fewer groups.")
+    causes = [] if outcome.causes is None else outcome.causes.tolist()
+    n_columns = _N_COLUMNS + _COLUMNS_PER_CAUSE * len(causes)
+    check_output_size("The life table", shape[0] * shape[1], n_columns, "Give by fewer groups.")
 
     def count(places: Indices, amounts: Any) -> Floats:
         totals = np.bincount(codes * shape[1] + places, amounts, shape[0] * shape[1])
@@ -67,9 +79,15 @@ def life_table(
     survivors = np.where(surviving(None) > 0, np.maximum(surviving(spells.weight), 0), 0.0)
     at_risk = events + survivors
     counts = {"at_risk": at_risk, "events": events, "censored": censored}
-    if sample_weight is None:
-        counts = {name: values.astype(np.int64) for name, values in counts.items()}
-    columns = counts | _estimates(events, survivors, z)
+    count_type = np.int64 if sample_weight is None else np.float64
+    columns: dict[str, Any] = {name: values.astype(count_type) for name, values in counts.items()}
+    columns |= _hazard(events, at_risk, z) | _survival(events, survivors, z)
+    for place, cause in enumerate(causes):
+        is_own = (outcome.event & (outcome.cause == place))[spells.rows]
+        own = count(spells.stop, spells.weight * is_own)
+        added = {"events": own.astype(count_type)} | _hazard(own, at_risk, z)
+        added |= _incidence(own, events, survivors, columns["survival"], z)
+        columns |= {cause_column(name, cause): values for name, values in added.items()}
     seen = (at_risk > 0).cumsum(axis=1)
     group, period = np.nonzero((seen > 0) & ((seen < seen[:, -1:]) | (at_risk > 0)))
     index = pd.Index(spells.times[period], name="period")
@@ -78,27 +96,66 @@ def life_table(
     return pd.DataFrame({name: values[group, period] for name, values in columns.items()}, index)
 
 
-def _estimates(events: Floats, survivors: Floats, z: float) -> dict[str, Floats]:
-    at_risk = events + survivors
+def _hazard(events: Floats, at_risk: Floats, z: float) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         hazard = events / at_risk
-        log_survival = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
-        log_se = np.sqrt(np.where(events > 0, hazard / survivors, 0).cumsum(axis=1))
-        survival = np.exp(log_survival)
-        # At 0 and 1, Greenwood's variance vanishes and the interval closes.
-        is_inside = np.isfinite(log_survival) & (log_survival < 0)
-        spread = np.where(is_inside, np.exp(-z * log_se / log_survival), 1.0)
-        hazard_lower, hazard_upper = wilson_interval(hazard, at_risk, z)
-        return {
-            "hazard": hazard,
-            "hazard_se": np.sqrt(hazard * (1 - hazard) / at_risk),
-            "hazard_lower": hazard_lower,
-            "hazard_upper": hazard_upper,
-            "survival": survival,
-            "survival_se": np.where(is_inside, survival * log_se, 0.0),
-            "survival_lower": np.exp(log_survival * spread),
-            "survival_upper": np.exp(log_survival / spread),
-        }
+        lower, upper = wilson_interval(hazard, at_risk, z)
+        return _with_limits(
+            "hazard", hazard, np.sqrt(hazard * (1 - hazard) / at_risk), lower, upper
+        )
+
+
+def _survival(events: Floats, survivors: Floats, z: float) -> dict[str, Floats]:
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        logs = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
+        terms = np.where(events > 0, events / (events + survivors) / survivors, 0)
+        log_se = np.sqrt(terms.cumsum(axis=1))
+        survival = np.exp(logs)
+        se = np.where(np.isfinite(logs), survival * log_se, 0.0)
+        return _with_limits("survival", survival, se, *np.exp(_log_log_limits(logs, log_se, z)))
+
+
+def _incidence(
+    own: Floats, events: Floats, survivors: Floats, survival: Floats, z: float
+) -> dict[str, Floats]:
+    """Aalen and Johansen's estimate, with the delta method's variance for multinomial counts."""
+    at_risk = np.where(events > 0, events + survivors, np.inf)
+    before = np.column_stack([np.ones(len(survival)), survival[:, :-1]])
+    steps = before * own / at_risk
+    incidence = steps.cumsum(axis=1)
+
+    def by_later_gain(terms: Floats) -> Floats:
+        """The sum over s < t of terms(s) (F(t) - F(s))."""
+        return (steps * _sum_before(terms)).cumsum(axis=1)
+
+    greenwood = events / at_risk / np.where(survivors > 0, survivors, np.inf)
+    # The same sum with the gain squared, built from its increments so that nothing cancels.
+    squares = steps * (2 * by_later_gain(greenwood) - steps * _sum_before(greenwood))
+    variance = (squares + steps * before * (1 - own / at_risk) / at_risk).cumsum(axis=1)
+    variance -= 2 * by_later_gain(steps / at_risk)
+    is_certain = (survival == 0) & ((before * (events - own)).cumsum(axis=1) == 0)
+    incidence = np.where(is_certain, 1.0, np.minimum(incidence, 1))
+    se = np.where(is_certain, 0.0, np.sqrt(np.maximum(variance, 0)))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        # On 1 - F, so that a single cause mirrors the interval for survival.
+        limits = _log_log_limits(np.log1p(-incidence), se / (1 - incidence), z)
+    upper, lower = 0.0 - np.expm1(limits)
+    return _with_limits("incidence", incidence, se, lower, upper)
+
+
+def _sum_before(terms: Floats) -> Floats:
+    return np.column_stack([np.zeros(len(terms)), terms[:, :-1].cumsum(axis=1)])
+
+
+def _log_log_limits(logs: Floats, log_se: Floats, z: float) -> Floats:
+    """The logs of the lower and upper limits for a chance, given its log."""
+    # At 0 and 1, the variance vanishes and the interval closes.
+    spread = np.where(np.isfinite(logs) & (logs < 0), np.exp(-z * log_se / logs), 1.0)
+    return np.array([logs * spread, logs / spread])
+
+
+def _with_limits(name: str, *columns: Floats) -> dict[str, Floats]:
+    return dict(zip([name, f"{name}_se", f"{name}_lower", f"{name}_upper"], columns, strict=True))
 
 
 def _read_groups(by: Any, n: int, rows: Indices) -> tuple[Indices, list[pd.Index]]:

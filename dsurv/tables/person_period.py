@@ -29,17 +29,19 @@ def to_person_period(
     subject: Hashable = "subject",
     period: Hashable = "period",
     event: Hashable = "event",
+    cause: Hashable = "cause",
 ) -> pd.DataFrame:
     """A row for each period of each spell, for other software; dsurv's models never need it.
 
     The first three columns have the names given by `subject`, `period` and `event` (0 or 1).
+    Where `y` has causes, a fourth, `cause`, is categorical and is missing in rows with no event.
     X's columns follow with their names and types; `X` may be None. Where `y` has no subject,
     the row's position stands for it. To carry weights along, make them a column of `X`.
     """
     outcome = read_discrete_outcome(y)
     frame = pd.DataFrame(index=range(len(y))) if X is None else _as_frame("X", X)
     check_length("X", frame, "y", len(y))
-    keys = _keys(subject, period, event)
+    keys = _keys(subject, period, event, None if outcome.causes is None else cause)
     for role, name in keys.items():
         if name in frame.columns:
             raise ValueError(
@@ -49,7 +51,7 @@ def to_person_period(
     check_output_size(
         "The person-period table",
         int((outcome.time - outcome.entry).sum()),
-        frame.shape[1] + 3,
+        frame.shape[1] + len(keys),
         "dsurv's models take the spells as they are; for other uses, expand them in batches.",
     )
     lengths = (outcome.time - outcome.entry).astype(np.intp)
@@ -60,6 +62,10 @@ def to_person_period(
     events[ends - 1] = outcome.event
     labels = rows if outcome.subject is None else pd.Series(y["subject"]).array.take(rows)
     columns = {subject: labels, period: periods, event: events}
+    if "cause" in keys:
+        codes = np.full(len(rows), -1, np.int8)
+        codes[ends - 1] = np.where(outcome.event, np.asarray(outcome.cause), -1)
+        columns[cause] = pd.Categorical.from_codes(codes, pd.Index(outcome.causes))
     return pd.concat([pd.DataFrame(columns, copy=False), _take(frame, rows)], axis=1)
 
 
@@ -69,6 +75,7 @@ def from_person_period(
     subject: Hashable = "subject",
     period: Hashable = "period",
     event: Hashable = "event",
+    cause: Hashable = None,
     allow_gaps: bool = False,
     allow_recurrence: bool = False,
 ) -> tuple[pd.DataFrame, Target]:
@@ -80,6 +87,9 @@ def from_person_period(
         A row per subject and period, in any order. All other columns are covariates.
     subject, period, event
         The names of those columns. Periods count from 1; a later start is delayed entry.
+    cause : optional
+        The name of the column that says which event it was. By default that is "cause", if it
+        has a value in just the rows with an event, as from `to_person_period`.
     allow_gaps : bool
         Take a subject's missing periods as time not at risk, and not as an error.
     allow_recurrence : bool
@@ -92,7 +102,8 @@ def from_person_period(
     allow_gaps = check_flag("allow_gaps", allow_gaps)
     allow_recurrence = check_flag("allow_recurrence", allow_recurrence)
     frame = _as_frame("table", table)
-    for role, name in _keys(subject, period, event).items():
+    keys = _keys(subject, period, event, cause)
+    for role, name in keys.items():
         if name not in frame.columns:
             raise ValueError(
                 f"table has no column {name!r}. Say which holds the {role}, as in {role}=..., "
@@ -100,6 +111,11 @@ def from_person_period(
             )
     periods = _read_periods(frame[period])
     events = make_target(periods, frame[event].to_numpy())["event"]
+    if cause is None and "cause" not in keys.values() and _has_cause_column(frame, events):
+        cause = keys["cause"] = "cause"
+    causes = None
+    if cause is not None:
+        causes = make_target(periods, events, cause=frame[cause].to_numpy())["cause"]
     codes = _subject_codes(frame[subject])
     order = subject_order(codes, periods)
     in_order = slice(None) if (order[1:] > order[:-1]).all() else order
@@ -122,7 +138,7 @@ def from_person_period(
     if not allow_recurrence:
         advice = "Mark the event in the last row only, or pass allow_recurrence=True."
         refuse(same & events[:-1], "goes on after its event", advice)
-    covariates = frame.drop(columns=[subject, period, event])
+    covariates = frame.drop(columns=list(keys.values()))
     continues = same & (steps == 1) & ~events[:-1]
     for _, column in covariates.items():
         values = _comparable(column)[in_order]
@@ -130,19 +146,36 @@ def from_person_period(
     first = np.flatnonzero(np.append(True, ~continues))
     last = np.append(first[1:], len(order)) - 1
     labels = frame[subject].iloc[order[first]]
-    y = make_target(periods[last], events[last], entry=periods[first] - 1, subject=labels)
+    y = make_target(
+        periods[last],
+        events[last],
+        entry=periods[first] - 1,
+        subject=labels,
+        cause=None if causes is None else causes[order[last]],
+    )
     return _take(covariates, order[first]), y
 
 
-def _keys(subject: Hashable, period: Hashable, event: Hashable) -> dict[str, Hashable]:
+def _has_cause_column(frame: pd.DataFrame, events: Flags) -> bool:
+    """Taken for a covariate, such a column would give the outcome away."""
+    return "cause" in frame.columns and np.array_equal(frame["cause"].notna(), events)
+
+
+def _keys(
+    subject: Hashable, period: Hashable, event: Hashable, cause: Hashable
+) -> dict[str, Hashable]:
     keys = {"subject": subject, "period": period, "event": event}
+    if cause is not None:
+        keys["cause"] = cause
     for role, name in keys.items():
         if not pd.api.types.is_hashable(name):
             raise TypeError(f"{role} must be the name of a column, not a {type(name).__name__}.")
-    if len(set(keys.values())) < 3:
+    if len({subject, period, event}) < 3:
         raise ValueError(
             f"subject, period and event need three different names, not {listed(keys.values())}."
         )
+    if len(set(keys.values())) < len(keys):
+        raise ValueError(f"cause needs a column of its own, but {cause!r} is already taken.")
     return keys
 
 
