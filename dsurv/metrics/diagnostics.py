@@ -60,7 +60,7 @@ def residuals(
     Parameters
     ----------
     y, hazard, times
-        As in `predictive_deviance`.
+        As in `predictive_deviance`. Hazards for several causes are summed to that of any event.
     kind : {"quantile", "martingale", "deviance", "adjusted_deviance"}
         Randomised quantile residuals are standard normal if the hazards are true; they follow a
         subject to its first event. Martingale residuals are events minus summed hazards. Deviance

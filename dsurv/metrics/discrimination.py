@@ -14,12 +14,14 @@ from dsurv.data.checks import (
     check_number,
     check_same_index,
     check_weights,
+    plain,
 )
-from dsurv.data.episodes import Chains, censored_rows
+from dsurv.data.episodes import Chains, censored_rows, rows_by_subject
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_discrete_outcome, read_periods
 from dsurv.data.spells import Spells, make_spells
+from dsurv.metrics.causes import events_of
 
 METHODS = ("harrell", "uno", "discrete")
 
@@ -32,6 +34,7 @@ def concordance_index(
     risk: Any,
     *,
     method: str = "harrell",
+    cause: Any = None,
     max_time: float | None = None,
     sample_weight: Any = None,
 ) -> float:
@@ -47,12 +50,15 @@ def concordance_index(
         Harrell's C counts every pair once; those censored at the event's time outlasted it.
         Uno's divides each pair by its chance of escaping censoring. The discrete index is the
         mean of `auc` over the periods, weighted by P(T = t) P(T > t).
+    cause : label, optional
+        Wolbers' C for this cause, by "harrell" or "uno": its events are the cases, and those who
+        had another cause, at that time or before, are controls too. By default any event counts.
     max_time : float, optional
         Only events up to and including this time are cases.
     sample_weight : array-like, optional
         Frequencies.
     """
-    check_choice("method", method, METHODS)
+    check_method(method, cause)
     end = np.inf if max_time is None else check_number("max_time", max_time) * (1 + ROUNDING)
     outcome = read_discrete_outcome(y) if method == "discrete" else read_outcome(y)
     scores, weight = _read_risk(outcome, risk, sample_weight)
@@ -63,33 +69,55 @@ def concordance_index(
         shares = _period_weights(spells, counted)
         concordant, comparable = shares @ (concordant[counted] / comparable[counted]), shares.sum()
     else:
-        case_weight = weight
+        own = outcome._replace(event=events_of(outcome, cause))
+        entered, inflation = weight, np.ones(len(weight))
         if method == "uno":
-            case_weight, weight = _uno_weights(outcome, weight)
-        cases, counts = _count_pairs(outcome, scores, weight, ~outcome.event)
-        concordant, comparable = counts @ (case_weight[cases] * (outcome.time[cases] <= end))
+            entered, inflation = _uno_weights(outcome, weight)
+        case_weight = entered * inflation * (outcome.time <= end)
+        cases, counts = _count_pairs(own, scores, entered, ~own.event)
+        totals = counts @ (case_weight * inflation)[cases]
+        if (competing := outcome.event & ~own.event & (weight > 0)).any():
+            stays = _after_competing_events(own, competing, weight)
+            cases, counts = _count_pairs(
+                stays, scores, entered * np.where(competing, inflation, own.event), competing
+            )
+            totals += counts @ case_weight[cases]
+        concordant, comparable = totals
     if not comparable > 0:
         until = "" if max_time is None else f" up to max_time={max_time:g}"
+        which = "" if cause is None else f" of cause {plain(cause)!r}"
         raise ValueError(
-            f"y has no event{until} that another row outlasts, so there is no pair to order."
+            f"y has no event{which}{until} that another row outlasts, so there is no pair to order."
         )
     return float(np.clip(concordant / comparable, 0, 1))
 
 
-def auc(y: Any, risk: Any, times: Any = None, *, sample_weight: Any = None) -> Floats:
+def auc(
+    y: Any, risk: Any, times: Any = None, *, cause: Any = None, sample_weight: Any = None
+) -> Floats:
     """The incident/dynamic AUC in each of `times`, by default from y's first period to its last.
 
     The cases have their event in the period. The controls are at risk in it and are still
     followed after it. The AUC is NaN in a period that lacks either.
+
+    With `cause`, the cases have that one, and those with another in the period are controls.
     """
     outcome = read_discrete_outcome(y)
     scores, weight = _read_risk(outcome, risk, sample_weight)
     spells = make_spells(outcome, weight)
     periods = spells.times if times is None else read_periods(times)
-    concordant, comparable = _pairs_by_period(outcome, scores, weight, spells)
+    concordant, comparable = _pairs_by_period(outcome, scores, weight, spells, cause)
     areas = np.clip(concordant / np.where(comparable > 0, comparable, np.nan), 0, 1)
     places = np.clip(periods - spells.times[0], -1, len(areas)).astype(np.intp)
     return np.append(areas, np.nan)[places]
+
+
+def check_method(method: str, cause: Any) -> None:
+    if check_choice("method", method, METHODS) == "discrete" and cause is not None:
+        raise ValueError(
+            'The "discrete" index is not defined for one cause. Use "uno" or "harrell", or auc '
+            "with cause= for each period."
+        )
 
 
 def _read_risk(outcome: Outcome, risk: Any, sample_weight: Any) -> tuple[Floats, Floats]:
@@ -100,7 +128,7 @@ def _read_risk(outcome: Outcome, risk: Any, sample_weight: Any) -> tuple[Floats,
 
 
 def _uno_weights(outcome: Outcome, weight: Floats) -> tuple[Floats, Floats]:
-    """Weights of cases and of controls, whose product is G(entry) G(entry') / G(t-)^2."""
+    """Each row's weight times G(entry), and 1 / G(t-) for the rows with an event."""
     chains = Chains(outcome, weight)
     episodes = chains.episodes
     censoring = Censoring(episodes)
@@ -111,15 +139,31 @@ def _uno_weights(outcome: Outcome, weight: Floats) -> tuple[Floats, Floats]:
             "y's spells are too short beside the range of its times for Uno's weights. "
             'Count time from the start of each subject, or use method="harrell".'
         )
-    cases, controls = np.zeros(len(weight)), np.zeros(len(weight))
-    cases[chains.last_rows[episodes.event]] = np.exp(entered[episodes.event] - 2 * reached)
-    controls[chains.rows] = chains.spread(np.exp(entered))
-    return cases * weight, controls * weight
+    at_entry, inflation = np.zeros(len(weight)), np.zeros(len(weight))
+    at_entry[chains.rows] = chains.spread(np.exp(entered))
+    inflation[chains.last_rows[episodes.event]] = np.exp(-reached)
+    return at_entry * weight, inflation
 
 
-def _pairs_by_period(outcome: Outcome, scores: Floats, weight: Floats, spells: Spells) -> Floats:
-    goes_on = ~(outcome.event | censored_rows(outcome, weight))
-    cases, counts = _count_pairs(outcome, scores, weight, goes_on)
+def _after_competing_events(own: Outcome, competing: Flags, weight: Floats) -> Outcome:
+    """Spells in which the `competing` rows stay on as controls; those of the cases are empty.
+
+    They last to the end, or until the subject is at risk again and so is a control anyway.
+    """
+    until = np.full(len(weight), own.time.max())
+    if own.subject is not None:
+        rows = rows_by_subject(own, weight)
+        returns = np.diff(own.subject[rows]) == 0
+        until[rows[:-1][returns]] = own.entry[rows[1:][returns]]
+    return own._replace(entry=own.time, time=np.where(competing, until, own.time))
+
+
+def _pairs_by_period(
+    outcome: Outcome, scores: Floats, weight: Floats, spells: Spells, cause: Any = None
+) -> Floats:
+    own = outcome._replace(event=events_of(outcome, cause))
+    goes_on = ~(own.event | censored_rows(outcome, weight))
+    cases, counts = _count_pairs(own, scores, weight, goes_on)
     periods = (outcome.time[cases] - spells.times[0]).astype(np.intp)
     return np.array([np.bincount(periods, n * weight[cases], len(spells.times)) for n in counts])
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.censoring import Censoring
-from dsurv.data.checks import check_length, check_same_index, check_weights, first_row
+from dsurv.data.checks import check_length, check_same_index, check_weights, first_row, plain
 from dsurv.data.episodes import Chains, Episodes, starts_of_runs
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_times
+from dsurv.metrics.causes import events_of, layers_of
 from dsurv.metrics.predictions import (
     BLOCK_CELLS,
     check_columns,
@@ -19,8 +20,18 @@ from dsurv.metrics.predictions import (
     read_probabilities,
 )
 
+_CURVE_ROUNDING = 1e-9  # a curve that moves by less is flat
 
-def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None) -> Floats:
+
+def brier_score(
+    y: Any,
+    survival: Any,
+    times: Any,
+    *,
+    cause: Any = None,
+    causes: Any = None,
+    sample_weight: Any = None,
+) -> Floats:
     """The mean squared error of predicted survival at each of `times`, weighted for censoring.
 
     Parameters
@@ -31,30 +42,41 @@ def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None)
     survival : array-like of shape (subjects, times)
         P(T > t) given survival to the subject's first entry. Where `y` has no `subject`, there
         is a row for each of its rows; otherwise for each subject, in order of first appearance.
+        With `cause`, give that cause's cumulative incidence in its place.
     times : array-like
         Whole or real times within the follow-up of `y`.
+    cause : label, optional
+        Score whether this cause had happened by each time. By default, any event counts.
+    causes : array-like, optional
+        The model's `causes_`, which allow a `y` that has no event of `cause`.
     sample_weight : array-like, optional
         Frequencies, for each row of `y`.
     """
     outcome, moments = read_outcome(y), read_times(times)
-    predicted = read_probabilities("survival", survival)
-    check_columns("survival", predicted, moments)
+    is_case = events_of(outcome, cause, causes)
+    name = "survival" if cause is None else "cumulative_incidence"
+    predicted = read_probabilities(name, survival)
+    check_columns(name, predicted, moments)
+    if outcome.causes is not None:
+        _check_direction(predicted, moments, cause)
     if outcome.subject is None:
         check_same_index(survival=survival, sample_weight=sample_weight)
-        check_length("survival", predicted, "y", len(outcome.time))
+        check_length(name, predicted, "y", len(outcome.time))
     elif len(predicted) != (n_subjects := outcome.subject.max() + 1):
         raise ValueError(
-            f"survival has {len(predicted):,} rows, but y has {n_subjects:,} subjects. Give a row "
-            "per subject, as from predict_survival(X, times, spells=y)."
+            f"{name} has {len(predicted):,} rows, but y has {n_subjects:,} subjects. Give a row "
+            f"per subject, as from predict_{name}(X, times, spells=y)."
         )
-    subjects, episodes = first_episodes(outcome, check_weights(sample_weight, len(outcome.time)))
+    frequency = check_weights(sample_weight, len(outcome.time))
+    subjects, last_rows, episodes = first_episodes(outcome, frequency)
     censoring = Censoring(episodes)
     errors, weights = np.zeros(len(moments)), np.zeros(len(moments))
     step = max(2 * BLOCK_CELLS // len(moments), 64)
     for start in range(0, len(subjects), step):
         block = slice(start, start + step)
         lasted, weight = censoring.known_status(episodes.take(block), moments)
-        misses = np.subtract(predicted[subjects[block]].T, lasted, order="C")
+        status = lasted if cause is None else ~lasted & is_case[last_rows[block]]
+        misses = np.subtract(predicted[subjects[block]].T, status, order="C")
         errors += np.einsum("ij,ij,ij->i", misses, misses, weight)
         weights += weight.sum(axis=1)
     _check_followed(episodes, moments, weights)
@@ -62,10 +84,18 @@ def brier_score(y: Any, survival: Any, times: Any, *, sample_weight: Any = None)
 
 
 def integrated_brier_score(
-    y: Any, survival: Any, times: Any, *, sample_weight: Any = None
+    y: Any,
+    survival: Any,
+    times: Any,
+    *,
+    cause: Any = None,
+    causes: Any = None,
+    sample_weight: Any = None,
 ) -> float:
     """The mean of `brier_score` from the first of `times` to the last, by the trapezoid rule."""
-    scores = brier_score(y, survival, times, sample_weight=sample_weight)
+    scores = brier_score(
+        y, survival, times, cause=cause, causes=causes, sample_weight=sample_weight
+    )
     moments = read_times(times)
     order = np.argsort(moments)
     scores, widths = scores[order], np.diff(moments[order])
@@ -75,36 +105,68 @@ def integrated_brier_score(
 
 
 def predictive_deviance(
-    y: Any, hazard: Any, times: Any = None, *, sample_weight: Any = None
+    y: Any,
+    hazard: Any,
+    times: Any = None,
+    *,
+    cause: Any = None,
+    causes: Any = None,
+    sample_weight: Any = None,
 ) -> float:
     """Minus twice the log-likelihood of `y` under the predicted hazards.
 
     Parameters
     ----------
     y : structured array
-    hazard : array-like of shape (rows of y, periods)
+    hazard : array-like of shape (rows of y, periods) or (rows of y, causes, periods)
         As from `predict_hazard(X)`. An outcome that a hazard of 0 or 1 ruled out is scored as
-        if its chance had been 1e-15.
+        if its chance had been 1e-15. Hazards for several causes give the multinomial deviance.
     times : array-like, optional
         The periods of hazard's columns; only they are scored. By default the columns start at
         y's first period at risk, and must reach its last.
+    cause : label, optional
+        Score this cause against all else, given its own hazard of shape (rows of y, periods).
+    causes : array-like, optional
+        The model's `causes_`, for a `y` that lacks some. By default they are y's own, sorted.
     sample_weight : array-like, optional
         Frequencies.
     """
-    cells = read_cells(y, hazard, times, sample_weight)
+    cells = read_cells(y, hazard, times, sample_weight, cause, causes)
+    event_hazard = cells.hazard[cells.event_cells]
+    if np.ndim(hazard) == 3:
+        by_cause, rows = np.asarray(hazard), cells.rows[cells.event]
+        layers = layers_of(read_outcome(y), rows, causes, by_cause.shape[1])
+        event_hazard = by_cause[rows, layers, cells.stop[cells.event] - 1].astype(np.float64)
     logs = log_chance(cells.hazard, False)
-    logs[cells.event_cells] = log_chance(cells.hazard[cells.event_cells], True)
+    logs[cells.event_cells] = log_chance(event_hazard, True)
     return abs(2 * float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1])))
 
 
-def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Episodes]:
-    """The subjects that have weight, and the first episode of each."""
+def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Indices, Episodes]:
+    """The subjects that have weight, the row that ends each one's first episode, and those."""
     chains = Chains(outcome, weight)
     if outcome.subject is None:
-        return chains.rows, chains.episodes
+        return chains.rows, chains.last_rows, chains.episodes
     subjects = outcome.subject[chains.last_rows]
     is_first = starts_of_runs(subjects)
-    return subjects[is_first], chains.episodes.take(is_first)
+    return subjects[is_first], chains.last_rows[is_first], chains.episodes.take(is_first)
+
+
+def _check_direction(predicted: Floats, moments: Floats, cause: Any) -> None:
+    """Survival falls and incidence rises, which tells them apart given two times or more."""
+    gains = predicted[:, moments.argmax()] - predicted[:, moments.argmin()]
+    rises, falls = gains.max() > _CURVE_ROUNDING, gains.min() < -_CURVE_ROUNDING
+    if cause is None and rises and not falls:
+        raise ValueError(
+            "survival rises with time, as a cumulative incidence does. Say whose it is with "
+            "cause=, or pass predict_survival(X, times) to score any event."
+        )
+    if cause is not None and falls and not rises:
+        raise ValueError(
+            "With cause, the prediction is a cumulative incidence, but this one falls with time, "
+            "as survival does. Pass predict_cumulative_incidence(X, times, "
+            f"cause={plain(cause)!r})."
+        )
 
 
 def _check_followed(episodes: Episodes, moments: Floats, weights: Floats) -> None:

@@ -5,15 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.segments import gather
 from dsurv.data.checks import as_numbers, check_length, check_same_index, check_weights, first_row
 from dsurv.data.episodes import rows_by_subject
 from dsurv.data.periods import read_discrete_outcome, read_periods
+from dsurv.metrics.causes import events_of
 
 BLOCK_CELLS = 2**15  # long arrays are worked on in blocks that stay in the cache
 LEAST_CHANCE = 1e-15  # what a prediction ruled out, and yet happened, is scored as this likely
+_SUM_ROUNDING = 1e-6  # enough for hazards in single precision
 
 
 def read_probabilities(name: str, values: Any) -> Floats:
@@ -21,6 +24,11 @@ def read_probabilities(name: str, values: Any) -> Floats:
     matrix = np.asanyarray(values)
     if matrix.ndim == 1:
         matrix = matrix[:, None]
+    if matrix.ndim == 3:
+        raise ValueError(
+            f"{name} has shape {matrix.shape}, as if for several causes. Pass one cause's, as "
+            "from predict_hazard or predict_cumulative_incidence with cause=, and name that cause."
+        )
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError(
             f"{name} must have a column for each time, as from predict_{name}(X), "
@@ -37,6 +45,21 @@ def read_probabilities(name: str, values: Any) -> Floats:
             f"but row {row} has {matrix[row, column]} in column {column}."
         )
     return matrix
+
+
+def _any_event_hazard(by_cause: NDArray[Any]) -> Floats:
+    """The sum over the causes, of hazards with the shape (rows, causes, periods)."""
+    total = np.zeros((len(by_cause), by_cause.shape[2]))
+    for layer in by_cause.swapaxes(0, 1):
+        total += read_probabilities("hazard", layer)
+    if (excess := total > 1 + _SUM_ROUNDING).any():
+        row, column = divmod(first_row(excess), total.shape[1])
+        raise ValueError(
+            f"hazard has shape {by_cause.shape}, and its causes sum to {total[row, column]:g} in "
+            f"row {row}, column {column}. Give chances by row, cause and period, as from "
+            "predict_hazard(X)."
+        )
+    return np.minimum(total, 1, out=total)
 
 
 def check_columns(name: str, matrix: Floats, times: Floats) -> None:
@@ -78,8 +101,13 @@ class Cells:
         return self.starts[1:][self.event] - 1
 
 
-def read_cells(y: Any, hazard: Any, times: Any, sample_weight: Any) -> Cells:
+def read_cells(
+    y: Any, hazard: Any, times: Any, sample_weight: Any, cause: Any = None, causes: Any = None
+) -> Cells:
+    """With `cause`, a period that ended in another cause is one without the event."""
     check_same_index(hazard=hazard, sample_weight=sample_weight)
+    if cause is None and np.ndim(hazard) == 3:
+        hazard = _any_event_hazard(np.asanyarray(hazard))
     outcome, matrix = read_discrete_outcome(y), read_probabilities("hazard", hazard)
     check_length("hazard", matrix, "y", len(outcome.time))
     weight = check_weights(sample_weight, len(matrix))
@@ -90,7 +118,7 @@ def read_cells(y: Any, hazard: Any, times: Any, sample_weight: Any) -> Cells:
     else:
         periods = _given_periods(times, matrix)
     first, stop = np.searchsorted(periods, entry, "right"), np.searchsorted(periods, time, "right")
-    event = outcome.event[rows] & (periods[stop - 1] == time)
+    event = events_of(outcome, cause, causes)[rows] & (periods[stop - 1] == time)
     if not (kept := first < stop).all():
         rows, first, stop, event = rows[kept], first[kept], stop[kept], event[kept]
     if not len(rows):

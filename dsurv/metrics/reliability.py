@@ -31,6 +31,8 @@ def calibration(
     hazard: Any,
     times: Any = None,
     *,
+    cause: Any = None,
+    causes: Any = None,
     n_bins: int = 10,
     level: float = 0.95,
     sample_weight: Any = None,
@@ -41,10 +43,11 @@ def calibration(
     hazards of exactly 0 or 1. It is NaN where it has no finite estimate: with one distinct
     hazard, no event, or hazards that separate the events from the rest.
 
-    `hazard` and `times` are as in `predictive_deviance`; `level` is that of the intervals.
+    `hazard`, `times`, `cause` and `causes` are as in `predictive_deviance`, except that hazards
+    for several causes are summed to that of any event. `level` is that of the intervals.
     """
     n_bins, z = check_count("n_bins", n_bins, 1, MAX_BINS), critical_value(level)
-    cells = read_cells(y, hazard, times, sample_weight)
+    cells = read_cells(y, hazard, times, sample_weight, cause, causes)
     values, weight = cells.hazard, np.repeat(cells.weight, cells.stop - cells.first)
     # The allowance keeps together hazards that differ only by rounding.
     edges = quantiles(values, weight, np.arange(1, n_bins + 1) / n_bins)[:-1] * (1 + 1e-12)

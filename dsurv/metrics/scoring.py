@@ -8,9 +8,9 @@ import numpy as np
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import check_choice, check_length, check_number, check_weights, listed
 from dsurv.data.event_times import ROUNDING
-from dsurv.data.outcome import make_target, read_outcome
+from dsurv.data.outcome import find_cause, make_target, read_outcome
 from dsurv.data.periods import read_times
-from dsurv.metrics.discrimination import METHODS, concordance_index
+from dsurv.metrics.discrimination import METHODS, check_method, concordance_index
 from dsurv.metrics.prediction_error import (
     first_episodes,
     integrated_brier_score,
@@ -29,22 +29,32 @@ class Scorer:
     name: str
     times: tuple[float, ...] | None = None
     max_time: float | None = None
+    cause: Any = None
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        model = estimator
+        if self.cause is not None or self.name not in METHODS:
+            model, X = _final_model(estimator, X)
+        causes, of_cause = getattr(model, "causes_", None), {}
+        if self.cause is not None:
+            find_cause(causes, self.cause)
+            of_cause = {"cause": self.cause}
         if self.name in METHODS:
             return concordance_index(
                 y,
-                estimator.predict(X),
+                model.predict(X, **of_cause),
                 method=self.name,
+                cause=self.cause,
                 max_time=self.max_time,
                 sample_weight=sample_weight,
             )
-        model, X = _final_model(estimator, X)
         if self.name == "neg_brier":
             return -self._brier(model, X, y, sample_weight)
         times = self._times(model)
-        hazard = model.predict_hazard(X, times)
-        return -predictive_deviance(y, hazard, times, sample_weight=sample_weight)
+        hazard = model.predict_hazard(X, times, **of_cause)
+        return -predictive_deviance(
+            y, hazard, times, cause=self.cause, causes=causes, sample_weight=sample_weight
+        )
 
     def get_metadata_routing(self) -> Any:
         """Asks for the weights, where scikit-learn routes metadata."""
@@ -83,9 +93,9 @@ class Scorer:
         rows = np.flatnonzero((time > entry * (1 + ROUNDING)) & (weight > 0))
         if len(rows):
             event = outcome.event & (outcome.time <= end * (1 + ROUNDING))
-            subject = y["subject"][rows] if "subject" in y.dtype.names else None
-            cut = make_target(time[rows], event[rows], entry=entry[rows], subject=subject)
-            episodes = first_episodes(read_outcome(cut), weight[rows])[1]
+            labels = {name: y[name][rows] for name in ("subject", "cause") if name in y.dtype.names}
+            cut = make_target(time[rows], event[rows], entry=entry[rows], **labels)
+            episodes = first_episodes(read_outcome(cut), weight[rows])[-1]
             entered = np.searchsorted(np.sort(episodes.entry) * (1 + ROUNDING), times)
             times = times[entered > np.searchsorted(np.sort(episodes.time) * (1 + ROUNDING), times)]
         if not (len(rows) and len(times)):
@@ -95,11 +105,17 @@ class Scorer:
         if len(rows) < len(y):
             X = _safe_indexing(X, rows)
         along = {"spells": cut} if {"entry", "subject"} & set(y.dtype.names) else {}
-        survival = model.predict_survival(X, times, **along)
-        return integrated_brier_score(cut, survival, times, sample_weight=weight[rows])
+        if self.cause is None:
+            curves, causes = model.predict_survival(X, times, **along), None
+        else:
+            curves = model.predict_cumulative_incidence(X, times, cause=self.cause, **along)
+            causes = model.causes_
+        return integrated_brier_score(
+            cut, curves, times, cause=self.cause, causes=causes, sample_weight=weight[rows]
+        )
 
 
-def scorer(name: str, **options: Any) -> Scorer:
+def scorer(name: str, *, cause: Any = None, **options: Any) -> Scorer:
     """A callable `(estimator, X, y, sample_weight=None)` for scikit-learn's `scoring=`.
 
     Parameters
@@ -108,6 +124,9 @@ def scorer(name: str, **options: Any) -> Scorer:
         A method of `concordance_index`, minus `integrated_brier_score`, or minus
         `predictive_deviance`. The last two score only the times that the fitted model knows:
         a later event counts as having survived them.
+    cause : label, optional
+        Score one of a model's competing causes. By default they are scored together: as any
+        event, or for "neg_deviance" by the multinomial likelihood.
     max_time : float, optional
         The last time that is scored.
     times : array-like, optional
@@ -115,12 +134,17 @@ def scorer(name: str, **options: Any) -> Scorer:
     """
     allowed = _OPTIONS[check_choice("name", name, _OPTIONS)]
     if unknown := [option for option in options if option not in allowed]:
-        raise TypeError(f"The scorer {name!r} takes {listed(allowed)}, but not {listed(unknown)}.")
+        raise TypeError(
+            f"Besides cause, the scorer {name!r} takes {listed(allowed)}, but not {listed(unknown)}."
+        )
     times, max_time = options.get("times"), options.get("max_time")
+    if name in METHODS:
+        check_method(name, cause)
     return Scorer(
         name,
         None if times is None else tuple(read_times(times).tolist()),
         None if max_time is None else check_number("max_time", max_time),
+        cause,
     )
 
 
