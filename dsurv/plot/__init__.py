@@ -2,7 +2,7 @@
 
 from dsurv.plot.aalen import cumulative_coef, gcv_curve, l_curve, ridge
 from dsurv.plot.checks import calibration, residuals
-from dsurv.plot.curves import hazard, life_table, survival
+from dsurv.plot.curves import hazard, incidence, life_table, survival
 from dsurv.plot.effects import baseline, coefficients, effect
 from dsurv.plot.selection import importance, stability
 from dsurv.plot.studies import boxes, by_scenario, estimates
@@ -21,6 +21,7 @@ __all__ = [
     "gcv_curve",
     "hazard",
     "importance",
+    "incidence",
     "l_curve",
     "life_table",
     "path",

@@ -8,7 +8,9 @@ from scipy.special import ndtri
 
 from dsurv import metrics
 from dsurv.data.checks import Seed, make_generator
+from dsurv.data.outcome import find_cause
 from dsurv.models.hazard import HazardModel
+from dsurv.plot.curves import of_one_cause
 from dsurv.plot.style import COLOURS, GREY, legend, prepare, shade
 
 _POINTS = 2000
@@ -52,20 +54,35 @@ def calibration(
     X: Any,
     y: Any,
     *,
+    cause: Any = None,
     n_bins: int = 10,
     sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Observed against predicted hazard, by quantile bins of the person-periods."""
+    """Observed against predicted hazard, by quantile bins of the person-periods.
+
+    For competing risks, it is the hazard of `cause`, or by default of any event.
+    """
+    causes, name = getattr(model, "causes_", None), "hazard"
+    of_cause: dict[str, Any] = {}
+    if cause is not None:
+        find_cause(causes, cause)
+        of_cause, name = {"cause": cause}, of_one_cause(name, cause)
     bins = metrics.calibration(
-        y, model.predict_hazard(X), model.times_, n_bins=n_bins, sample_weight=sample_weight
+        y,
+        model.predict_hazard(X, **of_cause),
+        model.times_,
+        cause=cause,
+        causes=causes,
+        n_bins=n_bins,
+        sample_weight=sample_weight,
     )
     ax = prepare(ax)
     ax.axline((0, 0), slope=1, color="black", linestyle="dashed", linewidth=0.8)
     ax.vlines(bins.predicted, bins.lower, bins.upper, COLOURS[0], linewidth=1)
     points = ax.plot(bins.predicted, bins.observed, "o", color=COLOURS[0], markersize=4)
     top = 1.05 * max(bins.predicted.max(), bins.upper.max())
-    ax.set(xlabel="Predicted hazard", ylabel="Observed hazard", xlim=(0, top), ylim=(0, top))
+    ax.set(xlabel=f"Predicted {name}", ylabel=f"Observed {name}", xlim=(0, top), ylim=(0, top))
     intercept = round(bins.intercept, 2) + 0.0  # never "-0.00"
     legend(ax, points, [f"intercept {intercept:.2f}, slope {bins.slope:.2f}"], loc="upper left")
     return ax

@@ -1,7 +1,9 @@
-"""Hazards and survival over time: observed, and predicted."""
+"""Hazards, survival and cumulative incidence over time: observed, and predicted."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from itertools import product
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,18 @@ from dsurv import tables
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import check_choice, check_weights, listed
 from dsurv.data.covariates import column_names
+from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
-from dsurv.plot.style import legend, pen, period_axis, prepare, shade
+from dsurv.plot.style import COLOURS, legend, literal, pen, period_axis, prepare, shade
+from dsurv.tables.life import cause_column
 
 MAX_CURVES = 28  # as many as there are pens
+_DASHES = MAX_CURVES // len(COLOURS)
 _FEW = 7
 _BATCH_NUMBERS = 2**22
+_TITLES = {"hazard": "Hazard", "survival": "Survival", "incidence": "Cumulative incidence"}
+_STARTS = {"survival": 1.0, "incidence": 0.0}  # of the kinds that are drawn as steps
 
 
 def life_table(
@@ -25,41 +32,44 @@ def life_table(
     *,
     by: Any = None,
     kind: str = "hazard",
+    cause: Any = None,
     level: float | None = 0.95,
     sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The observed "hazard" or "survival" with its pointwise interval, for each group in `by`."""
-    check_choice("kind", kind, ["hazard", "survival"])
+    """The observed "hazard", "survival" or "incidence", for each group in `by`.
+
+    Each has its pointwise interval. Where `y` has causes, `cause` picks one. Without it, the
+    hazard is that of any event, and the incidence is a curve per cause.
+    """
+    if check_choice("kind", kind, _TITLES) == "survival" and cause is not None:
+        raise ValueError('Survival is free of every cause. For one cause, use kind="incidence".')
     table = tables.life_table(y, by=by, sample_weight=sample_weight, level=level or 0.95)
+    is_by_cause = kind == "incidence" or cause is not None
+    causes = _chosen_causes(read_outcome(y).causes if is_by_cause else None, cause)
     groups = (
         {None: table} if by is None else {name: table.loc[name] for name in table.index.unique(0)}
     )
-    _check_count(len(groups))
+    _check_count(len(groups), len(causes))
     ax, handles = prepare(ax), []
-    for number, rows in enumerate(groups.values()):
-        if kind == "survival":
-            start = pd.DataFrame(1.0, [rows.index[0] - 1], rows.columns)
-            rows = pd.concat([start, rows])
-        handles.append(_draw(ax, rows.index, rows[kind], kind, number))
+    pairs = product(groups.values(), causes)
+    for number, (rows, shown) in zip(_pens(len(groups), len(causes)), pairs, strict=True):
+        times, curves = rows.index.to_numpy(), _observed(rows, kind, shown)
+        if kind in _STARTS:
+            times, curves = np.append(times[0] - 1, times), np.insert(curves, 0, _STARTS[kind], 1)
+        handles.append(_draw(ax, times, curves[0], kind, number))
         if level is not None:
-            limits = rows[f"{kind}_lower"], rows[f"{kind}_upper"]
-            shade(
-                ax,
-                rows.index,
-                *limits,
-                pen(number)["color"],
-                "post" if kind == "survival" else None,
-            )
-    if by is not None:
-        legend(ax, handles, groups, table.index.names[0])
-    return _finish(ax, kind, True)
+            step = "post" if kind in _STARTS else None
+            shade(ax, times, curves[1], curves[2], pen(number)["color"], step)
+    _name_curves(ax, handles, [] if by is None else list(groups), table.index.names[0], causes)
+    return _finish(ax, kind, causes, True)
 
 
 def hazard(
     model: HazardModel,
     X: Any,
     *,
+    cause: Any = None,
     by: Any = None,
     values: Any = None,
     sample_weight: Any = None,
@@ -69,8 +79,35 @@ def hazard(
 
     With `by`, a column of X, there is a curve for each of its `values`, which every row is given
     in turn. By default those are its levels, or else its 10th, 50th and 90th percentiles.
+
+    For competing risks, each of those is a curve per cause, unless `cause` picks one.
     """
-    return _predicted(model, model.predict_hazard, "hazard", X, by, values, sample_weight, ax)
+    predict = model.predict_hazard
+    return _predicted(model, predict, "hazard", X, cause, by, values, sample_weight, ax)
+
+
+def incidence(
+    model: CurveModel,
+    X: Any,
+    *,
+    cause: Any = None,
+    by: Any = None,
+    values: Any = None,
+    sample_weight: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Predicted cumulative incidence, with the arguments of `hazard`.
+
+    With one kind of event, it is one minus survival.
+    """
+
+    def of_any_event(rows: Any) -> Floats:
+        return 1 - model.predict_survival(rows)
+
+    predict = of_any_event
+    if getattr(model, "causes_", None) is not None:
+        predict = cast(Any, model).predict_cumulative_incidence
+    return _predicted(model, predict, "incidence", X, cause, by, values, sample_weight, ax)
 
 
 def survival(
@@ -82,28 +119,40 @@ def survival(
     sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Predicted survival, with the arguments of `hazard`."""
-    return _predicted(model, model.predict_survival, "survival", X, by, values, sample_weight, ax)
+    """Predicted survival, free of any event, with the arguments of `hazard` but for `cause`."""
+    return _predicted(
+        model, model.predict_survival, "survival", X, None, by, values, sample_weight, ax
+    )
+
+
+def of_one_cause(title: str, cause: Any) -> str:
+    return title if cause is None else f"{title} of cause {literal(cause)}"
 
 
 def _predicted(
     model: CurveModel,
-    predict: Callable[[Any], Floats],
+    predict: Callable[..., Floats],
     kind: str,
     X: Any,
+    cause: Any,
     by: Any,
     values: Any,
     sample_weight: Any,
     ax: Axes | None,
 ) -> Axes:
-    n = len(model.predict(X))
-    weight, step = check_weights(sample_weight, n), max(_BATCH_NUMBERS // len(model.times_), 1)
+    known = None if kind == "survival" else getattr(model, "causes_", None)
+    causes, n = _chosen_causes(known, cause), len(model.predict(X))
+    if cause is not None:
+        predict = partial(predict, cause=cause)
+    shape = len(causes), len(model.times_)
+    weight, step = check_weights(sample_weight, n), max(_BATCH_NUMBERS // (shape[0] * shape[1]), 1)
 
     def average(rows: Any) -> Floats:
         parts = (
-            weight[low : low + step] @ predict(rows[low : low + step]) for low in range(0, n, step)
+            np.tensordot(weight[low : low + step], predict(rows[low : low + step]), 1)
+            for low in range(0, n, step)
         )
-        return sum(parts, np.zeros(len(model.times_))) / weight.sum()
+        return sum(parts, np.zeros(shape)) / weight.sum()
 
     if by is not None:
         if by not in (names := column_names(X) or []):
@@ -113,7 +162,7 @@ def _predicted(
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame({name: X[name].to_numpy() for name in names})
         labels = _values_of(X[by]) if values is None else list(values)
-        _check_count(len(labels))
+        _check_count(len(labels), len(causes))
         curves = [average(_with_value(X, by, value)) for value in labels]
     elif n <= _FEW:
         labels, curves = (
@@ -122,16 +171,37 @@ def _predicted(
         )
     else:
         labels, curves = [], [average(X)]
-    times = model.times_
-    if kind == "survival":
+    _check_count(len(curves), len(causes))
+    times, lines = model.times_, np.reshape(curves, (-1, shape[1]))
+    if kind in _STARTS:
         times = np.concatenate([[model._origin], times, [model._end]])
-        curves = [np.concatenate([[1], curve, curve[-1:]]) for curve in curves]
-    ax = prepare(ax)
-    handles = [_draw(ax, times, curve, kind, number) for number, curve in enumerate(curves)]
-    if by is not None or len(curves) > 1:
-        names = [f"{label:.4g}" if isinstance(label, float) else label for label in labels]
-        legend(ax, handles, names, "Row" if by is None else by)
-    return _finish(ax, kind, isinstance(model, HazardModel))
+        lines = np.column_stack([np.full(len(lines), _STARTS[kind]), lines, lines[:, -1]])
+    ax, pens = prepare(ax), _pens(len(curves), len(causes))
+    handles = [
+        _draw(ax, times, line, kind, number) for number, line in zip(pens, lines, strict=True)
+    ]
+    names = [f"{label:.4g}" if isinstance(label, float) else label for label in labels]
+    if by is None and len(curves) == 1:
+        names = []
+    _name_curves(ax, handles, names, "Row" if by is None else by, causes)
+    return _finish(ax, kind, causes, isinstance(model, HazardModel))
+
+
+def _chosen_causes(causes: Any, cause: Any) -> list[Any]:
+    """The labels to draw, where None stands for any event."""
+    if cause is not None:
+        place = find_cause(causes, cause)
+        return [causes.tolist()[place]]
+    return [None] if causes is None or not len(causes) else list(causes.tolist())
+
+
+def _observed(table: pd.DataFrame, kind: str, cause: Any) -> Floats:
+    """The estimate, its lower limit and its upper limit."""
+    if kind == "incidence" and cause is None:
+        return 1 - _observed(table, "survival", None)[[0, 2, 1]]
+    names = [kind, f"{kind}_lower", f"{kind}_upper"]
+    columns = names if cause is None else [cause_column(name, cause) for name in names]
+    return np.asarray(table[columns], np.float64).T
 
 
 def _values_of(column: pd.Series) -> list[Any]:
@@ -146,23 +216,48 @@ def _with_value(X: Any, by: Any, value: Any) -> pd.DataFrame:
     return frame
 
 
-def _check_count(count: int) -> None:
-    if count > MAX_CURVES:
+def _check_count(n_groups: int, n_causes: int) -> None:
+    if min(n_groups, n_causes) > 1 and (n_groups > len(COLOURS) or n_causes > _DASHES):
         raise ValueError(
-            f"by gives {count:,} curves, past the limit of {MAX_CURVES}. Merge its levels."
+            f"{n_groups:,} curves for each of {n_causes} causes are too many to tell apart. "
+            "Pick one with cause=."
+        )
+    if n_groups > MAX_CURVES:
+        raise ValueError(
+            f"by gives {n_groups:,} curves, past the limit of {MAX_CURVES}. Merge its levels."
         )
 
 
+def _pens(n_groups: int, n_causes: int) -> list[int]:
+    """For each group and then each cause. Where both vary, colour is group and dash is cause."""
+    stride = len(COLOURS) if n_groups > 1 else 1
+    return [group + stride * cause for group in range(n_groups) for cause in range(n_causes)]
+
+
+def _name_curves(
+    ax: Axes, handles: list[Any], groups: list[Any], title: Any, causes: list[Any]
+) -> None:
+    if groups and len(causes) > 1:
+        names = [f"{group}, {cause}" for group, cause in product(groups, causes)]
+        legend(ax, handles, names, f"{title}, cause")
+    elif groups:
+        legend(ax, handles, groups, title)
+    elif len(causes) > 1:
+        legend(ax, handles, causes, "Cause")
+
+
 def _draw(ax: Axes, times: Any, values: Any, kind: str, number: int) -> Any:
-    if kind == "survival":
+    if kind in _STARTS:
         return ax.step(times, values, where="post", **pen(number))[0]
     return ax.plot(
         times, values, marker="o" if len(times) <= 40 else "", markersize=3, **pen(number)
     )[0]
 
 
-def _finish(ax: Axes, kind: str, is_discrete: bool) -> Axes:
-    ax.set(xlabel="Time", ylabel=kind.capitalize())
+def _finish(ax: Axes, kind: str, causes: list[Any], is_discrete: bool) -> Axes:
+    ax.set(
+        xlabel="Time", ylabel=of_one_cause(_TITLES[kind], causes[0] if len(causes) == 1 else None)
+    )
     # Scaling stays automatic, so that a curve drawn later still fits.
     ax.update_datalim([(ax.dataLim.x0, 0)])
     ax.lines[-1].sticky_edges.y.append(0)
