@@ -135,7 +135,7 @@ def scorer(name: str, *, cause: Any = None, **options: Any) -> Scorer:
     allowed = _OPTIONS[check_choice("name", name, _OPTIONS)]
     if unknown := [option for option in options if option not in allowed]:
         raise TypeError(
-            f"Besides cause, the scorer {name!r} takes {listed(allowed)}, but not {listed(unknown)}."
+            f"Besides cause, {name!r} takes {listed(allowed)}, but not {listed(unknown)}."
         )
     times, max_time = options.get("times"), options.get("max_time")
     if name in METHODS:
