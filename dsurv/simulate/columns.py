@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
     MAX_OUTPUT,
     Seed,
@@ -97,5 +97,8 @@ def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
             f"data must be a table with at least one row, but has shape {table.shape}."
         )
     check_output_size("X", check_count("n", n, 1, MAX_OUTPUT), table.shape[1], "Draw fewer rows.")
-    rows = make_generator(random_state).integers(len(table), size=n)
+    return take_rows(table, make_generator(random_state).integers(len(table), size=n))
+
+
+def take_rows(table: Any, rows: Indices) -> Any:
     return table.iloc[rows].reset_index(drop=True) if hasattr(table, "iloc") else table[rows]

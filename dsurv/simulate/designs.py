@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dsurv._core.arrays import Floats
 from dsurv.data.checks import (
     Seed,
     as_finite,
@@ -16,7 +17,7 @@ from dsurv.data.checks import (
 )
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
-from dsurv.simulate.discrete import Draw, discrete_hazard
+from dsurv.simulate.discrete import Draw, discrete_hazard, read_baseline
 
 _BERE_EFFECTS = (5.0, 6.0, -3.5, -3.5, -4.0)
 
@@ -41,13 +42,16 @@ def design(
     late_entry: float = 0.0,
     frailty_sd: float = 0.0,
     cluster_size: int = 1,
+    cluster_column: str | None = None,
+    recurrent: bool = False,
+    n_causes: int | None = None,
     random_state: Seed = None,
 ) -> Draw:
     """Draw covariates and a discrete-time outcome for `n` subjects.
 
     Parameters
     ----------
-    coef : list, or a list for each period
+    coef : list, or a list for each period, or for each cause of competing risks
         The first effects; the rest are zero.
     p : int, optional
         The number of covariates, by default one for each of `coef` or of `covariates`.
@@ -58,12 +62,13 @@ def design(
     change : float
         The chance that a subject's covariates are drawn afresh before each later period.
     baseline : float or list
-        One level for `n_periods` periods, 10 by default, or a level for each period.
+        One level for `n_periods` periods, 10 by default, or a level for each period. For
+        competing risks, a list of either kind for each cause, as in [[-2], [-3]] with `n_causes=2`.
     late_entry : float
         The share of subjects who enter late, at a period drawn evenly from the second on.
     frailty_sd, cluster_size : float, int
         A normal intercept, shared by this many neighbouring subjects.
-    link, censoring, censored_share
+    link, censoring, censored_share, cluster_column, recurrent, n_causes
         As in `discrete_hazard`.
     """
     if data is not None:
@@ -78,14 +83,8 @@ def design(
         if unused := [name for name, given in is_given.items() if given]:
             raise ValueError(f"data gives the covariates, so leave out {listed(unused)}.")
     generator = make_generator(random_state)
-    levels = as_finite("baseline", np.atleast_1d(baseline))
-    if np.ndim(baseline) == 0:
-        levels = levels.repeat(
-            check_count("n_periods", 10 if n_periods is None else n_periods, 1, MAX_PERIODS)
-        )
-    elif n_periods not in (None, len(levels)):
-        raise ValueError(f"n_periods is {n_periods!r}, but baseline has {len(levels)} periods.")
-    effects, q = np.atleast_1d(np.array(coef, dtype=object)), len(levels)
+    levels = _levels(baseline, n_periods, n_causes)
+    effects, q = np.atleast_1d(np.array(coef, dtype=object)), levels.shape[-1]
     if p is None:
         p = len(covariates) if isinstance(covariates, list | tuple) else effects.shape[-1]
 
@@ -134,8 +133,24 @@ def design(
         cluster=np.arange(n) // cluster_size
         if check_count("cluster_size", cluster_size, 1, 2**62) > 1
         else None,
+        cluster_column=cluster_column,
+        recurrent=recurrent,
+        n_causes=n_causes,
         random_state=generator,
     )
+
+
+def _levels(baseline: Any, n_periods: int | None, n_causes: int | None) -> Floats:
+    is_number = not np.iterable(baseline) or isinstance(baseline, str)
+    levels = read_baseline([baseline] if is_number else baseline, n_causes)
+    if is_number or levels.shape[1:] == (1,):
+        count = check_count("n_periods", 10 if n_periods is None else n_periods, 1, MAX_PERIODS)
+        return levels.repeat(count, axis=-1)
+    if n_periods not in (None, levels.shape[-1]):
+        raise ValueError(
+            f"n_periods is {n_periods!r}, but baseline has {levels.shape[-1]} periods."
+        )
+    return levels
 
 
 def _with_declared_levels(data: Any) -> Any:

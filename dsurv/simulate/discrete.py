@@ -1,6 +1,6 @@
 """Draws from discrete-time hazard models."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from dsurv.data.checks import (
     Seed,
     as_finite,
     check_count,
+    check_flag,
     check_length,
     check_number,
     first_row,
@@ -18,8 +19,10 @@ from dsurv.data.checks import (
 )
 from dsurv.data.covariates import column_names, has_only_numbers, read_covariates
 from dsurv.data.links import get_link
-from dsurv.data.outcome import Target, label_codes, make_target, read_labels
+from dsurv.data.outcome import MAX_CAUSES, Target, label_codes, make_target, read_labels
 from dsurv.data.spells import MAX_PERIODS, whole_periods
+from dsurv.simulate.columns import take_rows
+from dsurv.simulate.events import cut_spells, draw_causes, draw_events
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,15 @@ class Draw:
 
     Attributes
     ----------
-    X, y : a row per subject, or per subject and period if the covariates vary
-    coef : (p,), or (periods, p) if the effects vary
-    baseline : (periods,), for the periods 1, 2, ...
+    X, y : a row per subject; or per spell, if the covariates vary or events recur
+    coef : (p,); (periods, p) if the effects vary; (causes, p) for competing risks
+    baseline : (periods,) or (causes, periods), for the periods 1, 2, ...
     link : str
     censoring : (periods,), the chance of being censored after surviving each
     names : of the coefficients, where X is a DataFrame
-    frailty, cluster : each row's random intercept and its cluster, or None
+    frailty, cluster : each row's random intercept and its cluster (from 0), or None
+    frailty_sd : float
+    cluster_column : the column of X that holds `cluster` and is no covariate, or None
     """
 
     X: Any
@@ -46,6 +51,19 @@ class Draw:
     names: list[Any] | None = None
     frailty: Floats | None = None
     cluster: Indices | None = None
+    # Not fields: those make the id, and so the seeds, of a scenario that is given a draw.
+    frailty_sd: InitVar[float | None] = None
+    cluster_column: InitVar[str | None] = None
+
+    def __post_init__(self, frailty_sd: float | None, cluster_column: str | None) -> None:
+        vars(self).update(frailty_sd=frailty_sd, cluster_column=cluster_column)
+
+    @property
+    def cluster_effects(self) -> Floats | None:
+        """The random intercepts of the clusters 0, 1, ..., or None."""
+        if self.frailty is None or self.cluster is None:
+            return None
+        return self.frailty[np.unique(self.cluster, return_index=True)[1]]
 
 
 def discrete_hazard(
@@ -59,6 +77,9 @@ def discrete_hazard(
     entry: Any = 0,
     frailty_sd: float = 0.0,
     cluster: Any = None,
+    cluster_column: str | None = None,
+    recurrent: bool = False,
+    n_causes: int | None = None,
     random_state: Seed = None,
 ) -> Draw:
     """Draw an outcome for each subject, whose hazard has the predictor baseline[t] + x'coef.
@@ -67,8 +88,8 @@ def discrete_hazard(
     ----------
     X : array or DataFrame, (n, p); or (n, periods, p) for covariates that vary with time
         A factor has a coefficient for each level but its first.
-    coef : (p,), or (periods, p) for effects that vary with time
-    baseline : (periods,)
+    coef : (p,); (periods, p) for effects that vary with time; (causes, p) for competing risks
+    baseline : (periods,), or (causes, periods) for competing risks
         Whoever survives the last period is censored there.
     censoring : float or (periods,)
         The chance of being censored after each period survived.
@@ -77,56 +98,101 @@ def discrete_hazard(
     entry : int or (n,)
         The subject is first at risk in the period after it.
     frailty_sd : float
-        Of a normal intercept for each `cluster`, by default for each subject.
+        Of a normal intercept for each `cluster`, by default for each subject. Causes share it.
+    cluster_column : str, optional
+        Makes the draw's X a DataFrame with the clusters in this column, for `frailty=`.
+    recurrent : bool
+        Subjects stay at risk after an event, in a new spell on the same clock.
+    n_causes : int, optional
+        By default the rows of `baseline`; if that has no rows, the causes share it. They are
+        labelled from 1, and their hazards are a multinomial logit.
     """
-    levels, escape = as_finite("baseline", baseline), get_link(link).escape
-    q = check_count("The number of periods in baseline", len(levels), 1, MAX_PERIODS)
+    levels, escape = read_baseline(baseline, n_causes), get_link(link).escape
+    q = check_count("The number of periods in baseline", levels.shape[-1], 1, MAX_PERIODS)
     values, names = _numbers(X, q)
     n, p, generator = len(values), values.shape[-1], make_generator(random_state)
-    effects = by_time("coef", coef, (q, p))
+    effects, competes = _effects(coef, levels, p), levels.ndim == 2
+    if competes and link != "logit":
+        raise ValueError(f"link must be 'logit' for competing risks, not {link!r}.")
+    if check_flag("recurrent", recurrent) and censored_share is not None:
+        raise ValueError("censored_share is for subjects with one event. Give censoring instead.")
     entered = _entries(entry, n, q)
     codes = frailty = None
     if cluster is not None:
         codes = label_codes(read_labels("cluster", cluster))
         check_length("cluster", codes, "X", n)
-    if check_number("frailty_sd", frailty_sd):
+    sd = check_number("frailty_sd", frailty_sd)
+    if sd or cluster_column is not None:
         codes = np.arange(n) if codes is None else codes
-        frailty = frailty_sd * generator.standard_normal(codes.max() + 1)[codes]
-    varies = values.ndim == 3 or np.ndim(coef) == 2
-    offset = (np.zeros(n) if varies else values @ effects[0]) + (
-        0.0 if frailty is None else frailty
-    )
+        frailty = sd * generator.standard_normal(codes.max() + 1)[codes] if sd else None
 
-    # The event comes when the chance of getting this far falls below a uniform draw.
-    time, rows, spare = np.full(n, q + 1), np.arange(n), 1 / (1 - generator.random(n))
-    last_entry = entered.max(initial=0)
-    for t, level in enumerate(levels):
-        predictor = offset + level
-        if varies:
-            predictor += (values[rows, t] if values.ndim == 3 else values[rows]) @ effects[t]
-        spare *= escape(
-            predictor if t >= last_entry else np.where(entered[rows] <= t, predictor, -np.inf)
-        )
-        time[rows.compress(fails := spare < 1)] = t + 1
-        rows, offset, spare = (own.compress(~fails) for own in (rows, offset, spare))
-
+    by_cause = (effects, levels) if competes else (effects[..., None, :], levels[None])
+    events = draw_events(values, *by_cause, frailty, entered, escape, recurrent, generator)
+    time = np.full(n, q + 1)
+    if not recurrent:
+        time[events.subject] = events.time
     time, event, chances = censor(time, entered, q, censoring, censored_share, generator)
-    truth = (
-        (effects if np.ndim(coef) == 2 else effects[0]).copy(),
-        levels.copy(),
-        link,
-        chances,
-        names,
-    )
-    if values.ndim == 2:
-        y = make_target(time, event, entry=entered if last_entry else 0)
-        return Draw(values if names is None else X, y, *truth, frailty, codes)
-    subject, start = np.nonzero((entered[:, None] <= np.arange(q)) & (np.arange(q) < time[:, None]))
+
+    table, start, subject, cause = values if names is None else X, entered, None, None
+    if has_spells := recurrent or values.ndim == 3:
+        subject, start, time, place = cut_spells(events, entered, time, values.ndim == 3)
+        event = place >= 0
+        table = values[subject, start] if values.ndim == 3 else take_rows(table, subject)
+        frailty, codes = (None if own is None else own[subject] for own in (frailty, codes))
+    if competes:
+        seen = place[event] if has_spells else np.argsort(events.subject)
+        rows = np.flatnonzero(event) if has_spells else events.subject[seen]
+        cause = np.zeros(len(time), np.intp)
+        cause[rows] = 1 + draw_causes(events.predictors[seen], generator)
     y = make_target(
-        start + 1, event[subject] & (start + 1 == time[subject]), entry=start, subject=subject
+        time, event, entry=start if has_spells or start.any() else 0, subject=subject, cause=cause
     )
-    by_row: list[Any] = [None if own is None else own[subject] for own in (frailty, codes)]
-    return Draw(values[subject, start], y, *truth, *by_row)
+    if cluster_column is not None:
+        table, names = _with_clusters(table, names, cluster_column, codes)
+    truth = effects.copy(), levels.copy(), link, chances, names, frailty, codes, sd
+    return Draw(table, y, *truth, cluster_column)
+
+
+def read_baseline(baseline: Any, n_causes: int | None) -> Floats:
+    """(periods,), or (causes, periods) for competing risks."""
+    shape = _shape("baseline", baseline)
+    # A lone column holds periods, unless n_causes says otherwise.
+    has_rows = len(shape) == 2 and (shape[1] != 1 or n_causes is not None)
+    if not has_rows:
+        levels = as_finite("baseline", baseline)
+        if n_causes is None:
+            return levels
+        return np.tile(levels, (check_count("n_causes", n_causes, 1, MAX_CAUSES), 1))
+    if n_causes not in (None, shape[0]):
+        raise ValueError(f"n_causes is {n_causes!r}, but baseline has rows for {shape[0]}.")
+    check_count("The number of causes, the rows of baseline,", shape[0], 1, MAX_CAUSES)
+    return as_finite("baseline", np.ravel(baseline)).reshape(shape)
+
+
+def _effects(coef: Any, levels: Floats, p: int) -> Floats:
+    if levels.ndim == 1:
+        effects = by_time("coef", coef, (len(levels), p))
+        return effects if np.ndim(coef) == 2 else effects[0]
+    if (given := _shape("coef", coef)) != (shape := (len(levels), p)):
+        raise ValueError(f"coef must have a row for each cause, of shape {shape}, not {given}.")
+    return by_time("coef", coef, shape)
+
+
+def _with_clusters(
+    table: Any, names: list[Any] | None, column: Any, codes: Indices | None
+) -> tuple[Any, list[Any]]:
+    import pandas as pd
+
+    if not isinstance(column, str):
+        raise TypeError(f"cluster_column must be a name, such as 'cluster', not {column!r}.")
+    if names is None:
+        names = [f"x{j}" for j in range(table.shape[1])]
+        table = pd.DataFrame(table, columns=names)
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError("cluster_column needs X as an array or a pandas DataFrame. Convert it.")
+    if column in table.columns:
+        raise ValueError(f"cluster_column is {column!r}, which is a covariate. Use another name.")
+    return table.assign(**{column: codes}), names
 
 
 def censor(
@@ -169,13 +235,17 @@ def _chance_for_share(waits: Floats, share: float) -> float:
 
 def by_time(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
     """Values that are given once, or else for each time along the first axis."""
-    try:
-        given = np.shape(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of one length.") from error
+    given = _shape(name, values)
     if given not in (shape, shape[1:]):
         raise ValueError(f"{name} must have the shape {shape[1:]} or {shape}, not {given}.")
     return np.broadcast_to(as_finite(name, np.ravel(values)).reshape(given), shape)
+
+
+def _shape(name: str, values: Any) -> tuple[int, ...]:
+    try:
+        return np.shape(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of one length.") from error
 
 
 def _entries(entry: Any, n: int, q: int) -> Indices:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import Seed, make_generator
 from dsurv.data.outcome import Target, make_target
 from dsurv.simulate import columns
 from dsurv.simulate.discrete import censor
+from dsurv.simulate.events import draw_causes
 
 _BATCH_NUMBERS = 2**21
 
@@ -36,7 +37,9 @@ class ModelDraw:
         """For the periods 1, 2, ..., with NaN before the model's first; None for Aalen's model."""
         if not hasattr(self.model, "baseline_"):
             return None
-        return np.append(np.full(self.model.times_[0] - 1, np.nan), self.model.baseline_)
+        levels = self.model.baseline_
+        unknown = np.full((*levels.shape[:-1], self.model.times_[0] - 1), np.nan)
+        return np.concatenate([unknown, levels], axis=-1)
 
 
 def from_model(
@@ -51,8 +54,15 @@ def from_model(
     """Draw an outcome from `model` for each row of `data`, or for `n` rows resampled from it.
 
     Events fall on the model's `times_`, and follow-up ends at the last of them. `censoring` and
-    `censored_share` are as in `discrete_hazard`.
+    `censored_share` are as in `discrete_hazard`. A model with frailty is refused.
     """
+    if getattr(model, "frailty_sd_", None):
+        # Its predictions would give shrunken effects, or clusters whose members are independent.
+        raise ValueError(
+            "model has a frailty, whose effects from_model cannot draw. Use discrete_hazard(X, "
+            "model.coef_, model.baseline_, link=model.link, frailty_sd=model.frailty_sd_, "
+            "cluster=labels)."
+        )
     generator = make_generator(random_state)
     X = data if n is None else columns.resample(data, n, random_state=generator)
     count, q = len(model.predict(X)), len(model.times_)
@@ -67,6 +77,17 @@ def from_model(
     time, event, chances = censor(
         np.concatenate(survived) + 1, entered, q, censoring, censored_share, generator
     )
-    return ModelDraw(
-        X, make_target(model.times_[time - 1], event, entry=model._origin), model, chances
-    )
+    cause = None if getattr(model, "causes_", None) is None else _causes(model, X, time, generator)
+    y = make_target(model.times_[time - 1], event, entry=model._origin, cause=cause)
+    return ModelDraw(X, y, model, chances)
+
+
+def _causes(model: Any, X: Any, time: Indices, generator: np.random.Generator) -> Any:
+    """The cause that an event would have in each row's last period, counted from 1."""
+    labels, hazards = np.asarray(model.causes_), []
+    step = max(_BATCH_NUMBERS // (len(labels) * len(model.times_)), 1)
+    for low in range(0, len(time), step):
+        batch = model.predict_hazard(X[low : low + step])
+        hazards.append(batch[np.arange(len(batch)), :, time[low : low + step] - 1])
+    with np.errstate(divide="ignore"):
+        return labels[draw_causes(np.log(np.concatenate(hazards)), generator)]

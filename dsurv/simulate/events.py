@@ -1,0 +1,82 @@
+"""Draws when events come and of which cause, and cuts follow-up into spells."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dsurv._core.arrays import Floats, Indices, Matrix
+
+
+class Events(NamedTuple):
+    subject: Indices
+    time: Indices
+    predictors: Floats  # in that period, a column for each cause
+
+
+def draw_events(
+    values: Matrix,
+    effects: Floats,
+    levels: Floats,
+    frailty: Floats | None,
+    entered: Indices,
+    escape: Callable[[Floats], Floats],
+    recurrent: bool,
+    generator: np.random.Generator,
+) -> Events:
+    """The events before any censoring.
+
+    `levels` is (causes, periods), and `effects` is (causes, p) or (periods, causes, p).
+    """
+    n, last_entry = len(values), entered.max(initial=0)
+    varies = values.ndim == 3 or effects.ndim == 3
+    offset = np.zeros((len(levels), n)) if varies else np.array([values @ own for own in effects])
+    if frailty is not None:
+        offset += frailty
+
+    # The event comes when the chance of getting this far falls below a uniform draw.
+    rows, spare, found = np.arange(n), 1 / (1 - generator.random(n)), []
+    for t, level in enumerate(levels.T):
+        predictors = offset + level[:, None]
+        if varies:
+            now = values[rows, t] if values.ndim == 3 else values[rows]
+            predictors += [now @ own for own in (effects[t] if effects.ndim == 3 else effects)]
+        # The odds of any event are the sum of the causes' odds.
+        overall = predictors[0] if len(level) == 1 else np.logaddexp.reduce(predictors)
+        spare *= escape(
+            overall if t >= last_entry else np.where(entered[rows] <= t, overall, -np.inf)
+        )
+        failed = np.flatnonzero(fails := spare < 1)
+        found.append((rows[failed], np.full(len(failed), t + 1), predictors.T[failed]))
+        if recurrent:
+            spare[failed] = 1 / (1 - generator.random(len(failed)))
+        else:
+            rows, offset, spare = (own.compress(~fails, axis=-1) for own in (rows, offset, spare))
+    return Events(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def draw_causes(log_hazards: Floats, generator: np.random.Generator) -> Indices:
+    """A column of each row, with a chance in proportion to its hazard."""
+    return np.argmax(log_hazards + generator.gumbel(size=log_hazards.shape), axis=1)
+
+
+def cut_spells(
+    events: Events, entered: Indices, last: Indices, by_period: bool
+) -> tuple[Indices, Indices, Indices, Indices]:
+    """Each spell's subject, entry and time, and its place in `events` or else -1.
+
+    A spell ends at an event and at the subject's `last` period, or else in every period.
+    """
+    span = int(last.max()) + 1
+    seen = np.flatnonzero(events.time <= last[events.subject])
+    event_cells = events.subject[seen] * span + events.time[seen]
+    if by_period:
+        periods = np.arange(span)
+        ends = np.flatnonzero((entered[:, None] < periods) & (periods <= last[:, None]))
+    else:
+        ends = np.union1d(event_cells, np.arange(len(last)) * span + last)
+    subject, time = np.divmod(ends, span)
+    entry = np.where(np.diff(subject, prepend=-1), entered[subject], np.roll(time, 1))
+    place = np.full(len(ends), -1)
+    place[np.searchsorted(ends, event_cells)] = seen
+    return subject, entry, time, place
