@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +12,10 @@ import pandas as pd
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import listed
+from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
 
-OUTPUTS = ("coef", "baseline", "lower", "upper")  # what the measures read from a dict
+OUTPUTS = ("coef", "baseline", "lower", "upper", "frailty_sd")  # what is read from a dict
 
 
 class NotApplicable(Exception):
@@ -42,7 +44,7 @@ class Trial:
 
     @property
     def coef(self) -> Floats:
-        """The estimates, in the order of the truth."""
+        """The estimates, in the order and the shape of the truth."""
         if self._coef is None:  # cached by hand, which a small fit notices
             given = getattr(self._chosen, "coef_", None)
             if given is None:
@@ -56,8 +58,9 @@ class Trial:
     @property
     def truth(self) -> Floats:
         coef = getattr(self.draw, "coef", None)
-        if coef is None or (truth := np.asarray(coef, dtype=np.float64)).ndim != 1:
-            raise NotApplicable
+        truth = np.asarray(coef, dtype=np.float64)
+        if truth.ndim != 1 and not (truth.ndim == 2 and _has_causes(self.draw.y)):
+            raise NotApplicable  # there is none, or it varies with time
         return truth
 
     @cached_property
@@ -81,6 +84,22 @@ class Trial:
         return value
 
     def _aligned(self, given: Any, absent: float) -> Floats:
+        if not (_has_causes(self.draw.y) and self.truth.ndim == 2):
+            return self._aligned_row(given, absent)
+        if isinstance(given, pd.Series) and given.index.nlevels == 2:  # by cause and name
+            rows = [own.droplevel(0) for _, own in given.groupby(level=0)]
+        elif isinstance(given, pd.DataFrame):
+            rows = [own for _, own in given.iterrows()]
+        else:
+            rows = list(np.atleast_2d(given))
+        if len(rows) != len(self.truth):
+            raise ValueError(
+                f"The method must give a row of coefficients for each of {len(self.truth)} causes, "
+                f"but gave {len(rows)}. If a cause had no event, raise n or its baseline."
+            )
+        return np.array([self._aligned_row(row, absent) for row in rows])
+
+    def _aligned_row(self, given: Any, absent: float) -> Floats:
         values = np.asarray(given, dtype=np.float64).ravel()
         own, true = getattr(self._chosen, "coef_names_", None), getattr(self.draw, "names", None)
         if own is None and isinstance(given, pd.Series) and type(given.index) is not pd.RangeIndex:
@@ -93,14 +112,34 @@ class Trial:
         ):
             by_name = dict(zip(own, values, strict=True))  # a formula, or a level with no rows
             return np.array([by_name.get(name, absent) for name in true])
-        if len(values) != len(self.truth):
-            raise ValueError(
-                f"The method gave {len(values)} coefficients, but there are {len(self.truth)}."
-            )
+        if len(values) != (count := self.truth.shape[-1]):
+            raise ValueError(f"The method gave {len(values)} coefficients, but there are {count}.")
         return values
 
 
 Measure = Callable[[Trial], Any]
+
+
+def _has_causes(y: Any) -> bool:
+    return "cause" in (getattr(getattr(y, "dtype", None), "names", None) or ())
+
+
+def _any_event(y: Any) -> Any:
+    if not _has_causes(y):
+        return y
+    return make_target(**{name: y[name] for name in y.dtype.names if name != "cause"})
+
+
+def _for_new_clusters(model: Any) -> Any:
+    """A second draw repeats the clusters' labels, but its clusters are new."""
+    chosen = getattr(model, "best_estimator_", model)
+    if hasattr(chosen, "steps"):
+        name, final = chosen.steps[-1]
+        pipeline = copy(chosen)
+        pipeline.steps = [*chosen.steps[:-1], (name, _for_new_clusters(final))]
+        return pipeline
+    has_frailty = getattr(chosen, "frailty_sd_", None) is not None and hasattr(chosen, "marginal")
+    return chosen.marginal() if has_frailty else model
 
 
 def _without_nan(what: str, estimates: Floats) -> Floats:
@@ -123,7 +162,7 @@ def _covered(trial: Trial) -> Floats:
 def _bias(trial: Trial) -> float:
     if not trial.truth.any():
         raise NotApplicable
-    return float(np.sign(trial.truth) @ _error(trial) / np.count_nonzero(trial.truth))
+    return float(np.vdot(np.sign(trial.truth), _error(trial)) / np.count_nonzero(trial.truth))
 
 
 def _mse_gamma(trial: Trial) -> float:
@@ -132,17 +171,33 @@ def _mse_gamma(trial: Trial) -> float:
         raise NotApplicable
     y, estimate = trial.draw.y, _without_nan("baseline's values", estimate)
     first = int(y["entry"].min()) if "entry" in y.dtype.names else 0
-    return np.sum((estimate - truth[first : first + len(estimate)]) ** 2)
+    truth = np.asarray(truth)
+    if estimate.shape[:-1] != truth.shape[:-1]:
+        raise ValueError(
+            f"The method's baseline has the shape {estimate.shape}, but the true one has "
+            f"{truth.shape}. With competing risks it needs a row for each cause."
+        )
+    return np.sum((estimate - truth[..., first : first + estimate.shape[-1]]) ** 2)
+
+
+def _frailty_error(trial: Trial) -> float:
+    truth = getattr(trial.draw, "frailty_sd", None)
+    if truth is None:
+        raise NotApplicable
+    return float(_without_nan("frailty_sd", trial.output("frailty_sd")) - truth)
 
 
 def _c_index(trial: Trial) -> float:
     test = trial.test
-    risk = (
-        trial.model.predict(test.X)
-        if hasattr(trial.model, "predict")
-        else np.asarray(test.X, float) @ trial.coef
-    )
-    return concordance_index(test.y, risk)
+    if hasattr(trial.model, "predict"):
+        risk = _for_new_clusters(trial.model).predict(test.X)
+    elif trial.coef.ndim == 1:
+        column = getattr(test, "cluster_column", None)
+        X = test.X if column is None else test.X.drop(columns=column)
+        risk = np.asarray(X, float) @ trial.coef
+    else:  # the causes' effects alone do not order the risk of any event
+        raise NotApplicable
+    return concordance_index(_any_event(test.y), risk)
 
 
 def _held_out(name: str, trial: Trial) -> float:
@@ -151,13 +206,17 @@ def _held_out(name: str, trial: Trial) -> float:
     final = final.steps[-1][1] if hasattr(final, "steps") else final
     if not hasattr(final, "baseline_" if name == "neg_deviance" else "times_"):
         raise NotApplicable
-    return -scorer(name)(model, trial.test.X, trial.test.y)
+    test = trial.test
+    y = test.y if name == "neg_deviance" else _any_event(test.y)
+    return -scorer(name)(_for_new_clusters(model), test.X, y)
 
 
 MEASURES: dict[str, Measure] = {
-    "mse_beta": lambda trial: (error := _error(trial)) @ error,
+    "mse_beta": lambda trial: np.vdot(error := _error(trial), error),
     "mse_gamma": _mse_gamma,
     "bias": _bias,
+    "bias_frailty_sd": _frailty_error,
+    "mse_frailty_sd": lambda trial: _frailty_error(trial) ** 2,
     "coverage": lambda trial: _covered(trial).mean(),
     "width": lambda trial: np.mean(trial.interval[1] - trial.interval[0]),
     "selected": lambda trial: np.count_nonzero(trial.coef),
@@ -178,7 +237,7 @@ BY_COEFFICIENT: dict[str, Measure] = {
 
 
 def _of_coefficient(kind: str, place: int, trial: Trial) -> float:
-    values = BY_COEFFICIENT[kind](trial)
+    values = BY_COEFFICIENT[kind](trial).ravel()
     if place >= len(values):
         raise NotApplicable
     return values[place]

@@ -3,12 +3,13 @@
 import hashlib
 import inspect
 import math
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from dsurv.data.checks import listed
 from dsurv.models.base import SurvivalModel
+from dsurv.simulate import Draw
 from dsurv.study.identity import digest, is_ours
 from dsurv.study.measures import OUTPUTS, Measure, NotApplicable, Trial
 
@@ -51,6 +53,7 @@ class Method:
         # Others may write to their input or their parameters, as may a subclass of ours.
         self.is_ours = isinstance(given, SurvivalModel) and is_ours(type(given))
         settings = given.get_params() if self.is_estimator and hasattr(given, "get_params") else {}
+        self.texts = [own for own in settings.values() if isinstance(own, str)]
         splitters = {key: own for key, own in settings.items() if _is_splitter(own)}
         self.unseeded_splitters = [k for k, own in splitters.items() if own.random_state is None]
         self.shares_parameters = self.is_ours and not (
@@ -73,6 +76,17 @@ class Method:
         model = object.__new__(type(self.given))
         vars(model).update(vars(self.given))
         return model
+
+    def view(self, draw: Any) -> Any:
+        """An estimator that does not name the clusters' column would take it for a covariate."""
+        if not (self.is_estimator and isinstance(draw, Draw)):
+            return draw
+        column = getattr(draw, "cluster_column", None)
+        if column is None or any(
+            re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text) for text in self.texts
+        ):
+            return draw
+        return replace(draw, X=draw.X.drop(columns=column), cluster_column=None)
 
     def prepare(self, replicate: "Replicate") -> Callable[[Any, Any], Any]:
         """A fresh function of (X, y)."""
@@ -130,8 +144,11 @@ class Replicate:
         return self._draws[stream]
 
     def trial(self, name: str) -> Trial:
+        method = first = self.plan.methods[name]
+        while isinstance(first.given, After):
+            first = self.plan.methods[first.given.method]
+        draw = first.view(self.draw)
         if name not in self._fits:
-            method, draw = self.plan.methods[name], self.draw
             if isinstance(method.given, After):
                 earlier = self.trial(method.given.method)
                 result = deepcopy(earlier.model)  # the function may edit it
@@ -148,7 +165,7 @@ class Replicate:
             if not method.is_estimator:
                 self._check_returned(name, model)
             self._fits[name] = model, seconds
-        return Trial(self.draw, lambda: self._drawn(_TEST), *self._fits[name])
+        return Trial(draw, lambda: first.view(self._drawn(_TEST)), *self._fits[name])
 
     def _check_returned(self, name: str, result: Any) -> None:
         if result is None:
