@@ -17,7 +17,15 @@ from dsurv._core.dispatch import SUPPORTED
 
 HERE = Path(__file__).parent
 HOME = HERE / ".peers"
-R_PACKAGES = ["r-base=4.4", "r-glmnet", "r-mboost", "r-jsonlite", "r-survival", "r-timereg"]
+R_PACKAGES = [
+    "r-base=4.4",
+    "r-glmnet",
+    "r-mboost",
+    "r-jsonlite",
+    "r-survival",
+    "r-timereg",
+    "r-lme4",
+]
 # An environment each: adelie needs NumPy 1, and pins its process to one CPU.
 PYTHON_PACKAGES = {
     "adelie": ["adelie", "numpy<2"],
@@ -25,6 +33,7 @@ PYTHON_PACKAGES = {
     "survival": ["survival", "pandas"],
     "lifelines": ["lifelines"],
     "statsmodels": ["statsmodels"],
+    "pydts": ["pydts"],
 }
 # The best build, and AVX2 beside it where that is another.
 BUILDS = list(dict.fromkeys([SUPPORTED[-1], *(b for b in SUPPORTED if b == "avx2")]))

@@ -29,6 +29,16 @@ measure <- function(call) {
   list(result = result, seconds = median(if (length(times) > 1) times[-1] else times), peak = peak)
 }
 
+# As measure, but NULL if that takes more than `limit` seconds.
+within_limit <- function(limit, call) {
+  start <- Sys.time()
+  setTimeLimit(elapsed = limit)
+  on.exit(setTimeLimit())
+  tryCatch(measure(call), error = function(problem) {
+    if (as.numeric(Sys.time() - start, units = "secs") < 0.99 * limit) stop(problem)
+  })
+}
+
 answer <- function(package, cost, ...) {
   version <- as.character(packageVersion(package))
   values <- list(version = version, seconds = cost$seconds, peak = cost$peak, ...)
@@ -69,6 +79,26 @@ jobs <- list(
       cost$seconds <- each * iterations * (resamples + 1)
     }
     answer("mboost", cost)
+  },
+  glmer = function(points, limit) {
+    suppressMessages(library(lme4))
+    data <- list(design = load_array("design"), outcome = load_array("outcome"))
+    data$cluster <- factor(load_array("cluster")[load_array("subject") + 1])
+    # Its quick settings: vcov then needs no numerical Hessian.
+    control <- glmerControl(optimizer = "nloptwrap", calc.derivs = FALSE)
+    covariates <- tail(seq_len(1 + ncol(data$design)), ncol(load_array("X")))
+    cost <- within_limit(limit, function() {
+      fit <- glmer(outcome ~ design + (1 | cluster), data, binomial, control, nAGQ = points)
+      list(fit = fit, std_error = sqrt(diag(as.matrix(vcov(fit)))))
+    })
+    if (is.null(cost)) {
+      return(answer("lme4", list(seconds = limit, peak = NA), stopped = TRUE))
+    }
+    fit <- cost$result$fit
+    answer("lme4", cost,
+      coef = unname(fixef(fit)[covariates]), sd = unname(getME(fit, "theta")),
+      std_error = unname(cost$result$std_error[covariates])
+    )
   },
   timereg = function(until) {
     suppressMessages(library(timereg))

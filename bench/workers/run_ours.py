@@ -36,6 +36,37 @@ def regression(**spline: Any) -> None:
     answer(z=z.to_numpy() if spline else None, **cost)
 
 
+def frailty(n_basis: int) -> None:
+    import pandas as pd
+
+    def fit(frame: Any, y: Any) -> Any:
+        model = dsurv.HazardRegression(baseline=dsurv.PSpline(n_basis, penalty=0), frailty="id")
+        return model, model.fit(frame, y).summary()
+
+    first = dsurv.simulate.design(
+        500, [1], frailty_sd=1, cluster_size=5, cluster_column="id", random_state=0
+    )
+    fit(first.X, first.y)
+    frame = pd.DataFrame(X).add_prefix("x").assign(id=load("cluster").astype(int))
+    (model, summary), cost = measure(lambda: fit(frame, dsurv.make_target(time, event)))
+    answer(
+        coef=model.coef_, std_error=summary["std_error"].to_numpy(), sd=model.frailty_sd_, **cost
+    )
+
+
+def competing() -> None:
+    def fit(X: Any, y: Any) -> Any:
+        return dsurv.HazardRegression(baseline=dsurv.PerPeriod()).fit(X, y).summary()
+
+    first, cause = (
+        dsurv.simulate.design(2000, [[1], [0]], n_causes=2, random_state=0),
+        load("cause"),
+    )
+    fit(first.X, first.y)
+    summary, cost = measure(lambda: fit(X, dsurv.make_target(time, event, cause=cause)))
+    answer(coef=summary["estimate"].to_numpy(), std_error=summary["std_error"].to_numpy(), **cost)
+
+
 def aalen(until: float, alpha: float | str, estimator: bool = False) -> None:
     def fit(X: Any, y: Any) -> tuple[Any, Any]:
         if estimator:
