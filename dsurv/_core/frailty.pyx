@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CURVATURE, LOGIT, LOSS, SLOPE, padded
+from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 from functools import cache
@@ -55,7 +55,8 @@ cdef class Frailty:
         self.rules = doubles_of(self.arrays[2], 2 * MAX_NODES * (MAX_NODES + 1))
         self.n_cells, self.variance, self.is_fixed, self.gain = n_cells, variance, is_fixed, 1.0
         # The other links bend more sharply than the logit.
-        self.roughness = (0.5 if is_rough else 1.0) * (1.0 if cells.tiles.link == LOGIT else 1.6)
+        self.roughness = {LOGIT: 1.0, CLOGLOG: 1.6, PROBIT: 2.2}[cells.tiles.link]
+        self.roughness *= 0.5 if is_rough else 1.0
         self.mode, self.weight = arena.doubles(size), arena.doubles(size)
         self.score, self.width = arena.doubles(size), arena.doubles(size)
         self.mean, self.spread = arena.doubles(size), arena.doubles(size)

@@ -32,7 +32,7 @@ def effect_table(
         )
     present, effects = cluster_effects(problem, coef, baseline, sd)
     index = pd.Index(problem.intercepts.labels[present], name=column)
-    return pd.DataFrame(effects.T, index, ["estimate", "std_error"])
+    return pd.DataFrame(effects.T, index, ["estimate", "std_error"]).sort_index()
 
 
 def known_effects(table: pd.DataFrame, X: Any) -> tuple[Floats, Flags]:
