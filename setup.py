@@ -31,6 +31,7 @@ def extension(source: Path) -> Extension:
         ".".join(source.with_suffix("").parts),
         [source.as_posix()],
         include_dirs=[np.get_include(), (CORE / "kernels").as_posix()],
+        depends=[header.as_posix() for header in CORE.rglob("*.h")],
         define_macros=macros,
         extra_compile_args=FLAGS + (INSTRUCTION_SETS.get(source.stem, []) if IS_X86 else []),
     )

@@ -87,7 +87,7 @@ def test_regression_maximises_the_marginal_likelihood(link, size, sd):
 
     covariance = np.linalg.inv(-approx_fprime(found, slope))
     errors = np.sqrt(np.diag(covariance))
-    close = 1e-3 if sd < 3 else 2e-2  # the rule's 61 nodes no longer settle the last digits
+    close = 1e-3 if sd < 3 else 2e-2  # the most nodes no longer settle the last digits
     assert_allclose(covariance @ slope(found) / errors, 0, atol=close)
     reported = [
         *model.summary()["std_error"],

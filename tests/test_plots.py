@@ -117,3 +117,29 @@ def test_the_synthetic_cohort_has_the_papers_frequencies_and_effects():
     model = dsurv.HazardLasso(baseline=dsurv.PerPeriod()).fit(students, y)
     assert_allclose(model.coef_[model.coef_ != 0], [0.38, 0.67, 0.34, 0.56, 0.35], atol=0.06)
     assert model.times_[np.argmax(model.baseline_)] == 18
+
+
+def test_causes_and_clusters_are_drawn_by_name():
+    data = dsurv.simulate.design(400, [[1, 0], [0, 1]], n_causes=2, random_state=0)
+    frame = pd.DataFrame(data.X, columns=["a", "b"])
+    y = dsurv.make_target(
+        data.y["time"], data.y["event"], cause=np.where(data.y["cause"] == 1, "$x$", "y")
+    )
+    models = {
+        "regression": dsurv.HazardRegression(formula="s(a) + b").fit(frame, y),
+        "lasso": dsurv.HazardLasso(formula="s(a) + b").fit(frame, y),
+        "boosting": dsurv.HazardBoosting(formula="s(a) + b", cv=2).fit(frame, y),
+    }
+    for model in models.values():
+        for ax in (plot.baseline(model), plot.effect(model, "a"), plot.incidence(model, frame)):
+            assert [text.get_text() for text in ax.get_legend().texts] == [r"\$x\$", "y"]
+    for ax in (plot.coefficients(models), plot.importance(models["boosting"])):
+        assert "y: b" in [text.get_text() for text in ax.get_yticklabels()]
+    for name in ("lasso", "boosting"):
+        assert "y: b" in [text.get_text() for text in plot.path(models[name]).get_legend().texts]
+    data = dsurv.simulate.design(
+        400, [1], frailty_sd=1, cluster_size=40, cluster_column="id", random_state=0
+    )
+    model = dsurv.HazardLasso(frailty="id").fit(data.X, data.y)
+    order = model.cluster_effects_.sort_values("estimate").index.astype(str).tolist()
+    assert [text.get_text() for text in plot.cluster_effects(model).get_xticklabels()] == order

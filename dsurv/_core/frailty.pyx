@@ -21,7 +21,7 @@ cdef double MAX_VARIANCE = MAX_SD**2
 cdef double FARTHEST = 2000.0  # that a mode is sought
 
 cdef enum:
-    MAX_NODES = 61
+    MAX_NODES = 99
     MAX_MODE_STEPS = 100
 
 

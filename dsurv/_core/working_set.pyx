@@ -8,7 +8,7 @@ from dsurv._core.frailty cimport Frailty
 from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, columns_of, padded
 
 cdef enum:
-    BLOCK_ROWS = 512
+    BLOCK_ROWS = 504
     PROJECTION_SIZE = 65536  # doubles: a block's projection stays in the L2 cache
     # Past this many columns, and past twice the rows, a Gram matrix would dwarf the data.
     GRAM_COLUMNS = 2500
@@ -38,7 +38,8 @@ cdef class WorkingSet:
         self.cross_stride = padded(basis.size)
         self.plan_projection()
         cdef Py_ssize_t n_lines = basis.n_causes * self.projection.plane
-        self.block_rows = padded(PROJECTION_SIZE // n_lines + 1)
+        # An odd number of cache lines, so that a tile's lines spread over all the cache's sets.
+        self.block_rows = padded(PROJECTION_SIZE // n_lines + 1) | PAD
         self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
         self.projected = arena.doubles(n_lines * self.block_rows)
         self.weighted = arena.doubles(self.block_rows)

@@ -15,6 +15,8 @@ def coefficient_table(models: Mapping[Any, Any], column: str = "estimate") -> pd
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must be a dict of fitted models, as in {'lasso': lasso}.")
     summaries = {name: model.summary() for name, model in models.items()}
+    if len({summary.index.nlevels for summary in summaries.values()}) > 1:
+        raise ValueError("Models with and without causes cannot share a table. Make one for each.")
     if not any(column in summary for summary in summaries.values()):
         raise ValueError(f"No model's summary has the column {column!r}.")
     columns = {

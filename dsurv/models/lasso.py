@@ -160,6 +160,8 @@ class HazardLasso(SelectingModel):
             gamma = check_number("ebic_gamma", self.ebic_gamma)
             alphas = lasso.grid(self.n_alphas, self.alpha_min_ratio, to_choose=True)
             if rule == "auto" and self.refit and self.l1_ratio == 1 and self.standardize:
+                if problem.intercepts is not None:  # each fit is dear, and only proposes a start
+                    alphas = alphas[::5]
                 fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
                 return _Outcome(
                     lasso.as_path(alphas[: len(fits.coefs)], fits), fits, best, None, refit, scale

@@ -3,7 +3,7 @@
 from dsurv.plot.aalen import cumulative_coef, gcv_curve, l_curve, ridge
 from dsurv.plot.checks import calibration, residuals
 from dsurv.plot.curves import hazard, incidence, life_table, survival
-from dsurv.plot.effects import baseline, coefficients, effect
+from dsurv.plot.effects import baseline, cluster_effects, coefficients, effect
 from dsurv.plot.selection import importance, stability
 from dsurv.plot.studies import boxes, by_scenario, estimates
 from dsurv.plot.tuning import cv_risk, path
@@ -13,6 +13,7 @@ __all__ = [
     "boxes",
     "by_scenario",
     "calibration",
+    "cluster_effects",
     "coefficients",
     "cumulative_coef",
     "cv_risk",

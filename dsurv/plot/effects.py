@@ -1,6 +1,6 @@
 """What a fitted model says: its baseline, its curves and its coefficients."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,21 +8,35 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from dsurv.data.summaries import critical_value
+from dsurv.models.base import for_each_cause
 from dsurv.models.compare import coefficient_table
 from dsurv.models.hazard import HazardModel
 from dsurv.models.regression import HazardRegression
-from dsurv.plot.style import COLOURS, legend_above, literal, pen, period_axis, prepare, shade
+from dsurv.plot.style import (
+    COLOURS,
+    legend,
+    legend_above,
+    literal,
+    pen,
+    period_axis,
+    prepare,
+    shade,
+)
 
 _SCALES = {"logit": "log-odds", "cloglog": "log hazard", "probit": "probit"}
 _MARKERS = "osD^vPX"
+_NAMED_CLUSTERS = 30
 MAX_COEFFICIENTS = 200
 
 
 def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """`baseline_`, with its pointwise interval for a `HazardRegression`."""
+    """`baseline_`, with its pointwise interval for a `HazardRegression`; a curve per cause."""
     check_is_fitted(model)
-    table = pd.DataFrame({"estimate": model.baseline_}, model.times_)
-    ax = _curve(model.baseline_band(level) if isinstance(model, HazardRegression) else table, ax)
+    index = for_each_cause(pd.Index(model.times_), model.causes_)
+    table = pd.DataFrame({"estimate": model.baseline_.ravel()}, index)
+    table = model.baseline_band(level) if isinstance(model, HazardRegression) else table
+    ax = _curves(model, lambda cause: table if cause is None else table.loc[cause], ax)
     ax.set_ylabel(f"Baseline ({_SCALES[model._link]})")
     period_axis(ax)
     return ax
@@ -30,9 +44,11 @@ def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None)
 
 def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """An s() or tv() term, with its pointwise interval for a `HazardRegression`."""
-    is_regression = isinstance(model, HazardRegression)
-    table = model.effect(term, **{"level": level} if is_regression else {})
-    ax, (curve, _) = _curve(table, ax), model._curve(term, None)
+    (curve, _), options = (
+        model._curve(term, None),
+        {"level": level} if isinstance(model, HazardRegression) else {},
+    )
+    ax = _curves(model, lambda cause: model.effect(term, cause=cause, **options), ax)
     ax.axhline(0, color="black", linewidth=0.6)
     name = literal(model.coef_names_[curve.columns[0]])
     ax.set(xlabel=name, ylabel=f"Effect of {name} ({_SCALES[model._link]})")
@@ -41,12 +57,37 @@ def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | Non
     return ax
 
 
-def _curve(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    ax, table = prepare(ax), table.replace([np.inf, -np.inf], np.nan)
-    if "lower" in table:
-        shade(ax, table.index, table["lower"], table["upper"], COLOURS[0])
-    has_gaps = table["estimate"].isna().any() or len(table) == 1
-    ax.plot(table.index, table["estimate"], color=COLOURS[0], marker="." if has_gaps else "")
+def _curves(model: HazardModel, table_of: Callable[[Any], pd.DataFrame], ax: Axes | None) -> Axes:
+    ax, handles = prepare(ax), []
+    causes = [None] if model.causes_ is None else model.causes_.tolist()
+    for number, cause in enumerate(causes):
+        table, style = table_of(cause).replace([np.inf, -np.inf], np.nan), pen(number)
+        if "lower" in table:
+            shade(ax, table.index, table["lower"], table["upper"], style["color"])
+        has_gaps = table["estimate"].isna().any() or len(table) == 1
+        handles += ax.plot(table.index, table["estimate"], marker="." if has_gaps else "", **style)
+    if model.causes_ is not None:
+        legend(ax, handles, causes, "Cause")
+    return ax
+
+
+def cluster_effects(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """Each cluster's effect under a frailty, in order of size, with its interval."""
+    check_is_fitted(model)
+    if getattr(model, "cluster_effects_", None) is None or model.cluster_effects_ is None:
+        raise ValueError("cluster_effects needs a model that was fitted with a frailty.")
+    table, ax = model.cluster_effects_.sort_values("estimate"), prepare(ax)
+    ranks, estimate = np.arange(1, len(table) + 1), table["estimate"].to_numpy()
+    margin = critical_value(level) * table["std_error"].to_numpy()
+    if len(table) > _NAMED_CLUSTERS:
+        shade(ax, ranks, estimate - margin, estimate + margin, COLOURS[0])
+        ax.plot(ranks, estimate, color=COLOURS[0])
+    else:
+        ax.errorbar(ranks, estimate, margin, fmt="o", color=COLOURS[0], markersize=4, linewidth=1)
+        ax.set_xticks(ranks, [literal(name) for name in table.index], rotation="vertical")
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.set_xlabel(f"Clusters of {literal(table.index.name)}, by effect")
+    ax.set_ylabel(f"Effect ({_SCALES[model._link]})")
     return ax
 
 
@@ -63,7 +104,7 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
         for smooth in model._encoder.effects.smooths
         for j in smooth.columns
     ]
-    table = table[table.fillna(0).ne(0).any(axis=1) & ~table.index.isin(bends)]
+    table = table[table.fillna(0).ne(0).any(axis=1) & ~table.index.get_level_values(-1).isin(bends)]
     if len(table) > MAX_COEFFICIENTS:
         raise ValueError(
             f"There are {len(table):,} coefficients, past the limit of {MAX_COEFFICIENTS} for one "

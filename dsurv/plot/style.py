@@ -22,7 +22,8 @@ def prepare(ax: Axes | None, height: float = 4.2) -> Axes:
 
 def literal(label: Any) -> str:
     """A user's text, which matplotlib would read as mathematics between dollar signs."""
-    return str(label).replace("$", r"\$")
+    text = ": ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    return text.replace("$", r"\$")
 
 
 def pen(number: int) -> dict[str, Any]:

@@ -54,15 +54,15 @@ def path(
         if model.cv_risk_ is not None:
             searched = _thinned(len(model.cv_risk_) - 1)
             scores = searched, model.cv_risk_[searched]
-    coefs = coefs * model.path_.scales
-    sizes = np.abs(model.coef_ * model.path_.scales)
+    coefs = (coefs * model.path_.scales).reshape(len(coefs), -1)
+    sizes = np.abs(model.coef_ * model.path_.scales).ravel()
     named = [j for j in np.argsort(-sizes)[: len(COLOURS)] if sizes[j]]
     others = np.setdiff1d(np.flatnonzero(coefs.any(axis=0)), named)
     ax = prepare(ax)
     lines = [np.column_stack([steps, coefs[:, j]]) for j in others]
     ax.add_collection(LineCollection(lines, colors="#BBBBBB", linewidths=0.7))
     handles = [ax.plot(steps, coefs[:, j], **pen(number))[0] for number, j in enumerate(named)]
-    labels = [model.coef_names_[j] for j in named]
+    labels = list(model._index()[named])
     ax.axhline(0, color="black", linewidth=0.6)
     ax.axvline(chosen, color="black", linestyle="dashed", linewidth=0.9)
     ax.set(xlabel="Iteration", ylabel="Standardised coefficient")

@@ -90,6 +90,8 @@ def describe(value: Any, holders: tuple[int, ...] = ()) -> Any:
 
 def _column(values: Any) -> str:
     array = np.asarray(values)
+    if array.dtype.names:
+        return digest({name: _column(array[name]) for name in array.dtype.names})
     if array.dtype.kind in "biuf":
         return hashlib.sha256(np.ascontiguousarray(array, "<f8").tobytes()).hexdigest()[:16]
     levels = getattr(values.dtype, "categories", [])

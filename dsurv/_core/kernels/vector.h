@@ -13,16 +13,19 @@
 #endif
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef unsigned long long vec_bits __attribute__((vector_size(8 * LANES)));
+typedef double unaligned_vec __attribute__((vector_size(8 * LANES), aligned(8)));
 #define IS_LESS(a, b) ((vec_bits)((a) < (b)))
 #else
 #define LANES 1
 typedef double vec;
+typedef double unaligned_vec;
 typedef unsigned long long vec_bits;
 #define IS_LESS(a, b) (0ULL - ((a) < (b)))
 #endif
 
 static CYTHON_INLINE vec load(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
-static CYTHON_INLINE void store(double *p, vec v) { memcpy(p, &v, sizeof v); }
+/* Not memcpy, after which the compiler would read every pointer and size again. */
+static CYTHON_INLINE void store(double *p, vec v) { *(unaligned_vec *)p = v; }
 static CYTHON_INLINE vec splat(double x) { const vec zero = {0}; return x - zero; }
 static CYTHON_INLINE vec_bits to_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
 static CYTHON_INLINE vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
