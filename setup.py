@@ -39,7 +39,7 @@ def extension(source: Path) -> Extension:
 
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(CORE.rglob("*.pyx"))],
+        [extension(source) for source in sorted(CORE.parent.rglob("*.pyx"))],
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,

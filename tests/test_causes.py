@@ -22,6 +22,7 @@ MODELS = [
     HazardLasso(alpha="bic", across_causes=True),
     HazardLasso(alpha="cv", cv=3, n_alphas=10, baseline=PerPeriod()),
     HazardBoosting(n_estimators=60),
+    HazardLasso(alpha="cv", cv=3, n_alphas=10, penalty="adaptive"),
     HazardBoosting(cv=3, across_causes=True, refit=True),
     HazardBoosting(n_estimators="probe", deselect=0.02),
 ]

@@ -4,13 +4,9 @@ cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from dsurv._core.basis cimport Basis
-from dsurv._core.cells cimport Cells
-from dsurv._core.design cimport Design
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.frailty cimport Frailty
-from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
-from dsurv._core.runtime cimport Arena, doubles_of, indices_of
+from dsurv._core.kernels.table cimport LOSS, SLOPE, Columns, column, columns_of, padded
+from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
 
@@ -52,42 +48,6 @@ cdef class Booster:
     clusters. With a frailty the loss is the marginal one, and the frailty's own learner moves its
     mean and variance in every iteration.
     """
-
-    cdef Arena arena
-    cdef object arrays
-    cdef Cells cells, held_out
-    cdef readonly Frailty frailty
-    cdef Frailty held_frailty
-    cdef Design design
-    cdef Basis basis
-    cdef double* coef
-    cdef double* baseline
-    cdef const double* shares
-    cdef double* at_risk  # by slot, times its cause's share
-    cdef double* offset
-    cdef double loss
-    # For the linear learners:
-    cdef double* last_rows
-    cdef double* row_metric
-    cdef double* keys  # score less the drift when it was read
-    cdef double* kept
-    cdef double* gains  # NULL where all are one
-    cdef double* slopes
-    cdef Py_ssize_t* candidates
-    cdef Py_ssize_t* columns
-    cdef double drift, leading_score
-    # For the time learner:
-    cdef double* last_periods
-    cdef double* period_metric
-    cdef double* spline
-    cdef double* curve
-    cdef double* smoother
-    cdef double time_bound
-    # For the frailty's learner:
-    cdef double level_step, variance_step, weighed_damping
-    # The chosen learner's fit to the negative gradient:
-    cdef double* step
-    cdef double descent
 
     def __init__(
         self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, shares, kept,
@@ -209,7 +169,7 @@ cdef class Booster:
             memcpy(doubles_of(increments, used), store, used * sizeof(double))
         return learners, states, increments
 
-    cdef inline Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
+    cdef Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
         return self.design.starts[group + 1] - self.design.starts[group]
 
     cdef void set_baseline(self) noexcept nogil:
@@ -229,13 +189,15 @@ cdef class Booster:
         cdef Py_ssize_t n = self.cells.n_rows, layer, i, j
         cdef const double* weight = self.design.weight
         cdef double share, least
+        cdef Columns dense
         for layer in range(self.cells.n_layers):
             least = 1.0 if self.gains == NULL else INFINITY
             for j in range(self.design.n_columns if self.gains else 0):
                 if self.design.layer(j) == layer:
                     share = self.shares[layer // self.cells.depth]
                     if self.frailty is not None and layer == 0:
-                        share = self.frailty.unabsorbed(self.design.column(j), weight)
+                        self.design.block(&j, 1, 0, n, &dense)
+                        share = self.frailty.unabsorbed(column(dense, 0), weight)
                     self.gains[j], least = 1.0 / sqrt(share), min(least, share)
             for i in range(n):
                 self.row_metric[layer * n + i] = (
@@ -391,8 +353,8 @@ cdef class Booster:
         start = self.design.starts[learner]
         for j in range(self.size(learner)):
             self.coef[start + j] += rate * self.step[j]
-            kernels.axpy(
-                rate * self.step[j], self.design.column(start + j),
-                self.offset + self.design.layer(start + j) * self.design.n_all_rows,
-                self.design.n_all_rows,
-            )
+            self.slopes[j], self.columns[j] = rate * self.step[j], start + j
+        self.design.spread(
+            self.columns, self.size(learner), self.slopes, 0, self.design.n_all_rows, self.offset,
+            self.design.n_all_rows,
+        )

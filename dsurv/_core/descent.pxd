@@ -19,7 +19,9 @@ cdef class Descent:
     cdef double* scratch
     cdef double* moved_rows
     cdef double* moved_baseline
-    cdef double* weighted
+    cdef Py_ssize_t* order
+    cdef unsigned long long random
+    cdef void shuffle(self) noexcept nogil
     cdef int minimize(self, double tolerance) except -1 nogil
     cdef int minimize_without_gram(self, double tolerance) except -1 nogil
     cdef double violation(self, Py_ssize_t g) noexcept nogil

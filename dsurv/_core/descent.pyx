@@ -57,27 +57,34 @@ cdef class Descent:
         return 0
 
     cdef int minimize_without_gram(self, double tolerance) except -1 nogil:
-        """Plain descent that keeps the change in the rows, and reads each slope from that."""
+        """Plain descent that keeps the change in the rows, and reads each slope from that.
+
+        Rows move by the columns as they are stored, so that a sparse one stays cheap. The true
+        change is `moved_rows` less `lifted` times the curvature, and `total` is the former's sum.
+        """
         cdef:
-            Py_ssize_t rows = self.working.cells.n_rows, m = self.working.cross_stride, _, g, j
-            const double* x
-            const double* cross
-            double worst, violation
+            Py_ssize_t rows = self.working.cells.n_rows, m = self.working.cross_stride, _, g, i, j
+            const Py_ssize_t* columns = self.working.columns
+            const double* sums = self.working.lifted_sums
+            double worst, violation, lift, lifted = 0.0, total = 0.0
         if not self.moved_rows:
-            self.moved_rows, self.weighted = self.arena.doubles(rows), self.arena.doubles(rows)
+            self.moved_rows = self.arena.doubles(rows)
+            self.order = self.arena.indices(self.working.design.n_groups)
         memset(self.moved_rows, 0, rows * sizeof(double))
         memset(self.moved_baseline, 0, m * sizeof(double))
         memcpy(self.pull, self.slope, self.working.size * sizeof(double))
         for _ in range(MAX_PASSES):
-            self.working.watch.spend(8.0 * self.working.size * rows)
+            self.working.watch.spend(self.working.size * self.working.design.column_work())
             worst = 0.0
-            for g in range(self.working.n_groups):
+            self.shuffle()
+            for i in range(self.working.n_groups):
+                g = self.order[i]
                 for j in range(self.working.starts[g], self.working.starts[g + 1]):
-                    x = self.working.design.column(self.working.columns[j])
-                    cross = self.working.cross + j * m
+                    lift = self.working.design.lift(columns[j])
                     self.slope[j] = (
-                        self.pull[j] + kernels.dot(x, self.moved_rows, rows)
-                        - kernels.dot(cross, self.moved_baseline, m)
+                        self.pull[j] + self.working.design.dot_lifted(columns[j], self.moved_rows)
+                        - lift * total - lifted * (sums[j] - lift * self.working.total_curvature)
+                        - kernels.dot(self.working.cross + j * m, self.moved_baseline, m)
                     )
                 violation = self.violation(g)
                 worst = max(worst, violation)
@@ -85,13 +92,24 @@ cdef class Descent:
                     continue
                 self.update_group(g)
                 for j in range(self.working.starts[g], self.working.starts[g + 1]):
-                    x = self.working.design.column(self.working.columns[j])
-                    kernels.multiply(x, self.working.curvature, self.weighted, rows)
-                    kernels.axpy(self.change[j], self.weighted, self.moved_rows, rows)
+                    self.working.design.add_lifted(
+                        columns[j], self.change[j], self.working.curvature, self.moved_rows
+                    )
+                    total += self.change[j] * sums[j]
+                    lifted += self.change[j] * self.working.design.lift(columns[j])
                     kernels.axpy(self.change[j], self.working.cross + j * m, self.moved_baseline, m)
             if worst <= tolerance:
                 break
         return 0
+
+    cdef void shuffle(self) noexcept nogil:
+        """A new order of the members: in a fixed one, descent crawls on correlated columns."""
+        cdef Py_ssize_t i, j
+        for i in range(self.working.n_groups):
+            self.random = self.random * 6364136223846793005ULL + 1  # Knuth's generator
+            j = (self.random >> 33) % (i + 1)
+            self.order[i] = self.order[j]
+            self.order[j] = i
 
     cdef double violation(self, Py_ssize_t g) noexcept nogil:
         cdef Py_ssize_t j = self.working.starts[g], size = self.working.starts[g + 1] - j

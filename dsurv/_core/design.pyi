@@ -1,10 +1,10 @@
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices, Rows
 from dsurv._core.runtime import Watch
 
 class Design:
     def __init__(
         self,
-        X: Matrix,
+        X: Rows,
         rows: Indices,
         weight: Floats,
         held_out: Indices,

@@ -1,6 +1,5 @@
 """The one working copy of X: rows in sweep order, columns centred and orthonormal by group."""
 
-cimport cython
 cimport numpy as cnp
 from libc.math cimport sqrt
 from libc.stdlib cimport llabs
@@ -47,7 +46,6 @@ cdef void gather(
                         out[j * stride + begin + i] = (<const double*>(column + offsets[i]))[0]
 
 
-@cython.final
 cdef class Design:
     """Rows `rows` of X, standardised under `weight`, followed by the rows `held_out`.
 
@@ -58,31 +56,18 @@ cdef class Design:
     """
 
     def __init__(
-        self, cnp.ndarray X, rows, weight, held_out, order, starts, bint rotate, Watch watch,
+        self, X, rows, weight, held_out, order, starts, bint rotate, Watch watch,
         layers=None,
     ):
         cdef:
             Py_ssize_t n = len(rows), n_held = len(held_out), p = len(order), i, g, size
-            const Py_ssize_t* fitted = indices_of(rows, n)
-            const Py_ssize_t* held = indices_of(held_out, n_held)
             const double* weights = doubles_of(weight, n)
             Arena arena = Arena()
             double total = 0.0
-            Source source
-        source.is_single = cnp.PyArray_TYPE(X) == cnp.NPY_FLOAT
-        if not (source.is_single or cnp.PyArray_TYPE(X) == cnp.NPY_DOUBLE) or X.ndim != 2:
-            raise TypeError("The core needs X as a matrix of float32 or float64.")
-        source.data = <const char*>cnp.PyArray_DATA(X)
-        source.row_stride, source.column_stride = X.strides[0], X.strides[1]
-
         self.n_columns, self.n_groups, self.n_rows = p, len(starts) - 1, padded(n)
         self.n_all_rows = self.n_rows + padded(n_held)
-        self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
-        storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
-        self.arena, self.arrays, self.watch = arena, [storage, order, starts], watch
+        self.arena, self.arrays, self.watch = arena, [order, starts], watch
         self.set_layers(layers)
-        self.values = doubles_of(storage, p * self.stride + PAD)
-        self.values += -(<size_t>self.values // sizeof(double)) % PAD
         self.order, self.starts = indices_of(order, p), indices_of(starts, self.n_groups + 1)
         self.stored_starts, self.n_stored_groups = self.starts, self.n_groups
         self.weight = arena.doubles(self.n_rows)
@@ -93,27 +78,40 @@ cdef class Design:
             size = self.starts[g + 1] - self.starts[g]
             self.rotation_starts[g + 1] = self.rotation_starts[g] + size * size
         self.rotation = arena.doubles(self.rotation_starts[self.n_groups])
-        cdef double* scratch = arena.doubles(self.n_rows + p if p > self.n_groups else 0)
+        for i in range(n):
+            total += weights[i]
+        for i in range(n):
+            self.weight[i] = weights[i] / total
+        self.store(X, rows, held_out, rotate)
 
+    cdef int store(self, X, rows, held_out, bint rotate) except -1:
+        cdef:
+            cnp.ndarray matrix = <cnp.ndarray?>X
+            Py_ssize_t n = len(rows), n_held = len(held_out), p = self.n_columns, g
+            const Py_ssize_t* fitted = indices_of(rows, n)
+            const Py_ssize_t* held = indices_of(held_out, n_held)
+            double* scratch = self.arena.doubles(self.n_rows + p if p > self.n_groups else 0)
+            Source source
+        source.is_single = cnp.PyArray_TYPE(matrix) == cnp.NPY_FLOAT
+        if not (source.is_single or cnp.PyArray_TYPE(matrix) == cnp.NPY_DOUBLE) or matrix.ndim != 2:
+            raise TypeError("The core needs X as a matrix of float32 or float64.")
+        source.data = <const char*>cnp.PyArray_DATA(matrix)
+        source.row_stride, source.column_stride = matrix.strides[0], matrix.strides[1]
+        self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
+        self.n_stored = <double>p * self.n_rows
+        storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
+        self.arrays.append(storage)
+        self.values = doubles_of(storage, p * self.stride + PAD)
+        self.values += -(<size_t>self.values // sizeof(double)) % PAD
+        cdef Slab slab = Slab(NULL, self.stride, self.weight, self.n_rows, self.n_all_rows)
         with nogil:
-            for i in range(n):
-                total += weights[i]
-            for i in range(n):
-                self.weight[i] = weights[i] / total
             gather(source, fitted, n, self.order, p, self.values, self.stride)
             gather(source, held, n_held, self.order, p, self.values + self.n_rows, self.stride)
-            for i in range(p):
-                watch.spend(50.0 * self.n_all_rows)
-                self.scale[i] = kernels.standardize(
-                    self.values + i * self.stride, self.weight, self.n_rows, self.n_all_rows,
-                    self.centre + i,
-                )
             for g in range(self.n_groups):
-                if rotate:
-                    self.orthonormalize(g, scratch)
-                else:
-                    self.share_scale(g)
-        arena.release(scratch)
+                slab.values = self.values + self.starts[g] * self.stride
+                self.standardize(g, slab, rotate, scratch)
+        self.arena.release(scratch)
+        return 0
 
     def repeat(self, order, starts, layers, homes):
         """Become a design for several causes, without copying a column.
@@ -129,6 +127,7 @@ cdef class Design:
             rank[g] = self.rank[own] * (self.starts[g + 1] - self.starts[g]) // (
                 self.stored_starts[own + 1] - self.stored_starts[own]
             )
+        self.n_stored *= p / max(<double>self.n_columns, 1.0)
         self.n_columns, self.n_groups, self.rank = p, n_groups, rank
         self.homes = indices_of(homes, p)
         self.set_layers(layers)
@@ -148,12 +147,27 @@ cdef class Design:
             self.arena.indices(self.n_columns),
         )
 
-    cdef int orthonormalize(self, Py_ssize_t group, double* scratch) except -1 nogil:
+    cdef int standardize(
+        self, Py_ssize_t group, Slab slab, bint rotate, double* scratch
+    ) except -1 nogil:
+        cdef Py_ssize_t start = self.starts[group], j
+        for j in range(start, self.starts[group + 1]):
+            self.watch.spend(50.0 * slab.n_all_rows)
+            self.scale[j] = kernels.standardize(
+                slab.values + (j - start) * slab.stride, slab.weight, slab.n_rows, slab.n_all_rows,
+                self.centre + j,
+            )
+        if rotate:
+            return self.orthonormalize(group, slab, scratch)
+        self.share_scale(group, slab)
+        return 0
+
+    cdef int orthonormalize(self, Py_ssize_t group, Slab slab, double* scratch) except -1 nogil:
         """Gram-Schmidt. Row k of the group's rotation makes new column k from the old ones."""
         cdef:
             Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start
             double* rotation = self.rotation + self.rotation_starts[group]
-            double* overlap = scratch + self.n_rows
+            double* overlap = scratch + slab.n_rows
             double* x
             double length
             Py_ssize_t k, i, j, _
@@ -161,31 +175,31 @@ cdef class Design:
         for k in range(size):
             if self.scale[start + k] == 0.0:
                 continue
-            x = self.values + (start + k) * self.stride
+            x = slab.values + k * slab.stride
             rotation[k * size + k] = length = 1.0
             if self.rank[group]:
-                self.watch.spend(4.0 * k * self.n_all_rows)
-                earlier = columns_of(self.values + start * self.stride, self.stride, NULL, k)
+                self.watch.spend(4.0 * k * slab.n_all_rows)
+                earlier = columns_of(slab.values, slab.stride, NULL, k)
                 for _ in range(2):  # the second pass removes what rounding left of the first
-                    kernels.multiply(x, self.weight, scratch, self.n_rows)
+                    kernels.multiply(x, slab.weight, scratch, slab.n_rows)
                     memset(overlap, 0, k * sizeof(double))
-                    kernels.dots(earlier, scratch, self.n_rows, overlap)
+                    kernels.dots(earlier, scratch, slab.n_rows, overlap)
                     for i in range(k):
                         overlap[i] *= -1.0 * (self.layer(start + i) == self.layer(start + k))
                         for j in range(i + 1):
                             rotation[k * size + j] += overlap[i] * rotation[i * size + j]
-                    kernels.combine(earlier, overlap, self.n_all_rows, x)
-                kernels.multiply(x, self.weight, scratch, self.n_rows)
-                length = sqrt(kernels.dot(x, scratch, self.n_rows))
+                    kernels.combine(earlier, overlap, slab.n_all_rows, x)
+                kernels.multiply(x, slab.weight, scratch, slab.n_rows)
+                length = sqrt(kernels.dot(x, scratch, slab.n_rows))
                 length = 1.0 / length if length > DEPENDENT else 0.0
-                for i in range(self.n_all_rows):
+                for i in range(slab.n_all_rows):
                     x[i] *= length
                 for j in range(k + 1):
                     rotation[k * size + j] *= length
             self.rank[group] += length > 0.0
         return 0
 
-    cdef void share_scale(self, Py_ssize_t group) noexcept nogil:
+    cdef void share_scale(self, Py_ssize_t group, Slab slab) noexcept nogil:
         cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, i, k
         cdef double factor, unit = self.unit(group)
         for k in range(size):
@@ -193,8 +207,8 @@ cdef class Design:
                 self.rank[group] += 1
                 factor = self.scale[start + k] / unit
                 self.rotation[self.rotation_starts[group] + k * size + k] = factor
-                for i in range(self.n_all_rows if size > 1 else 0):
-                    self.values[(start + k) * self.stride + i] *= factor
+                for i in range(slab.n_all_rows if size > 1 else 0):
+                    slab.values[k * slab.stride + i] *= factor
 
     cdef double unit(self, Py_ssize_t group) noexcept nogil:
         """The largest standard deviation among a group's raw columns."""
@@ -224,16 +238,16 @@ cdef class Design:
         """Add X[:, index] @ coef to a block of `offset`, whose layers are `stride` apart."""
         cdef Py_ssize_t i, at
         if not self.layers:
-            kernels.combine(self.block(begin, index, count), coef, rows, offset + begin)
+            self.combine(index, count, coef, begin, rows, offset)
             return
         self.sort(index, count, self.layered)
         for i in range(count):
             self.factors[i] = coef[self.layered.places[i]]
         for i in range(self.n_layers):
             at = self.layered.starts[i]
-            kernels.combine(
-                self.block(begin, self.layered.homes + at, self.layered.starts[i + 1] - at),
-                self.factors + at, rows, offset + i * stride + begin,
+            self.combine(
+                self.layered.homes + at, self.layered.starts[i + 1] - at, self.factors + at,
+                begin, rows, offset + i * stride,
             )
 
     cdef void collect(
@@ -243,23 +257,61 @@ cdef class Design:
         """Add X[:, index].T @ the sweep's slopes by row, over a block of rows."""
         cdef Py_ssize_t i, at
         if not self.layers:
-            kernels.dots(self.block(begin, index, count), state.by_row + begin, rows, slopes)
+            self.dots(index, count, state.by_row, begin, rows, slopes)
             return
         self.sort(index, count, self.layered)
         memset(self.factors, 0, count * sizeof(double))
         for i in range(self.n_layers):
             at = self.layered.starts[i]
-            kernels.dots(
-                self.block(begin, self.layered.homes + at, self.layered.starts[i + 1] - at),
-                state.by_row + i * state.by_row_stride + begin, rows, self.factors + at,
+            self.dots(
+                self.layered.homes + at, self.layered.starts[i + 1] - at,
+                state.by_row + i * state.by_row_stride, begin, rows, self.factors + at,
             )
         for i in range(count):
             slopes[self.layered.places[i]] += self.factors[i]
 
-    cdef Columns block(
-        self, Py_ssize_t row, const Py_ssize_t* index, Py_ssize_t count
+    cdef void combine(
+        self, const Py_ssize_t* homes, Py_ssize_t count, const double* coef,
+        Py_ssize_t begin, Py_ssize_t rows, double* out,
     ) noexcept nogil:
-        return columns_of(self.values + row, self.stride, index, count)
+        kernels.combine(
+            columns_of(self.values + begin, self.stride, homes, count), coef, rows, out + begin
+        )
+
+    cdef void dots(
+        self, const Py_ssize_t* homes, Py_ssize_t count, const double* x,
+        Py_ssize_t begin, Py_ssize_t rows, double* out,
+    ) noexcept nogil:
+        kernels.dots(
+            columns_of(self.values + begin, self.stride, homes, count), x + begin, rows, out
+        )
+
+    cdef int block(
+        self, const Py_ssize_t* homes, Py_ssize_t count, Py_ssize_t begin, Py_ssize_t rows,
+        Columns* out,
+    ) except -1 nogil:
+        """These columns over a block of rows, dense. They last until the next call."""
+        out[0] = columns_of(self.values + begin, self.stride, homes, count)
+        return 0
+
+    cdef void read_row(self, Py_ssize_t row, double* out) noexcept nogil:
+        cdef const double* values = self.values + row
+        cdef Py_ssize_t stride = self.stride, j
+        for j in range(self.n_columns):
+            out[j] = values[j * stride]
+
+    cdef double lift(self, Py_ssize_t home) noexcept nogil:
+        """A column is stored with this constant added, which can make it sparse."""
+        return 0.0
+
+    cdef double dot_lifted(self, Py_ssize_t home, const double* x) noexcept nogil:
+        return kernels.dot(self.values + home * self.stride, x, self.n_rows)
+
+    cdef void add_lifted(
+        self, Py_ssize_t home, double factor, const double* weight, double* out
+    ) noexcept nogil:
+        """out += factor * weight * the column as stored, over the fitted rows."""
+        kernels.add_product(factor, self.values + home * self.stride, weight, out, self.n_rows)
 
     cdef void to_user(self, Py_ssize_t group, const double* coef, double* out) noexcept nogil:
         """Write a group's coefficients in X's units."""
@@ -273,6 +325,15 @@ cdef class Design:
                 for k in range(j, size):
                     value += rotation[k * size + j] * coef[at + k]
                 out[at + j] = value / self.scale[start + j] if value != 0.0 else 0.0
+
+    cdef void report(
+        self, Py_ssize_t group, const double* coef, double* scratch, double* out
+    ) noexcept nogil:
+        """As `to_user`, from all the columns' `coef` to their places in X's order."""
+        cdef Py_ssize_t start = self.starts[group], j
+        self.to_user(group, coef + start, scratch)
+        for j in range(start, self.starts[group + 1]):
+            out[self.order[j]] = scratch[j - start]
 
     def moments(self):
         """Return the means and standard deviations, in X's order; a constant column's is 0."""

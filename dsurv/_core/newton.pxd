@@ -38,6 +38,7 @@ cdef class Newton:
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
     cdef int descend(self, double tolerance, double precision) except -1 nogil
+    cdef void set_ridges(self, const double* ridges) noexcept nogil
     cdef void restart(self) noexcept nogil
     cdef int restrict(self, const double* used) except -1 nogil
     cdef int expose(self, const double* wanted) except -1 nogil

@@ -72,6 +72,11 @@ cdef class Newton:
             self.evaluate()
             self.refresh()
 
+    cdef void set_ridges(self, const double* ridges) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.p):
+            self.l2[j] = ridges[j] + self.least_l2[j]
+
     cdef void restart(self) noexcept nogil:
         cdef Py_ssize_t j
         memset(self.coef, 0, self.p * sizeof(double))
@@ -184,13 +189,13 @@ cdef class Newton:
             const Py_ssize_t* columns = self.working.columns
             Py_ssize_t block = max(padded(BLOCK_SIZE // (size + 1)), <Py_ssize_t>MIN_BLOCK_ROWS)
             double loss = 0.0
-        self.design.watch.spend(self.cells.work + 8.0 * n * size)
+        self.design.watch.spend(self.cells.work + size * self.design.column_work())
         for j in range(size):
             self.packed[j], self.scores[j] = self.coef[columns[j]], 0.0
         self.basis.expand(self.coef + self.p, self.baseline)
         self.cells.set_baseline(self.baseline)
         self.cells.state.offset = self.offset
-        if self.frailty is not None:  # a cluster's rows lie anywhere
+        if self.frailty is not None or self.design.is_sparse:  # whose rows lie anywhere
             block = n
         while begin < n:
             rows = min(block, n - begin)
@@ -257,7 +262,7 @@ cdef class Newton:
                 for j in range(self.design.starts[g], self.design.starts[g + 1]):
                     self.outside[count], self.scores[count] = j, 0.0
                     count += 1
-        self.design.watch.spend(8.0 * count * self.cells.n_rows)
+        self.design.watch.spend(count * self.design.column_work())
         self.design.collect(
             self.outside, count, &self.cells.state, 0, self.cells.n_rows, self.scores
         )
@@ -305,9 +310,16 @@ cdef class Newton:
         if not self.working.has_gram:
             return 1.0
         cdef double sweeps = 1.0 if self.frailty is None else 2.0 * self.frailty.n_nodes + 4.0
-        cdef double hessian = 2.0 * self.cells.work + 0.2 * n * k * (k + 2.0 * self.m)
+        cdef double entries = self.design.column_work() / 8.0, per_row = k + 2.0 * self.m
+        if self.working.is_scattered:
+            per_row *= 5.0 * entries / n
+        cdef double hessian = 2.0 * self.cells.work + 0.2 * k * per_row * (
+            entries if self.working.is_scattered else n
+        )
         hessian += active * active * (0.3 * active + 30.0)
-        return hessian / (sweeps * self.cells.work + k * (2.0 * n + 3.0 * active + 100.0) + 1000.0)
+        return hessian / (
+            sweeps * self.cells.work + k * (2.0 * entries + 3.0 * active + 100.0) + 1000.0
+        )
 
     cdef int refresh(self) except -1 nogil:
         """Take the Hessian at the current point, and let go of groups far from entering."""
@@ -389,11 +401,7 @@ cdef class Newton:
 
         The baseline is that at the columns' means.
         """
-        cdef Py_ssize_t i, g, j, start
+        cdef Py_ssize_t i
         for i in range(self.working.n_groups):
-            g = self.working.groups[i]
-            start = self.design.starts[g]
-            self.design.to_user(g, self.coef + start, self.packed)
-            for j in range(start, self.design.starts[g + 1]):
-                coef[self.design.order[j]] = self.packed[j - start]
+            self.design.report(self.working.groups[i], self.coef, self.packed, coef)
         memcpy(baseline, self.baseline, self.cells.n_slots * sizeof(double))

@@ -5,7 +5,6 @@ from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memcpy
 
 from dsurv._core.hat cimport hat_trace
-from dsurv._core.newton cimport Newton
 from dsurv._core.penalty cimport norm
 from dsurv._core.runtime cimport doubles_of
 
@@ -65,28 +64,20 @@ cdef class Path:
 
     On creation it fits the unpenalised part and finds `entry`, the alpha * l1_ratio below which
     a penalised group enters. Violations count as zero below `floor`. With a `bend`, the first part
-    is the MCP: its slope falls by that much per unit of |b|, down to zero.
+    is the MCP: its slope falls by that much per unit of |b|, down to zero. A fit stops at a
+    violation of tol * unit * alpha.
     """
 
-    cdef Newton solver
-    cdef object arrays
-    cdef const double* weights
-    cdef const double* ridges
-    cdef double l1_ratio, floor, bend
-    cdef readonly double entry
-    # The last two penalties solved, and the earlier one's solution.
-    cdef double alpha, previous_alpha
-    cdef double* previous_coef
-    cdef double* previous_slope
-
     def __init__(
-        self, Newton solver, weights, ridges, double l1_ratio, double floor, double bend
+        self, Newton solver, weights, ridges, double l1_ratio, double floor, double bend,
+        double tol, double unit,
     ):
         cdef Py_ssize_t n_groups = solver.design.n_groups, g, j
         cdef const Py_ssize_t* starts = solver.design.starts
         self.solver, self.arrays = solver, (weights, ridges)
         self.weights, self.ridges = doubles_of(weights, n_groups), doubles_of(ridges, n_groups)
         self.l1_ratio, self.floor, self.bend = l1_ratio, floor, bend
+        self.tol, self.unit = tol, unit
         self.previous_coef = solver.arena.doubles(solver.p + solver.m)
         self.previous_slope = solver.arena.doubles(solver.p + solver.m)
         with nogil:
@@ -102,26 +93,16 @@ cdef class Path:
                         self.entry,
                         norm(solver.slope + starts[g], starts[g + 1] - starts[g]) / self.weights[g],
                     )
-        self.alpha = self.entry / max(l1_ratio, 1e-3)  # glmnet's start for a ridge
+        self.alpha = self.alpha_max = self.entry / max(l1_ratio, 1e-3)  # glmnet's, for a ridge
 
-    @property
-    def alpha_max(self):
-        return self.entry / max(self.l1_ratio, 1e-3)
-
-    def fit(self, alphas, double tol, double unit, bint wants_df, Py_ssize_t enough):
-        """Fit falling `alphas`, each to a violation of tol * unit * alpha.
-
-        Stops after a fit with `enough` penalised groups.
-        """
+    def fit(self, alphas, bint wants_df, Py_ssize_t enough):
+        """Fit falling `alphas`, and stop after a fit with `enough` penalised groups."""
         cdef Py_ssize_t count = len(alphas), i = 0
         cdef const double* targets = doubles_of(alphas, count)
         cdef Fits fits = Fits(self.solver, count, wants_df)
-        cdef double lowest = WAYPOINT_FLOOR * self.alpha_max
         with nogil:
             while i < count and (i == 0 or self.n_active() < enough):
-                while WAYPOINT_RATIO * self.alpha > max(1.1 * targets[i], lowest):
-                    self.advance(WAYPOINT_RATIO * self.alpha, WAYPOINT_TOL, unit)
-                fits.record(self.solver, i, self.advance(targets[i], tol, unit))
+                fits.record(self.solver, i, self.reach(targets[i]))
                 i += 1
         fits.keep(i)
         return fits
@@ -135,7 +116,7 @@ cdef class Path:
             out[g] = self.length(g)
         return lengths
 
-    cdef inline double length(self, Py_ssize_t g) noexcept nogil:
+    cdef double length(self, Py_ssize_t g) noexcept nogil:
         cdef const Py_ssize_t* starts = self.solver.design.starts
         return norm(self.solver.coef + starts[g], starts[g + 1] - starts[g])
 
@@ -160,8 +141,14 @@ cdef class Path:
                     self.solver.l2[j] = alpha * self.ridges[g] + self.solver.least_l2[j]
         return change
 
-    cdef int advance(self, double alpha, double tol, double unit) except -1 nogil:
-        cdef double tolerance = max(tol * unit * alpha, self.floor), fall, before
+    cdef int reach(self, double alpha) except -1 nogil:
+        """Fit `alpha`, and return whether that converged."""
+        while WAYPOINT_RATIO * self.alpha > max(1.1 * alpha, WAYPOINT_FLOOR * self.alpha_max):
+            self.advance(WAYPOINT_RATIO * self.alpha, WAYPOINT_TOL)
+        return self.advance(alpha, self.tol)
+
+    cdef int advance(self, double alpha, double tol) except -1 nogil:
+        cdef double tolerance = max(tol * self.unit * alpha, self.floor), fall, before
         cdef bint converged = False
         cdef Py_ssize_t _
         self.set_penalty(alpha)
@@ -209,13 +196,12 @@ cdef class Path:
 def refit(Newton solver, supports, ridges, double tolerance, double precision, bint wants_df):
     """Fit each row of `supports`, 1.0 for the groups to use, under `ridges` and no lasso."""
     cdef:
-        Py_ssize_t count = len(supports), n_groups = solver.design.n_groups, i, j
+        Py_ssize_t count = len(supports), n_groups = solver.design.n_groups, i
         const double* used = doubles_of(supports, count * n_groups)
         Fits fits = Fits(solver, count, wants_df)
         const double* ridge = doubles_of(ridges, solver.p)
     with nogil:
-        for j in range(solver.p):
-            solver.l2[j] = ridge[j] + solver.least_l2[j]
+        solver.set_ridges(ridge)
         for i in range(count):
             solver.restrict(used + i * n_groups)
             fits.record(solver, i, solver.solve(tolerance, precision))

@@ -35,11 +35,9 @@ cdef class RiskSets:
         return 0
 
     cdef void read(self, Py_ssize_t row, double* x) noexcept nogil:
-        cdef const double* values = self.design.values + row
         cdef Py_ssize_t j
         x[0] = 1.0
-        for j in range(self.size - 1):
-            x[j + 1] = values[j * self.design.stride]
+        self.design.read_row(row, x + 1)
         for j in range(0 if self.standardize else self.size - 1):
             x[j + 1] = x[j + 1] * self.design.scale[j] + self.design.centre[j]
 

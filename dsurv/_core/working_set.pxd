@@ -21,6 +21,7 @@ cdef class WorkingSet:
     cdef char* is_member
     cdef Py_ssize_t n_built, capacity, gram_stride, cross_stride, block_rows
     cdef bint has_gram, keeps_baseline
+    cdef bint is_scattered  # whether the Hessian is summed over a sparse design's entries alone
     cdef Projection projection
     cdef Layered layered
     cdef Py_ssize_t* first_new  # by layer, in `layered`
@@ -31,17 +32,26 @@ cdef class WorkingSet:
     cdef double* baseline
     cdef double* offset
     cdef double* projected
-    cdef double* weighted
+    cdef double* lifted_sums  # by member: the curvature times its column as stored
+    cdef double total_curvature
     cdef int plan_projection(self) except -1
     cdef double* lines(self, Py_ssize_t layer) noexcept nogil
+    cdef Columns basis_lines(
+        self, Py_ssize_t layer, Py_ssize_t low, Py_ssize_t high
+    ) noexcept nogil
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil
     cdef void add(self, Py_ssize_t group) noexcept nogil
     cdef int freeze(self, const double* baseline, const double* offset) except -1 nogil
     cdef int reserve(self) except -1 nogil
     cdef int extend(self, bint fresh) except -1 nogil
     cdef void sort(self) noexcept nogil
-    cdef Columns members(self, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
+    cdef int lower(self) except -1 nogil
+    cdef Columns members(self, Columns block, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil
+    cdef int add_dense(
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low, Py_ssize_t high
+    ) except -1 nogil
     cdef int add_columns(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t stop
+        self, Columns block, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer,
+        Py_ssize_t start, Py_ssize_t stop,
     ) except -1 nogil

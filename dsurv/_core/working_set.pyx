@@ -1,19 +1,24 @@
 """The columns that may be non-zero, and the Hessian over them."""
 
 cimport cython
+from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.frailty cimport Frailty
-from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, columns_of, padded
+from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, column, columns_of, padded
+from dsurv._core.sparse cimport SparseDesign
 
 cdef enum:
     BLOCK_ROWS = 504
     PROJECTION_SIZE = 65536  # doubles: a block's projection stays in the L2 cache
-    # Past this many columns, and past twice the rows, a Gram matrix would dwarf the data.
+    # Past this many columns, a Gram matrix is kept only while it does not dwarf the data.
     GRAM_COLUMNS = 2500
     MAX_GRAM_COLUMNS = 20000  # where there is no doing without one
     GRAM_STRIP = 256  # columns per kernel call, so that Ctrl-C gets a look in between
+
+# Below this share of non-zeros, their products one by one beat a dense kernel.
+cdef double SCATTERED_SHARE = 0.15
 
 
 @cython.final
@@ -42,11 +47,15 @@ cdef class WorkingSet:
         self.block_rows = padded(PROJECTION_SIZE // n_lines + 1) | PAD
         self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
         self.projected = arena.doubles(n_lines * self.block_rows)
-        self.weighted = arena.doubles(self.block_rows)
+        self.lifted_sums = arena.doubles(design.n_columns)
         self.curvature = arena.doubles(cells.n_rows)
         self.offset = arena.doubles(cells.n_rows * cells.n_layers)
         self.baseline = arena.doubles(cells.n_slots)
         self.layered, self.first_new = design.make_layered(), arena.indices(design.n_layers)
+        self.is_scattered = (
+            design.is_sparse and design.layers == NULL and frailty is None
+            and design.n_stored < SCATTERED_SHARE * design.n_rows * design.n_columns
+        )
         if frailty is not None:
             self.coupling = Coupling(frailty, basis)
 
@@ -84,6 +93,12 @@ cdef class WorkingSet:
             cause * self.projection.plane + profile * self.basis.size
         ) * self.block_rows
 
+    cdef Columns basis_lines(
+        self, Py_ssize_t layer, Py_ssize_t low, Py_ssize_t high
+    ) noexcept nogil:
+        cdef Py_ssize_t stride = self.block_rows
+        return columns_of(self.lines(layer) + low * stride, stride, NULL, high - low)
+
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """The block's curvature by row between layers a and b."""
         cdef Py_ssize_t depth = self.cells.depth
@@ -117,7 +132,8 @@ cdef class WorkingSet:
 
     cdef int reserve(self) except -1 nogil:
         """Make zeroed room for the members that have no Hessian yet."""
-        cdef Py_ssize_t limit = max(<Py_ssize_t>GRAM_COLUMNS, 2 * self.cells.n_rows), i
+        cdef Py_ssize_t fitting = <Py_ssize_t>sqrt(4.0 * self.design.n_stored), i
+        cdef Py_ssize_t limit = max(<Py_ssize_t>GRAM_COLUMNS, min(2 * self.cells.n_rows, fitting))
         cdef Py_ssize_t room = min(self.size + self.size // 2 + 24, self.design.n_columns)
         if self.design.layers or self.coupling is not None:
             limit = MAX_GRAM_COLUMNS  # descent without a Gram matrix knows only the plain model
@@ -171,6 +187,8 @@ cdef class WorkingSet:
         for i in range(old, self.size if self.design.layers else 0):
             for j in range(old, i):  # a pair of layers was taken in one order only
                 self.gram[i * stride + j] += self.gram[j * stride + i]
+        if self.design.is_sparse and self.design.layers == NULL:
+            self.lower()
         if is_coupled:
             self.coupling.subtract(
                 fresh, old, self.size, self.gram, stride, self.cross, self.cross_stride
@@ -210,19 +228,43 @@ cdef class WorkingSet:
         for i in range(self.n_built):
             self.first_new[self.design.layer(self.columns[i])] += 1
 
-    cdef Columns members(self, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """A range of the members' columns, in their order by layer."""
-        cdef Columns columns = self.design.block(row, self.layered.homes + start, stop - start)
-        columns.places = self.layered.places + start
-        return columns
+    cdef int lower(self) except -1 nogil:
+        """Where the new members' rows were summed over lifted columns, take the lifts off."""
+        cdef Py_ssize_t m = self.cross_stride, i, j
+        cdef double* totals = self.arena.doubles(m)
+        cdef double* row
+        cdef double lift, own
+        self.basis.project(self.cells.by_period, totals)
+        self.total_curvature = 0.0
+        for i in range(self.cells.n_periods):
+            self.total_curvature += self.cells.by_period[i]
+        for i in range(self.n_built, self.size):
+            self.lifted_sums[i] = self.design.dot_lifted(self.columns[i], self.curvature)
+        for i in range(self.n_built, self.size if self.is_scattered else 0):
+            lift, row = self.design.lift(self.columns[i]), self.gram + i * self.gram_stride
+            own = self.lifted_sums[i] - lift * self.total_curvature
+            kernels.axpy(-lift, totals, self.cross + i * m, m)
+            self.diagonal[i] -= lift * (self.lifted_sums[i] + own)
+            for j in range(i + 1 if self.has_gram else 0):
+                row[j] -= lift * self.lifted_sums[j] + own * self.design.lift(self.columns[j])
+        self.arena.release(totals)
+        return 0
+
+    cdef Columns members(self, Columns block, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """A range of a block that holds all the members, in their order by layer."""
+        if block.index:
+            block.index += start
+        else:
+            block.data += start * block.stride
+        block.count, block.places = stop - start, self.layered.places + start
+        return block
 
     cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil:
         cdef:
             Band band = self.basis.band
-            Py_ssize_t rows = end - begin, step = self.basis.n_causes, i, layer, stop
+            Py_ssize_t rows = end - begin, step = self.basis.n_causes, i, layer
             Py_ssize_t first = self.cells.n_periods, last = -1, low, high
             bint is_coupled = self.coupling is not None and self.coupling.is_active
-            Columns lines
         for i in range(begin // kernels.lanes, end // kernels.lanes):
             if self.cells.tiles.tile_stop[i]:
                 first = min(first, self.cells.tiles.tile_first[i])
@@ -241,23 +283,14 @@ cdef class WorkingSet:
         low, high = band.first[first] * step, (band.first[last] + band.width) * step
         if is_coupled and fresh:
             self.coupling.add_basis(begin, rows, self.projected, self.block_rows, low, high)
-        for layer in range(self.design.n_layers):
-            lines = columns_of(
-                self.lines(layer) + low * self.block_rows, self.block_rows, NULL, high - low
+        if self.is_scattered:
+            (<SparseDesign>self.design).add_products(
+                self.columns, self.n_built, self.size, begin, rows, self.curvature,
+                self.basis_lines(0, low, high), self.cross + low, self.cross_stride,
+                self.gram if self.has_gram else NULL, self.gram_stride, self.diagonal,
             )
-            for i from self.first_new[layer] <= i < self.layered.starts[layer + 1] by GRAM_STRIP:
-                stop = min(i + GRAM_STRIP, self.layered.starts[layer + 1])
-                self.watch.spend(<double>rows * (stop - i) * (high - low))
-                kernels.gram(
-                    self.members(begin, i, stop), lines, NULL, rows, 1.0, high - low,
-                    self.cross + low, self.cross_stride,
-                )
-                self.add_columns(begin, rows, layer, i, stop)
-                if is_coupled:
-                    self.coupling.add_columns(
-                        begin, rows, self.members(begin, i, stop),
-                        self.products(layer, 0) if layer else self.curvature + begin,
-                    )
+        else:
+            self.add_dense(begin, rows, low, high)
         for layer in range(self.cells.n_layers):
             memset(
                 self.lines(layer) + low * self.block_rows, 0,
@@ -269,24 +302,46 @@ cdef class WorkingSet:
             )
         return self.watch.spend(rows * (6.0 + self.projection.width) * step * step * (last - first))
 
+    cdef int add_dense(
+        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low, Py_ssize_t high
+    ) except -1 nogil:
+        cdef Columns block
+        cdef Py_ssize_t layer, i, stop
+        self.design.block(self.layered.homes, self.size, begin, rows, &block)
+        for layer in range(self.design.n_layers):
+            for i from self.first_new[layer] <= i < self.layered.starts[layer + 1] by GRAM_STRIP:
+                stop = min(i + GRAM_STRIP, self.layered.starts[layer + 1])
+                self.watch.spend(<double>rows * (stop - i) * (high - low))
+                kernels.gram(
+                    self.members(block, i, stop), self.basis_lines(layer, low, high), NULL, rows,
+                    1.0, high - low, self.cross + low, self.cross_stride,
+                )
+                self.add_columns(block, begin, rows, layer, i, stop)
+                if self.coupling is not None and self.coupling.is_active:
+                    self.coupling.add_columns(
+                        begin, rows, self.members(block, i, stop),
+                        self.products(layer, 0) if layer else self.curvature + begin,
+                    )
+        return 0
+
     cdef int add_columns(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer, Py_ssize_t start, Py_ssize_t stop
+        self, Columns block, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer,
+        Py_ssize_t start, Py_ssize_t stop,
     ) except -1 nogil:
         """Add a block's share of Z'WZ for a range of new members, which share a layer."""
         cdef Py_ssize_t other, first, last, j
-        cdef const double* x
+        cdef double[BLOCK_ROWS] weighted
         if not self.has_gram:
             for j in range(start, stop):
-                x = self.design.column(self.columns[j]) + begin
-                kernels.multiply(x, self.curvature + begin, self.weighted, rows)
-                self.diagonal[j] += kernels.dot(x, self.weighted, rows)
+                kernels.multiply(column(block, j), self.curvature + begin, weighted, rows)
+                self.diagonal[j] += kernels.dot(column(block, j), weighted, rows)
             return 0
         for other in range(self.design.n_layers):
             first = self.layered.starts[other]
             last = self.first_new[other] if other > layer else self.layered.starts[other + 1]
             if last > first:
                 kernels.gram(
-                    self.members(begin, start, stop), self.members(begin, first, last),
+                    self.members(block, start, stop), self.members(block, first, last),
                     self.products(layer, other) if layer or other or self.basis.n_causes > 1
                     else self.curvature + begin,
                     rows, 1.0, start - first if other == layer else last - first, self.gram,

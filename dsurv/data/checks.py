@@ -3,7 +3,7 @@
 import math
 import numbers
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Sized
 from decimal import Decimal
 from typing import Any
 
@@ -164,7 +164,7 @@ def check_same_index(**inputs: Any) -> None:
             )
 
 
-def check_length(name: str, values: NDArray[Any], other: str, length: int) -> None:
+def check_length(name: str, values: Sized, other: str, length: int) -> None:
     if len(values) != length:
         raise ValueError(f"{name} has {len(values):,} rows, but {other} has {length:,}.")
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack, issparse
 
-from dsurv._core.arrays import Indices, Matrix
+from dsurv._core.arrays import Floats, Indices, Matrix, Rows
 from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, listed
 
 MAX_MAGNITUDE = 1e140  # squares stay finite
@@ -19,15 +20,18 @@ _ENCODE = (
 
 
 class Covariates(NamedTuple):
-    values: Matrix  # float32 or float64, and often the caller's own array: never write to it
+    values: Rows  # float32 or float64, and often the caller's own array: never write to it
     names: list[Any] | None
 
 
 def read_covariates(X: Any) -> Covariates:
     """Take an array, a sparse matrix, or a pandas or polars DataFrame of numbers."""
     names = column_names(X)
-    if names is None:
-        values = _from_array(X.toarray() if hasattr(X, "toarray") else X)
+    values: Rows
+    if issparse(X):
+        values = _from_sparse(X)
+    elif names is None:
+        values = _from_array(X)
     elif has_only_numbers(X):
         values = _from_array(X.to_numpy(dtype=np.float64))
     else:
@@ -48,18 +52,64 @@ def has_only_numbers(frame: Any) -> bool:
     return all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(frame.dtypes))
 
 
-def check_magnitudes(values: Matrix, names: list[Any] | None) -> None:
-    if values.size and not -MAX_MAGNITUDE <= float(values.min()) <= float(values.max()) <= (
-        MAX_MAGNITUDE
+def check_magnitudes(values: Rows, names: list[Any] | None) -> None:
+    numbers = values if isinstance(values, np.ndarray) else values.data
+    if (
+        numbers.size
+        and not -MAX_MAGNITUDE <= float(numbers.min()) <= float(numbers.max()) <= MAX_MAGNITUDE
     ):
-        unusable = ~(np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE)
-        columns = np.flatnonzero(unusable.any(axis=0))
-        row = first_row(unusable[:, columns[0]])
+        unusable = ~(np.abs(numbers, dtype=np.float64) <= MAX_MAGNITUDE)
+        if isinstance(values, np.ndarray):
+            columns = np.flatnonzero(unusable.any(axis=0))
+            row = first_row(unusable[:, columns[0]])
+        else:
+            columns = np.unique(values.indices[unusable])
+            entry = first_row(unusable & (values.indices == columns[0]))
+            row = int(np.searchsorted(values.indptr, entry, side="right")) - 1
         raise ValueError(
             f"X is missing, infinite or beyond {MAX_MAGNITUDE:g} in column "
             f"{listed(names[j] if names else j for j in columns)}, first in row {row} "
             f"({values[row, columns[0]]}). Fill those values in, or drop their rows."
         )
+
+
+def dense(values: Rows) -> Matrix:
+    return values if isinstance(values, np.ndarray) else values.toarray()
+
+
+def submatrix(values: Rows, rows: Indices, columns: Indices) -> Rows:
+    if isinstance(values, np.ndarray):
+        return values[np.ix_(rows, columns)].astype(np.float64, copy=False)
+    return values[rows][:, columns]
+
+
+def column_ranges(values: Rows) -> Floats:
+    if isinstance(values, np.ndarray):
+        return np.ptp(values, axis=0)
+    return (
+        (values.max(axis=0) - values.min(axis=0)).toarray().ravel()
+        if values.shape[1]
+        else np.empty(0)
+    )
+
+
+def side_by_side(*parts: Any) -> Rows:
+    """Sparse if any part is."""
+    if any(map(issparse, parts)):
+        return csr_array(hstack([csr_array(part) for part in parts]))
+    return np.hstack(parts)
+
+
+def _from_sparse(X: Any) -> Rows:
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise TypeError(f"A sparse X must be a matrix of real numbers, but is {X!r}.")
+    own = X.copy()
+    if hasattr(own, "check_format"):  # SciPy's own routines trust the indices
+        own.check_format()
+    values = csr_array(own, dtype=np.float64)
+    values.sum_duplicates()
+    values.eliminate_zeros()
+    return values
 
 
 def _from_array(X: Any) -> Matrix:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices, Rows
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Effects:
         shape = self.n_causes, len(coef) // self.n_causes, layered.shape[1]
         return layered if self.n_causes == 1 else layered.reshape(shape).sum(axis=0)
 
-    def offsets(self, X: Matrix, coef: Floats) -> Floats:
+    def offsets(self, X: Rows, coef: Floats) -> Floats:
         """(rows, layers): times `loadings`, they give the covariates' part of the predictor."""
-        return X @ self.by_column(coef)
+        return np.asarray(X @ self.by_column(coef))
 
     def uncentre(self, baselines: Floats, coefs: Floats, centre: Floats) -> Floats:
         """Move baselines from the columns' means to X = 0."""

@@ -21,7 +21,11 @@ class Sample(NamedTuple):
         """One that shares no memory with the caller's arrays."""
         values, names = self.covariates
         outcome = Outcome._make(copy(part) for part in self.outcome)
-        return Sample(Covariates(values.copy("K"), names), outcome, self.weight.copy())
+        return Sample(
+            Covariates(copy(values) if isinstance(values, np.ndarray) else values, names),
+            outcome,
+            self.weight.copy(),
+        )
 
 
 def read_sample(
@@ -43,5 +47,5 @@ def read_sample(
         codes = np.maximum(is_seen.cumsum() - 1, 0)
         outcome = outcome._replace(cause=codes[outcome.cause], causes=outcome.causes[is_seen])
     covariates = read_covariates(X) if encode is None else encode(X, outcome, weight)
-    check_length("X", covariates.values, "y", len(weight))
+    check_length("X", range(covariates.values.shape[0]), "y", len(weight))
     return Sample(covariates, outcome, weight)

@@ -92,7 +92,7 @@ class AalenRidge(CurveModel):
 
     def predict(self, X: Any) -> Floats:
         """The risk score x'coef_, a mean excess hazard; higher means earlier."""
-        return self._new_rows(X) @ self.coef_
+        return np.asarray(self._new_rows(X) @ self.coef_)
 
     def predict_cumulative_hazard(
         self, X: Any, times: Any = None, *, given: Any = None, spells: Any = None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices, Rows
 from dsurv.data.checks import check_flag
 from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.covariates import column_names
@@ -98,7 +98,7 @@ class SurvivalModel(BaseEstimator):
         check_is_fitted(self)
         return pd.Index([*first, *self.coef_names_], tupleize_cols=False)
 
-    def _new_rows(self, X: Any) -> Matrix:
+    def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
         return self._encoder.transform(X)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Flags, Floats, Indices, Matrix
+from dsurv._core.arrays import Flags, Floats, Indices, Matrix, Rows
 from dsurv.data.checks import (
     as_finite,
     check_length,
@@ -15,6 +15,7 @@ from dsurv.data.checks import (
     check_same_index,
     first_row,
 )
+from dsurv.data.covariates import dense
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.outcome import read_outcome, subject_order
@@ -29,7 +30,7 @@ class Linear(NamedTuple):
     Causes add an axis before that of time. Rows marked `averaged` have an unknown frailty.
     """
 
-    features: Matrix
+    features: Rows
     loadings: Floats
     intercept: Floats
     averaged: Flags | None = None
@@ -156,8 +157,10 @@ class CurveModel(SurvivalModel):
         """Apply `reduce`, which leaves `width` columns, to the curves of a block at a time."""
         features, loadings, intercept, averaged = self._linear(X)
         curve = curve or self._survival
-        paths = None if spells is None else _Paths(spells, len(features), self.times_)
-        n, start = (len(features), None) if paths is None else (len(paths.entered), paths.entered)
+        paths = None if spells is None else _Paths(spells, features.shape[0], self.times_)
+        n, start = (
+            (features.shape[0], None) if paths is None else (len(paths.entered), paths.entered)
+        )
         if given is not None:
             check_same_index(X=X if paths is None else None, given=given)
             survived = self._counts(given, "given")
@@ -175,10 +178,11 @@ class CurveModel(SurvivalModel):
         for low in range(0, n if width else 0, step):
             block = slice(low, min(low + step, n))
             if paths is None:
-                rows, values = None, _values(features[block], both)
+                own, values = np.arange(low, block.stop), _values(dense(features[block]), both)
             else:
-                rows = paths.rows(block, last + 1)
-                values = _values_along(features, rows, both)
+                places = paths.places(block, last + 1)
+                own = paths.order[paths.starts[block.start] : paths.starts[block.stop]]
+                values = _values_along(dense(features[own]), places, both)
                 if self._is_additive:
                     np.cumsum(values, axis=1, out=values)
             begun = None if start is None else np.minimum(start[block], last)
@@ -186,7 +190,7 @@ class CurveModel(SurvivalModel):
                 result[block] = reduce(curve(values, begun, counts))
                 continue
             entered = None if paths is None else np.minimum(paths.entered[block], last)
-            is_new = averaged[block if rows is None else rows[:, 0]]
+            is_new = averaged[own if paths is None else own[places[:, 0]]]
             curves = np.empty((len(values), len(counts)))
             curves[is_new] = self._average(
                 values[is_new], _some(entered, is_new), _some(begun, is_new), counts
@@ -232,9 +236,10 @@ class _Paths:
         self.starts = np.append(np.flatnonzero(starts_of_runs(self.subject)), n_rows)
         self.entered = self.begins[self.starts[:-1]]
 
-    def rows(self, subjects: slice, width: int) -> Indices:
+    def places(self, subjects: slice, width: int) -> Indices:
+        """(subjects, times): places among those subjects' own rows, taken in `order`."""
         places = np.repeat(self.starts[subjects, None], width + 1, axis=1)
         own = np.arange(self.starts[subjects.start], self.starts[subjects.stop])
         cells = self.subject[own] - subjects.start, np.minimum(self.begins[own] + 1, width)
         np.maximum.at(places, cells, own)
-        return self.order[np.maximum.accumulate(places[:, :width], axis=1)]
+        return np.maximum.accumulate(places[:, :width], axis=1) - own[0]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import as_finite, check_output_size, listed
+from dsurv.data.covariates import dense
 from dsurv.data.effects import by_cause
 from dsurv.data.links import get_link, running_survival
 from dsurv.data.outcome import find_cause
@@ -49,7 +50,9 @@ class HazardModel(CurveModel):
         if cause is not None:
             check_is_fitted(self)
             return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
-        scores = self._linear(X).features[:, :: self._effects.depth].astype(np.float64, copy=False)
+        scores = dense(self._linear(X).features)[:, :: self._effects.depth].astype(
+            np.float64, copy=False
+        )
         return logsumexp(scores + self._log_shares, axis=1) if self._competes else scores[:, 0]
 
     def predict_hazard(self, X: Any, times: Any = None, *, cause: Any = None) -> Floats:
@@ -189,7 +192,7 @@ class HazardModel(CurveModel):
         )
 
     def _predictor(self, linear: Linear, periods: Indices) -> Floats:
-        features, loadings, intercept, _ = linear
+        features, loadings, intercept = dense(linear.features), linear.loadings, linear.intercept
         width = intercept[..., periods].size
         check_output_size("The prediction", len(features), width, "Predict in batches.")
         predictor = np.tensordot(features, loadings[..., periods], 1)

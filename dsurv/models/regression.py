@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_number
+from dsurv.data.covariates import dense
 from dsurv.data.links import get_link
 from dsurv.data.summaries import normal_reach
 from dsurv.models import multinomial
@@ -213,7 +214,7 @@ class HazardRegression(HazardModel):
         self, X: Any, times: Any = None, *, level: float = 0.95, cause: Any = None
     ) -> tuple[Floats, Floats]:
         """The lower and upper pointwise limits for `predict_hazard`; NaN where it is 0 or 1."""
-        rows, periods = self._new_rows(X), self._periods(times)
+        rows, periods = dense(self._new_rows(X)), self._periods(times)
         if self._sd:
             raise ValueError(
                 "predict_hazard_interval is not available with a frailty. For a cluster whose "

@@ -13,7 +13,7 @@ from dsurv.data.checks import (
     first_row,
     make_generator,
 )
-from dsurv.data.covariates import read_covariates
+from dsurv.data.covariates import dense, read_covariates
 from dsurv.data.outcome import Target, make_target
 from dsurv.simulate.columns import covariates
 from dsurv.simulate.discrete import by_time
@@ -66,7 +66,7 @@ def additive_hazard(
     max_time : float, optional
         Whoever lasts until then is censored there.
     """
-    values = read_covariates(X).values
+    values = dense(read_covariates(X).values)
     starts = np.append(0.0, as_finite("breaks", breaks))
     if not (np.diff(starts) > 0).all():
         raise ValueError("breaks must be positive and rising.")

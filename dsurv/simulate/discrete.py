@@ -17,7 +17,7 @@ from dsurv.data.checks import (
     first_row,
     make_generator,
 )
-from dsurv.data.covariates import column_names, has_only_numbers, read_covariates
+from dsurv.data.covariates import column_names, dense, has_only_numbers, read_covariates
 from dsurv.data.links import get_link
 from dsurv.data.outcome import MAX_CAUSES, Target, label_codes, make_target, read_labels
 from dsurv.data.spells import MAX_PERIODS, whole_periods
@@ -262,8 +262,9 @@ def _numbers(X: Any, q: int) -> tuple[Matrix, list[Any] | None]:
 
         return code_factors(read_columns(X, list(X.columns))[0], len(X))
     if np.ndim(X) != 3:
-        return read_covariates(X)
+        values, names = read_covariates(X)
+        return dense(values), names
     n, periods, p = np.shape(X)
     if periods != q:
         raise ValueError(f"X covers {periods} periods, but baseline has {q}.")
-    return read_covariates(np.reshape(X, (n * q, p))).values.reshape(n, q, p), None
+    return dense(read_covariates(np.reshape(X, (n * q, p))).values).reshape(n, q, p), None

@@ -119,7 +119,7 @@ class Settings:
 
 
 def boost(problem: Problem, settings: Settings) -> BoostPath:
-    learners, risks = _Learners(problem, settings.learning_rate), None
+    learners, risks = Learners(problem, settings.learning_rate), None
     share = check_number("deselect", settings.deselect, 0, 1)
     if not isinstance(settings.n_estimators, str):
         count = check_count("n_estimators", settings.n_estimators, 0, MAX_ESTIMATORS)
@@ -165,7 +165,7 @@ def _probed_count(problem: Problem, settings: Settings) -> int:
 
 def _choices(problem: Problem, settings: Settings) -> Iterator[Indices]:
     """Yield the learners that a run chooses, some at a time, while it still gains anything."""
-    learners, limit, done = _Learners(problem, settings.learning_rate), _limit(settings), 0
+    learners, limit, done = Learners(problem, settings.learning_rate), _limit(settings), 0
     booster = learners.booster(problem, problem.design(), None, learners.start(problem.spells))
     while done < limit:
         chosen, states, _ = booster.record(
@@ -184,9 +184,7 @@ def _limit(settings: Settings) -> int:
     return check_count("max_estimators", settings.max_estimators, 1, MAX_ESTIMATORS)
 
 
-def _record(
-    learners: "_Learners", count: int, risks: Floats | None, excluded: Indices
-) -> BoostPath:
+def _record(learners: "Learners", count: int, risks: Floats | None, excluded: Indices) -> BoostPath:
     problem = learners.problem
     check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
     state, design = learners.start(problem.spells), problem.design()
@@ -224,7 +222,7 @@ class _State:
     variance: float = 0.0  # of the frailty
 
 
-class _Learners:
+class Learners:
     """The settings that are fixed on the whole sample, and shared by its resamples."""
 
     def __init__(self, problem: Problem, learning_rate: float | None) -> None:
@@ -286,7 +284,7 @@ class _Learners:
 class _Resampled:
     """A run on each resample, which can be taken further."""
 
-    def __init__(self, learners: _Learners, cv: Any, random_state: Seed) -> None:
+    def __init__(self, learners: Learners, cv: Any, random_state: Seed) -> None:
         self.learners, self.problem = learners, learners.problem
         self.resamples: list[Resample] = self.problem.resamples(cv, random_state, bootstrap=True)
         self.states: dict[int, _State] = {}

@@ -190,7 +190,7 @@ class Lasso:
         # The core always standardises, so a penalty in X's units is rescaled to match.
         units = np.where(usable & (not (penalty.standardize or is_adaptive)), units, 1.0)
         factors = self.factors = np.where(usable, given, 0.0) / units
-        self._path = Path(
+        self.core = Path(
             # The MCP leaves large effects free, so they need the refit's prior to stay finite.
             likelihood.solver(likelihood.prior_ridge(DEFAULT_PRIOR_SCALE) if is_mcp else 0.0),
             np.where(usable, factors * np.sqrt(ranks), np.inf),
@@ -198,23 +198,24 @@ class Lasso:
             penalty.l1_ratio,
             likelihood.slope_floor,
             likelihood.information / _CONCAVITY if is_mcp else 0.0,
+            penalty.tol,
+            # The tolerance answers to the weakest penalty.
+            factors.min(where=factors > 0, initial=1.0) * max(penalty.l1_ratio, 1e-3),
         )
-        # The tolerance answers to the weakest penalty.
-        self._unit = factors.min(where=factors > 0, initial=1.0) * max(penalty.l1_ratio, 1e-3)
 
     def grid(self, n_alphas: int, alpha_min_ratio: float | None, to_choose: bool = False) -> Floats:
         check_count("n_alphas", n_alphas, 1, MAX_ALPHAS)
         if alpha_min_ratio is None:
             is_wide = len(self.problem.groups.order) >= self.problem.n_subjects
             alpha_min_ratio = 0.05 if is_wide else 0.01
-            if to_choose and self._path.entry:
+            if to_choose and self.core.entry:
                 # In a large sample, an effect a hundredth of the largest can still be clear.
                 noise = self.likelihood.slope_error * (1.0 if is_wide else 0.25)
-                reach = noise / (self._path.entry * np.median(self.factors[self.factors > 0]))
+                reach = noise / (self.core.entry * np.median(self.factors[self.factors > 0]))
                 alpha_min_ratio = min(alpha_min_ratio, max(reach, 1e-4))
         check_number("alpha_min_ratio", alpha_min_ratio, 0, 1, above=True)
         falls = alpha_min_ratio ** (np.arange(n_alphas) / max(n_alphas - 1, 1))
-        return (self._path.alpha_max or 1.0) * falls  # with nothing to penalise, any grid will do
+        return (self.core.alpha_max or 1.0) * falls  # with nothing to penalise, any grid will do
 
     def fit(self, alphas: Floats, *, with_df: bool = False, enough: int = 2**62) -> Fits:
         """With `enough`, for falling alphas, stop after a fit with that many penalised groups."""
@@ -222,7 +223,7 @@ class Lasso:
         check_output_size("The path", len(alphas), width, "Ask for fewer alphas.")
         order = np.argsort(-alphas, kind="stable")
         fits = self.likelihood.collect(
-            self._path.fit(alphas[order], self.penalty.tol, self._unit, with_df, enough),
+            self.core.fit(alphas[order], with_df, enough),
             "lasso fits",
         )
         if (order[1:] < order[:-1]).any():
@@ -231,7 +232,7 @@ class Lasso:
 
     def lengths(self) -> Floats:
         """The norm of each group's standardised coefficients, at the last fit."""
-        return self._path.lengths()
+        return self.core.lengths()
 
     def as_path(self, alphas: Floats, fits: Fits) -> LassoPath:
         problem = self.problem

@@ -19,6 +19,7 @@ from dsurv.solvers.problem import ConvergenceWarning, Problem
 DEFAULT_BASIS_SIZE = 10
 DEFAULT_PENALTY = 15.0  # Bere et al., after Groll and Tutz
 DEFAULT_PRIOR_SCALE = 2.5
+FINAL_PRECISION = 1e-6  # in standard errors
 
 # A ridge on everything, far too weak to see: it keeps separated estimates finite.
 _ANCHOR = 1e-8
@@ -81,6 +82,8 @@ class Likelihood:
 
     def comparable(self, held_out: Spells, baselines: Floats) -> tuple[Spells, Floats]:
         """Both without what a hazard of 0 or 1 rules out: every fit would lose as much there."""
+        if self.shifts is None and not self.limits.any():
+            return held_out, baselines
         if self.shifts is None or held_out.cause is None:
             return held_out.within(self.limits == 0), baselines[:, self.limits == 0]
         shifts = self.shifts.reshape(held_out.n_causes, -1)
@@ -117,6 +120,10 @@ class Likelihood:
     def slope_error(self) -> float:
         """About the standard error of a standardised column's slope."""
         return sqrt(self.information / self.problem.spells.sample_size)
+
+    def tolerance(self, precision: float) -> float:
+        """The slope that leaves a fit within about `precision` standard errors."""
+        return max(0.1 * precision * self.slope_error, self.slope_floor)
 
     def solver(self, ridge: float = 0.0) -> Newton:
         basis = self.basis.compiled(
@@ -160,7 +167,9 @@ class Likelihood:
         Fits `to_compare` come with their df, and are only as precise as a criterion needs.
         """
         ridge = self.prior_ridge(prior_scale)
-        fits = self.solve(self.solver(), supports, ridge, 1e-2 if to_compare else 1e-6, to_compare)
+        fits = self.solve(
+            self.solver(), supports, ridge, 1e-2 if to_compare else FINAL_PRECISION, to_compare
+        )
         return self.collect(fits, "refits")
 
     def prior_ridge(self, prior_scale: float) -> float:
@@ -175,13 +184,12 @@ class Likelihood:
         with_df: bool = False,
     ) -> path.Fits:
         """Fit each support to within about `precision` standard errors."""
-        tolerance = max(0.1 * precision * self.slope_error, self.slope_floor)
         used = np.ascontiguousarray(supports, dtype=np.float64)
         return path.refit(
             solver,
             used,
             np.full(len(self.problem.groups.order), ridge),
-            tolerance,
+            self.tolerance(precision),
             precision,
             with_df,
         )

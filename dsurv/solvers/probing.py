@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dsurv.data.checks import Seed, make_generator
-from dsurv.data.covariates import Covariates, Groups
+from dsurv.data.covariates import Covariates, Groups, side_by_side
 from dsurv.data.effects import Effects
 from dsurv.solvers.problem import Problem
 
@@ -30,7 +30,7 @@ def with_probes(problem: Problem, random_state: Seed) -> Problem:
     ]
     return replace(
         problem,
-        covariates=Covariates(np.hstack([X, X[source]]), None),
+        covariates=Covariates(side_by_side(X, X[source]), None),
         column_groups=Groups(
             np.append(groups.order, groups.order + p),
             np.append(groups.starts, groups.starts[1:] + p),

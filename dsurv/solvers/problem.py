@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Floats, Indices, Rows
 from dsurv._core.cells import Cells
 from dsurv._core.design import Design
 from dsurv._core.frailty import Frailty
 from dsurv._core.runtime import Watch
+from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import Seed, check_flag, check_same_index
-from dsurv.data.covariates import Covariates, Groups, read_groups
+from dsurv.data.covariates import Covariates, Groups, read_groups, submatrix
 from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.frailty import Intercepts, read_intercepts
 from dsurv.data.links import Link, get_link
@@ -64,7 +65,7 @@ class Problem:
 
     def design(self, *, rotate: bool = True, held_out: Spells | None = None) -> Design:
         order, layers = self.column_groups.order, self.column_effects.layers
-        design = Design(
+        design = design_for(self.covariates.values)(
             self.covariates.values,
             self.spells.rows,
             self.spells.cell_weight,
@@ -147,6 +148,10 @@ class Problem:
         return replace(self, spells=fitted), held_out
 
 
+def design_for(X: Rows) -> type[Design]:
+    return Design if isinstance(X, np.ndarray) else SparseDesign
+
+
 def make_problem(
     sample: Sample,
     link: object,
@@ -215,9 +220,9 @@ def _offsets(
     """Yield each fit's baseline and layers of offsets, as the sweep takes them."""
     effects, p = problem.effects, len(problem.column_groups.order)
     used = np.unique(np.flatnonzero(coefs.any(axis=0)) % max(p, 1))
-    X = problem.covariates.values[np.ix_(spells.rows, used)].astype(np.float64, copy=False)
+    X = submatrix(problem.covariates.values, spells.rows, used)
     for coef, baseline in zip(coefs, baselines, strict=True):
-        offsets = effects.by_column(coef)[used].T @ X.T
+        offsets = np.asarray(X @ effects.by_column(coef)[used]).T
         centres = offsets[:: effects.depth].mean(axis=1)  # keep the sweep on its fast route
         offsets[:: effects.depth] -= centres[:, None]
         yield baseline + centres.repeat(len(spells.times)), offsets

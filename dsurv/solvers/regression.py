@@ -11,8 +11,9 @@ from dsurv._core.cells import Cells
 from dsurv._core.information import information, marginal_hessian
 from dsurv.data.checks import listed
 from dsurv.data.clusters import Clusters
+from dsurv.data.covariates import column_ranges, dense
 from dsurv.solvers.baseline import PSpline
-from dsurv.solvers.likelihood import Likelihood
+from dsurv.solvers.likelihood import FINAL_PRECISION, Likelihood
 from dsurv.solvers.problem import ConvergenceWarning, Problem
 from dsurv.solvers.smoothness import Penalised, choose_strengths
 
@@ -149,12 +150,12 @@ class _Fit:
         is_free = np.append(
             self.likelihood.smoothing() == 0, np.ones(len(self.roughness), dtype=bool)
         )
-        self._maximise(1e-6, is_free[: self.p])
+        self._maximise(FINAL_PRECISION, is_free[: self.p])
         penalty, inverse = self.penalty(), np.zeros_like(self.information)
         free = np.ix_(is_free, is_free)
         inverse[free] = _solve((self.information + penalty)[free], np.eye(is_free.sum()))
         step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
-        ranges = np.ptp(self.problem.covariates.values[self.problem.spells.rows], axis=0)
+        ranges = column_ranges(self.problem.covariates.values[self.problem.spells.rows])
         reach = np.abs(step) * np.resize(ranges, self.p)
         is_flat = (np.diag(inverse)[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
         runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
@@ -214,7 +215,7 @@ class _Fit:
                     ConvergenceWarning,
                     stacklevel=4,
                 )
-        self._maximise(1e-6)
+        self._maximise(FINAL_PRECISION)
 
     def _maximise(self, precision: float, columns: Flags | None = None) -> None:
         support = self.problem.groups.any(
@@ -246,8 +247,8 @@ class _Fit:
         df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
         is_finite = likelihood.limits == 0
         basis = np.zeros((len(is_finite), likelihood.basis.size))
-        dense = likelihood.basis.dense()
-        basis[is_finite] = dense if likelihood.shifts is None else dense[is_finite]
+        own = likelihood.basis.dense()
+        basis[is_finite] = own if likelihood.shifts is None else own[is_finite]
         sd, sd_error, intercepts = (
             float(np.sqrt(fits.variances[0])),
             np.nan,
@@ -259,7 +260,7 @@ class _Fit:
             sd_error = variance_error / (2 * sd)
         if clusters is not None:
             # The penalty stands for the smoothing's bias, as it does in the model's covariance.
-            meat = self._meat(clusters, fits.coefs[0], dense) + penalty
+            meat = self._meat(clusters, fits.coefs[0], own) + penalty
             covariance = covariance @ meat @ covariance
         standardised = self.point[:p], covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
@@ -306,7 +307,10 @@ class _Fit:
         for at, starts, weight in clusters.batches(
             spells.rows, spells.weight, max(_BATCH_NUMBERS // len(meat), 256)
         ):
-            X = problem.covariates.values[spells.rows[at]] - self.centre[: self.p // n_causes]
+            X = (
+                dense(problem.covariates.values[spells.rows[at]])
+                - self.centre[: self.p // n_causes]
+            )
             cells = Cells(
                 spells.first[at],
                 spells.stop[at],

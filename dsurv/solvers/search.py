@@ -8,7 +8,7 @@ from dsurv._core.arrays import Floats
 from dsurv._core.search import Search
 from dsurv._core.subsets import Subsets
 from dsurv.solvers.lasso import Lasso
-from dsurv.solvers.likelihood import Fits
+from dsurv.solvers.likelihood import FINAL_PRECISION, Fits
 from dsurv.solvers.selection import log_choose
 
 _FIRST_START = 8  # groups; each later start has twice as many
@@ -37,7 +37,7 @@ def search(lasso: Lasso, alphas: Floats, widest: float, gamma: float) -> Found:
         )
     solver = likelihood.solver()
     subsets = Subsets(solver, prices, costs, likelihood.n_cells, widest)
-    searcher = Search(solver, subsets, max(3e-3 * likelihood.slope_error, likelihood.slope_floor))
+    searcher = Search(solver, subsets, likelihood.tolerance(0.03))
     pieces, done, start, enough = [], 0, 0, _FIRST_START
     while True:
         pieces.append(lasso.fit(alphas[done:], enough=enough))
@@ -54,7 +54,7 @@ def search(lasso: Lasso, alphas: Floats, widest: float, gamma: float) -> Found:
         enough = 2 * size
     ridges = np.where(is_candidate, 1 / (searcher.scale**2 * likelihood.n_cells), free_ridge)
     refit = likelihood.solve(
-        solver, searcher.support[None] > 0, ridges.repeat(np.diff(groups.starts)), 1e-6
+        solver, searcher.support[None] > 0, ridges.repeat(np.diff(groups.starts)), FINAL_PRECISION
     )
     path = Fits(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
     return Found(path, start, likelihood.collect(refit, "refits"), searcher.scale)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats, Matrix
+from dsurv._core.arrays import Floats, Rows
 from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
@@ -111,7 +111,7 @@ class Encoder:
             values = self.curves.extend(values)
         return Covariates(values, self.names)
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Any) -> Rows:
         """Columns are matched by name where both have names, or else by position."""
         names, width = column_names(X), len(self.names if self.inputs is None else self.inputs)
         if names is not None and self.inputs is not None and names != self.inputs:

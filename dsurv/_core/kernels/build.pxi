@@ -22,6 +22,6 @@ cdef Kernels table = Kernels(
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,
     solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
     project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
-    solve_spectra=solve_spectra, exponentiate=exponentiate,
+    solve_spectra=solve_spectra, exponentiate=exponentiate, add_product=add_product,
 )
 capsule = PyCapsule_New(&table, "dsurv.kernels", NULL)

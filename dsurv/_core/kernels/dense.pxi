@@ -36,6 +36,15 @@ cdef void multiply(const double* x, const double* y, double* out, Py_ssize_t len
         store(out + i, load(x + i) * load(y + i))
 
 
+cdef void add_product(
+    double factor, const double* x, const double* y, double* out, Py_ssize_t length
+) noexcept nogil:
+    """out += factor * x * y, over a padded length."""
+    cdef Py_ssize_t i
+    for i from 0 <= i < length by LANES:
+        add_to(out + i, load(x + i) * factor * load(y + i))
+
+
 cdef void exponentiate(double* x, Py_ssize_t length) noexcept nogil:
     """x = exp(x) over a padded length, or 0 where that would vanish beside 1."""
     cdef Py_ssize_t i

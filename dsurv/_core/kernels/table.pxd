@@ -112,6 +112,7 @@ cdef struct Kernels:
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
     void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
+    void (*add_product)(double, const double*, const double*, double*, Py_ssize_t) noexcept nogil
     void (*exponentiate)(double*, Py_ssize_t) noexcept nogil
     double (*track)(const double*, double*, const double*, Py_ssize_t) noexcept nogil
     void (*dots)(Columns, const double*, Py_ssize_t, double*) noexcept nogil

@@ -8,6 +8,7 @@ import numpy as np
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import check_output_size
 from dsurv.data.clusters import Clusters
+from dsurv.data.covariates import dense, submatrix
 from dsurv.solvers.aalen.problem import AalenProblem
 
 _AT_RISK_PER_COLUMN = 3  # as in aareg: with fewer, an increment is far from normal
@@ -40,7 +41,7 @@ class LeastSquares:
         enough = spells.at_risk() * (1 + 1e-9) >= _AT_RISK_PER_COLUMN * (size - 1)
         counted = np.logical_or.accumulate(enough[::-1])[::-1]
         counted &= (window[0] < spells.times) & (spells.times <= window[1])
-        X = problem.sample.covariates.values[np.ix_(spells.rows, problem.columns)]
+        X = dense(submatrix(problem.sample.covariates.values, spells.rows, problem.columns))
         self._rows = np.column_stack([np.ones(len(X)), (X - centre) / scale])
         self._events = np.flatnonzero(spells.event)
         self.event_times = spells.stop[self._events] - 1

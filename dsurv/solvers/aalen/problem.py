@@ -11,6 +11,7 @@ from dsurv._core.runtime import Watch
 from dsurv.data.checks import check_flag
 from dsurv.data.event_times import spells_at_event_times
 from dsurv.data.sample import Sample
+from dsurv.solvers.problem import design_for
 
 MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
 MAX_RAW_MAGNITUDE = 1e50
@@ -31,7 +32,7 @@ class AalenProblem:
                 f"X has {X.shape[1]:,} columns, past the limit of {MAX_COLUMNS:,} for Aalen's "
                 "model. Screen them first."
             )
-        if not standardize and X.size and float(np.abs(X).max()) > MAX_RAW_MAGNITUDE:
+        if not standardize and X.size and float(max(X.max(), -X.min())) > MAX_RAW_MAGNITUDE:
             raise ValueError(
                 f"X holds values beyond {MAX_RAW_MAGNITUDE:g}. Rescale it, or use standardize=True."
             )
@@ -49,7 +50,7 @@ class AalenProblem:
         spells, columns = self.spells, self.columns
         seen = np.concatenate([[0], spells.events().cumsum()])
         share = np.maximum((seen[spells.stop] - seen[spells.first]) / seen[-1], 1e-16)
-        return Design(
+        return design_for(self.sample.covariates.values)(
             self.sample.covariates.values,
             spells.rows,
             spells.weight * share,

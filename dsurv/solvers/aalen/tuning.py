@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import Seed
+from dsurv.data.covariates import side_by_side, submatrix
 from dsurv.data.episodes import Chains
 from dsurv.data.event_times import times_reached
 from dsurv.data.resampling import Resample, make_resamples
@@ -83,8 +84,8 @@ class _Brier:
         (covariates, outcome, _), rows = problem.sample, chains.rows
         times = problem.spells.times
         self.starts = chains.starts
-        self.Y = np.column_stack(
-            [np.ones(len(rows)), covariates.values[np.ix_(rows, problem.columns)]]
+        self.Y = side_by_side(
+            np.ones((len(rows), 1)), submatrix(covariates.values, rows, problem.columns)
         )
         self.first = times_reached(times, outcome.entry[rows])
         self.stop = np.where(chains.is_last, len(times), times_reached(times, outcome.time[rows]))
@@ -96,14 +97,12 @@ class _Brier:
     def totals(self, increments: Floats) -> tuple[float, float]:
         """The weighted sum of squared errors, and the sum of the weights."""
         cumulative = np.vstack([np.zeros(increments.shape[1]), increments.cumsum(axis=0)])
-        hazard = cumulative[self.reached] @ self.Y.T
-        has_chains = len(self.starts) < len(self.Y)
+        hazard = np.ascontiguousarray(cumulative[self.reached] @ self.Y.T)
+        has_chains = len(self.starts) < len(self.first)
         if has_chains:
-            np.copyto(
-                hazard, np.einsum("ij,ij->i", self.Y, cumulative[self.stop]), where=self.is_over
-            )
+            np.copyto(hazard, self._at(cumulative, self.stop), where=self.is_over)
         if self.first.any():
-            hazard -= np.einsum("ij,ij->i", self.Y, cumulative[self.first])
+            hazard -= self._at(cumulative, self.first)
             hazard *= self.has_begun
         if has_chains:
             hazard = np.add.reduceat(hazard, self.starts, axis=1)
@@ -112,3 +111,11 @@ class _Brier:
             row[:] = np.maximum(highest, row, out=highest)
         errors = np.exp(-hazard, out=hazard) - self.lasted
         return float(np.vdot(errors, errors * self.weight)), float(self.weight.sum())
+
+    def _at(self, cumulative: Floats, counts: Indices) -> Floats:
+        """Each row's cumulative hazard at a time of its own."""
+        if isinstance(self.Y, np.ndarray):
+            return np.einsum("ij,ij->i", self.Y, cumulative[counts])
+        entries = self.Y.tocoo()
+        products = entries.data * cumulative[counts[entries.row], entries.col]
+        return np.bincount(entries.row, products, len(counts)).astype(np.float64)

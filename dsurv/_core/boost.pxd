@@ -1,0 +1,57 @@
+cimport cython
+
+from dsurv._core.basis cimport Basis
+from dsurv._core.cells cimport Cells
+from dsurv._core.design cimport Design
+from dsurv._core.frailty cimport Frailty
+from dsurv._core.runtime cimport Arena
+
+
+@cython.final
+cdef class Booster:
+    cdef Arena arena
+    cdef object arrays
+    cdef Cells cells, held_out
+    cdef readonly Frailty frailty
+    cdef Frailty held_frailty
+    cdef Design design
+    cdef Basis basis
+    cdef double* coef
+    cdef double* baseline
+    cdef const double* shares
+    cdef double* at_risk  # by slot, times its cause's share
+    cdef double* offset
+    cdef double loss
+    # For the linear learners:
+    cdef double* last_rows
+    cdef double* row_metric
+    cdef double* keys  # score less the drift when it was read
+    cdef double* kept
+    cdef double* gains  # NULL where all are one
+    cdef double* slopes
+    cdef Py_ssize_t* candidates
+    cdef Py_ssize_t* columns
+    cdef double drift, leading_score
+    # For the time learner:
+    cdef double* last_periods
+    cdef double* period_metric
+    cdef double* spline
+    cdef double* curve
+    cdef double* smoother
+    cdef double time_bound
+    # For the frailty's learner:
+    cdef double level_step, variance_step, weighed_damping
+    # The chosen learner's fit to the negative gradient:
+    cdef double* step
+    cdef double descent
+    cdef Py_ssize_t size(self, Py_ssize_t group) noexcept nogil
+    cdef void set_baseline(self) noexcept nogil
+    cdef int sweep(self) except -1 nogil
+    cdef int weigh(self) except -1 nogil
+    cdef Py_ssize_t choose(self) except -2 nogil
+    cdef Py_ssize_t choose_linear(self) except -2 nogil
+    cdef void fit_spline(self, const double* slope) noexcept nogil
+    cdef bint fit_time(self, double rival) noexcept nogil
+    cdef double move(self, Py_ssize_t learner, double rate, double caution) except -1.0 nogil
+    cdef void fit_frailty(self, double rate) noexcept nogil
+    cdef void add(self, Py_ssize_t learner, double rate) noexcept nogil

@@ -1,0 +1,143 @@
+"""A sparse X gives the fit of its dense copy, and stays sparse."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import random_problem
+from scipy import sparse
+from sklearn.base import clone
+
+import dsurv
+from dsurv import AalenRidge, HazardBoosting, HazardLasso, HazardRegression, PerPeriod
+
+MODELS = [
+    HazardRegression(prior_scale=1.0, robust=True),
+    HazardLasso(),
+    HazardLasso(alpha="cv", cv=3, n_alphas=8, baseline=PerPeriod(1.0), tol=1e-7),
+    HazardLasso(alpha=0.003, groups=np.arange(24) % 9, refit=False, tol=1e-7),
+    HazardLasso(alpha=0.003, groups=np.arange(24) % 9, standardize=False, tol=1e-7),
+    HazardBoosting(cv=3, groups=np.arange(24) % 9),
+    HazardBoosting(n_estimators="probe"),
+    AalenRidge(),
+    AalenRidge(alpha="cv", cv=3),
+]
+
+
+def problem(seed, n=700, p=24, density=0.04):
+    """Also with an empty column, a constant one, and a full one far from zero."""
+    X, y, weight = random_problem(seed, n, p)
+    rng = np.random.default_rng(seed)
+    X[:, 1:] *= rng.random((n, p - 1)) < density
+    X[:, 0] += 1e6
+    X[:, -2:] = 0, 3
+    return X, y, weight * (rng.random(n) < 0.9)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.parametrize("density", [0.04, 0.4])
+@pytest.mark.parametrize("has_causes", [False, True])
+def test_the_fit_is_that_of_the_dense_copy(model, density, has_causes):
+    X, y, weight = problem(0, density=density)
+    if has_causes and not isinstance(model, AalenRidge):
+        y = dsurv.make_target(y["time"], y["event"], entry=y["entry"], cause=np.arange(len(y)) % 2)
+    rows = sparse.csr_array(X)
+    found, expected = clone(model).fit(rows, y, weight), clone(model).fit(X, y, weight)
+    assert_allclose(found.coef_, expected.coef_, atol=2e-6)
+    assert_allclose(
+        found.summary().astype(float), expected.summary().astype(float), rtol=1e-3, atol=1e-5
+    )
+    assert_allclose(found.predict(rows), found.predict(X))
+    for options in ({}, {"spells": y}):
+        assert_allclose(
+            found.predict_survival(rows, **options),
+            expected.predict_survival(X, **options),
+            atol=1e-5,
+        )
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.integers(8, 60),
+    density=st.sampled_from([0.02, 0.2, 0.9]),
+    frailty=st.booleans(),
+)
+def test_paths_agree_on_small_problems(seed, n, density, frailty):
+    X, y, _ = problem(seed, n, 30, density)
+    options = {"frailty": np.arange(n) // 4, "frailty_sd": 0.5} if frailty else {}
+    found, expected = (
+        dsurv.lasso_path(
+            own,
+            y,
+            n_alphas=5,
+            alpha_min_ratio=0.3,
+            l1_ratio=0.9,
+            tol=1e-8,
+            baseline=PerPeriod(1.0),
+            **options,
+        )
+        for own in (sparse.csc_array(X), X)
+    )
+    assert_allclose(found.alphas, expected.alphas, rtol=1e-4)
+    assert_allclose(found.deviances, expected.deviances, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("density", [0.03, 0.3])
+def test_more_columns_in_play_than_a_gram_matrix_holds(density):
+    X, y, _ = problem(1, 100, 4000, density)
+    found, expected = (
+        dsurv.lasso_path(own, y, alphas=[0.3], l1_ratio=0, tol=1e-6)
+        for own in (sparse.csr_array(X), X)
+    )
+    assert np.count_nonzero(found.coefs) > 2500
+    assert_allclose(found.coefs * found.scales, expected.coefs * found.scales, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [sparse.coo_array, sparse.csc_matrix, sparse.lil_array, sparse.dok_array, sparse.bsr_array],
+)
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
+def test_any_format_and_type(kind, dtype):
+    X, y, _ = problem(2, 100, 8, 0.3)
+    X = (X[:, 1:] > 0).astype(dtype)
+    assert_allclose(
+        dsurv.boost_path(kind(X), y, n_estimators=30).coefs,
+        dsurv.boost_path(X, y, n_estimators=30).coefs,
+        atol=1e-12,
+    )
+
+
+def test_repeated_and_unsorted_entries_add_up_and_stay_as_they_were():
+    _, y, _ = random_problem(0, 4, entry=False)
+    X = sparse.csr_array(([1.0, 2, 3, 0, 5], [1, 0, 1, 0, 1], [0, 3, 4, 4, 5]), (4, 2))
+    model = HazardLasso(alpha=1e-3).fit(X, y)
+    assert_array_equal(X.indices, [1, 0, 1, 0, 1])
+    assert_allclose(model.coef_, clone(model).fit(X.toarray(), y).coef_, atol=1e-6)
+
+
+def test_a_missing_value_is_named():
+    X, y, _ = problem(0, 50)
+    X[[7, 9], [5, 3]] = np.nan
+    with pytest.raises(ValueError, match="column 3, 5, first in row 9"):
+        HazardLasso().fit(sparse.csc_array(X), y)
+
+
+@pytest.mark.parametrize("model", [HazardLasso(), HazardBoosting(n_estimators=20)], ids=str)
+def test_a_matrix_of_80_gigabytes_if_dense(model):
+    rng, n = np.random.default_rng(0), 100_000
+    X = sparse.csr_array(
+        (np.ones(3 * n), (np.arange(n).repeat(3), rng.zipf(1.2, 3 * n) % n)), (n, n)
+    )
+    y = dsurv.simulate.discrete_hazard(
+        X[:, [1]].toarray(), [1.0], np.full(5, -2.0), random_state=0
+    ).y
+    tracemalloc.start()
+    model.fit(X, y).predict_survival(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.argmax(model.coef_) == 1
+    assert peak < 3e8
