@@ -31,7 +31,7 @@ Term = Callable[[Floats, bool], Floats]
 
 
 class Envelope(NamedTuple):
-    """Pointwise limits for the sorted residuals."""
+    """Pointwise limits for the sorted residuals: the arrays `lower`, `median` and `upper`."""
 
     lower: Floats
     median: Floats

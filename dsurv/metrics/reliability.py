@@ -15,15 +15,24 @@ MAX_BINS = 10_000
 
 
 class Calibration(NamedTuple):
-    """Arrays by bin, in order of rising hazard, and the logistic recalibration."""
+    """Arrays by bin, in order of rising hazard, and the logistic recalibration.
 
-    predicted: Floats  # the mean hazard
-    observed: Floats  # events per person-period
-    lower: Floats  # Wilson's interval for `observed`
+    Attributes
+    ----------
+    predicted, observed : the mean hazard, and the events per person-period
+    lower, upper : Wilson's interval for `observed`
+    at_risk : the person-periods
+    intercept, slope : of logit P(event) = intercept + slope * logit(hazard)
+        Ideally 0 and 1. The slope is below 1 where the predictions are too extreme.
+    """
+
+    predicted: Floats
+    observed: Floats
+    lower: Floats
     upper: Floats
-    at_risk: Floats  # person-periods
-    intercept: float  # of logit P(event) = intercept + slope * logit(hazard): ideally 0
-    slope: float  # ideally 1; below 1 where the predictions are too extreme
+    at_risk: Floats
+    intercept: float
+    slope: float
 
 
 def calibration(

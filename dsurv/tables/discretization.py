@@ -26,10 +26,20 @@ _NEAR = 1e-9  # a time within this share of a period from a cut is on it
 
 
 class Discretized(NamedTuple):
-    y: Target  # in whole periods
-    rows: Indices  # the input's position for each row of y: X.iloc[rows] lines up with it
-    cuts: Floats  # from 0; period k is (cuts[k - 1], cuts[k]]
-    dropped: Indices  # the input's other positions, which were left with no period
+    """The result of `discretize`.
+
+    Attributes
+    ----------
+    y : the outcome, in whole periods
+    rows : the input's position for each row of `y`, so that `X.iloc[rows]` lines up with it
+    cuts : from 0; period k is `(cuts[k - 1], cuts[k]]`
+    dropped : the input's other positions, which were left with no period
+    """
+
+    y: Target
+    rows: Indices
+    cuts: Floats
+    dropped: Indices
 
 
 def discretize(
