@@ -125,7 +125,7 @@ def _read(X, y, options, defaults):
     settings |= options or {}
     problem = read_problem(
         X, y, settings["sample_weight"], settings["link"], settings["baseline"],
-        settings["groups"], None, None, False,
+        settings["groups"], None, None, False, None,
     )
     if problem.spells.n_causes > 1:
         raise ValueError("The Cython interface takes one kind of event. Use dsurv.lasso_path.")

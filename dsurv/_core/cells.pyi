@@ -12,5 +12,6 @@ class Cells:
         expected: bool = False,
         cause: Indices | None = None,
         n_causes: int = 1,
+        n_threads: int = 1,
     ) -> None: ...
     def evaluate(self, baseline: Floats, offsets: Floats) -> tuple[float, Floats, Floats]: ...

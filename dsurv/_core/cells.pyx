@@ -8,10 +8,23 @@ from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PROBIT, SLOPE, padded,
 )
 from dsurv._core.runtime cimport doubles_of, indices_of
+from dsurv._core.tasks cimport run_tasks, threads_for
 
 import numpy as np
 
 LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
+
+cdef Py_ssize_t SHARD_ROWS = 2048
+cdef Py_ssize_t MAX_SHARDS = 48
+
+
+cdef void sweep_shard(void* cells, Py_ssize_t shard) noexcept nogil:
+    cdef Sweep state = (<Cells>cells).shard_state(shard)
+    cdef Py_ssize_t begin = shard * (<Cells>cells).shard_rows
+    (<Cells>cells).shard_losses[shard] = kernels.sweep(
+        &(<Cells>cells).tiles, &state, (<Cells>cells).wanted, begin,
+        min(begin + (<Cells>cells).shard_rows, (<Cells>cells).n_rows),
+    )
 
 
 @cython.final
@@ -29,7 +42,7 @@ cdef class Cells:
 
     def __init__(
         self, first, stop, weight, event_weight, profiles, str link, bint expected=False,
-        cause=None, Py_ssize_t n_causes=1,
+        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1,
     ):
         cdef:
             Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
@@ -86,6 +99,30 @@ cdef class Cells:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
+        self.shard_stride = n_causes * n_slots * lanes
+        self.n_shards = max(min(rows // max(SHARD_ROWS, self.shard_stride), MAX_SHARDS), 1)
+        self.shard_rows, self.n_threads = padded((rows - 1) // self.n_shards + 1), n_threads
+        self.shard_sums = arena.doubles((self.n_shards - 1) * self.shard_stride)
+        self.shard_losses = arena.doubles(self.n_shards)
+
+    cdef Sweep shard_state(self, Py_ssize_t shard) noexcept nogil:
+        cdef Sweep state = self.state
+        if shard:
+            state.by_period = self.shard_sums + (shard - 1) * self.shard_stride
+        return state
+
+    cdef double merge_shards(self, int want) noexcept nogil:
+        """Leave the state as one sweep would have, and return the shards' loss."""
+        cdef double loss = self.shard_losses[0]
+        cdef Py_ssize_t shard, i
+        cdef double* sums = self.shard_sums
+        for shard in range(1, self.n_shards):
+            loss += self.shard_losses[shard]
+            for i in range(0 if want == LOSS else self.shard_stride):
+                self.state.by_period[i] += sums[i]
+                sums[i] = 0.0
+            sums += self.shard_stride
+        return loss
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.state.baseline, baseline, self.n_slots * sizeof(double))
@@ -93,6 +130,14 @@ cdef class Cells:
 
     cdef double sweep(self, int want, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
         return kernels.sweep(&self.tiles, &self.state, want, begin, end)
+
+    cdef double sweep_shards(self, int want) noexcept nogil:
+        """As `sweep` over all the rows, with no projection."""
+        if self.n_shards == 1:
+            return self.sweep(want, 0, self.n_rows)
+        self.wanted = want
+        run_tasks(sweep_shard, <void*>self, self.n_shards, threads_for(self.work, self.n_threads))
+        return self.merge_shards(want)
 
     cdef double finish(self, int want) noexcept nogil:
         """Fill `by_period`, and return the rest of the loss."""
@@ -108,7 +153,7 @@ cdef class Cells:
 
     cdef double sweep_all(self, int want, const double* offset) noexcept nogil:
         self.state.offset = offset
-        cdef double loss = self.sweep(want, 0, self.n_rows)
+        cdef double loss = self.sweep_shards(want)
         return loss + self.finish(want)
 
     def evaluate(self, baseline, offsets):

@@ -15,11 +15,14 @@ cdef struct Slab:
     Py_ssize_t n_rows
     Py_ssize_t n_all_rows
 
+cdef void standardize(Slab slab, Py_ssize_t count, double* centre, double* scale) noexcept nogil
+
 
 cdef class Design:
     cdef Arena arena
     cdef object arrays
     cdef Watch watch
+    cdef Py_ssize_t n_threads
     cdef bint is_sparse
     cdef double n_stored  # numbers in the columns
     cdef double* values
@@ -54,9 +57,7 @@ cdef class Design:
 
     cdef int set_layers(self, layers) except -1
     cdef Layered make_layered(self) except *
-    cdef int standardize(
-        self, Py_ssize_t group, Slab slab, bint rotate, double* scratch
-    ) except -1 nogil
+    cdef int tie(self, Py_ssize_t group, Slab slab, bint rotate, double* scratch) except -1 nogil
     cdef int orthonormalize(self, Py_ssize_t group, Slab slab, double* scratch) except -1 nogil
     cdef void share_scale(self, Py_ssize_t group, Slab slab) noexcept nogil
     cdef double unit(self, Py_ssize_t group) noexcept nogil

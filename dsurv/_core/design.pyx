@@ -8,6 +8,7 @@ from libc.string cimport memcpy, memset
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport PAD, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
+from dsurv._core.tasks cimport run_tasks, threads_for
 
 import numpy as np
 
@@ -15,12 +16,35 @@ cnp.import_array()
 
 # A column that keeps less of its length than this beside its group's others adds nothing.
 cdef double DEPENDENT = 1e-6
+cdef Py_ssize_t STRIP_SIZE = 32768  # doubles
 
 cdef struct Source:
     const char* data
     Py_ssize_t row_stride
     Py_ssize_t column_stride
     bint is_single
+
+cdef struct Copy:
+    # Strips of `width` columns, from column `first` up to `stop`.
+    Source source
+    const Py_ssize_t* fitted
+    Py_ssize_t n_fitted
+    const Py_ssize_t* held
+    Py_ssize_t n_held
+    const Py_ssize_t* order
+    Slab slab
+    double* centre
+    double* scale
+    Py_ssize_t first
+    Py_ssize_t stop
+    Py_ssize_t width
+
+cdef struct Dots:
+    Columns columns
+    const double* x
+    Py_ssize_t rows
+    double* out
+    Py_ssize_t width
 
 
 cdef void gather(
@@ -46,6 +70,35 @@ cdef void gather(
                         out[j * stride + begin + i] = (<const double*>(column + offsets[i]))[0]
 
 
+cdef void copy_strip(void* context, Py_ssize_t strip) noexcept nogil:
+    cdef Copy* job = <Copy*>context
+    cdef Py_ssize_t first = job.first + strip * job.width, count = min(job.width, job.stop - first)
+    cdef Slab slab = job.slab
+    slab.values += first * slab.stride
+    gather(job.source, job.fitted, job.n_fitted, job.order + first, count, slab.values, slab.stride)
+    gather(
+        job.source, job.held, job.n_held, job.order + first, count, slab.values + slab.n_rows,
+        slab.stride,
+    )
+    standardize(slab, count, job.centre + first, job.scale + first)
+
+
+cdef void standardize(Slab slab, Py_ssize_t count, double* centre, double* scale) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        scale[j] = kernels.standardize(
+            slab.values + j * slab.stride, slab.weight, slab.n_rows, slab.n_all_rows, centre + j
+        )
+
+
+cdef void dot_strip(void* context, Py_ssize_t strip) noexcept nogil:
+    cdef Dots* job = <Dots*>context
+    cdef Columns columns = job.columns
+    columns.index += strip * job.width
+    columns.count = min(job.width, columns.count - strip * job.width)
+    kernels.dots(columns, job.x, job.rows, job.out + strip * job.width)
+
+
 cdef class Design:
     """Rows `rows` of X, standardised under `weight`, followed by the rows `held_out`.
 
@@ -57,7 +110,7 @@ cdef class Design:
 
     def __init__(
         self, X, rows, weight, held_out, order, starts, bint rotate, Watch watch,
-        layers=None,
+        layers=None, Py_ssize_t n_threads=1,
     ):
         cdef:
             Py_ssize_t n = len(rows), n_held = len(held_out), p = len(order), i, g, size
@@ -67,6 +120,7 @@ cdef class Design:
         self.n_columns, self.n_groups, self.n_rows = p, len(starts) - 1, padded(n)
         self.n_all_rows = self.n_rows + padded(n_held)
         self.arena, self.arrays, self.watch = arena, [order, starts], watch
+        self.n_threads = n_threads
         self.set_layers(layers)
         self.order, self.starts = indices_of(order, p), indices_of(starts, self.n_groups + 1)
         self.stored_starts, self.n_stored_groups = self.starts, self.n_groups
@@ -103,13 +157,22 @@ cdef class Design:
         self.arrays.append(storage)
         self.values = doubles_of(storage, p * self.stride + PAD)
         self.values += -(<size_t>self.values // sizeof(double)) % PAD
-        cdef Slab slab = Slab(NULL, self.stride, self.weight, self.n_rows, self.n_all_rows)
+        cdef Slab slab = Slab(self.values, self.stride, self.weight, self.n_rows, self.n_all_rows)
+        cdef Py_ssize_t n_threads = threads_for(50.0 * self.n_stored, self.n_threads)
+        # A strip stays in the cache until it is standardised, unless rows are too long for that.
+        cdef Py_ssize_t width = max(STRIP_SIZE // self.stride, min(32, p // n_threads + 1))
+        cdef Copy job
+        job.source, job.order, job.slab, job.width, job.stop = source, self.order, slab, width, 0
+        job.fitted, job.n_fitted, job.held, job.n_held = fitted, n, held, n_held
+        job.centre, job.scale = self.centre, self.scale
         with nogil:
-            gather(source, fitted, n, self.order, p, self.values, self.stride)
-            gather(source, held, n_held, self.order, p, self.values + self.n_rows, self.stride)
+            while job.stop < p:
+                job.first, job.stop = job.stop, min(job.stop + 4 * n_threads * job.width, p)
+                self.watch.spend(50.0 * self.stride * (job.stop - job.first))
+                run_tasks(copy_strip, &job, (job.stop - job.first - 1) // job.width + 1, n_threads)
             for g in range(self.n_groups):
                 slab.values = self.values + self.starts[g] * self.stride
-                self.standardize(g, slab, rotate, scratch)
+                self.tie(g, slab, rotate, scratch)
         self.arena.release(scratch)
         return 0
 
@@ -147,16 +210,8 @@ cdef class Design:
             self.arena.indices(self.n_columns),
         )
 
-    cdef int standardize(
-        self, Py_ssize_t group, Slab slab, bint rotate, double* scratch
-    ) except -1 nogil:
-        cdef Py_ssize_t start = self.starts[group], j
-        for j in range(start, self.starts[group + 1]):
-            self.watch.spend(50.0 * slab.n_all_rows)
-            self.scale[j] = kernels.standardize(
-                slab.values + (j - start) * slab.stride, slab.weight, slab.n_rows, slab.n_all_rows,
-                self.centre + j,
-            )
+    cdef int tie(self, Py_ssize_t group, Slab slab, bint rotate, double* scratch) except -1 nogil:
+        """Make a group of its standardised columns."""
         if rotate:
             return self.orthonormalize(group, slab, scratch)
         self.share_scale(group, slab)
@@ -282,9 +337,14 @@ cdef class Design:
         self, const Py_ssize_t* homes, Py_ssize_t count, const double* x,
         Py_ssize_t begin, Py_ssize_t rows, double* out,
     ) noexcept nogil:
-        kernels.dots(
-            columns_of(self.values + begin, self.stride, homes, count), x + begin, rows, out
-        )
+        cdef Columns columns = columns_of(self.values + begin, self.stride, homes, count)
+        # A block of the rows belongs to a shard, which has a thread already.
+        if self.n_threads == 1 or rows < self.n_rows:
+            kernels.dots(columns, x + begin, rows, out)
+            return
+        cdef Py_ssize_t n_threads = threads_for(8.0 * rows * count, self.n_threads)
+        cdef Dots job = Dots(columns, x + begin, rows, out, count // n_threads + 1)
+        run_tasks(dot_strip, &job, (count + job.width - 1) // job.width, n_threads)
 
     cdef int block(
         self, const Py_ssize_t* homes, Py_ssize_t count, Py_ssize_t begin, Py_ssize_t rows,

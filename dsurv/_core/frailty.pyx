@@ -97,7 +97,7 @@ cdef class Frailty:
                 self.average_slopes(offset)
         memcpy(offset, self.given, self.n * sizeof(double))
         self.summarise()
-        return loss if self.variance > 0.0 else self.cells.sweep(want, 0, self.cells.n_rows)
+        return loss if self.variance > 0.0 else self.cells.sweep_shards(want)
 
     cdef double loss_at(self, double variance, double* offset) except? -1.0 nogil:
         self.variance = variance
@@ -179,7 +179,7 @@ cdef class Frailty:
         self.cells.state.row_loss = self.rows
         for j in range(self.n_nodes):
             self.place_node(offset, j)
-            self.cells.sweep(LOSS, 0, self.cells.n_rows)
+            self.cells.sweep_shards(LOSS)
             row, node = self.posterior + j * stride, self.log_weights[j]
             self.total(self.rows, row)
             for c in range(stride):
@@ -224,7 +224,7 @@ cdef class Frailty:
                 scaled[i] = posterior[cluster[i]]
             kernels.multiply(scaled, event_weight, scaled + rows, rows)
             kernels.multiply(scaled, weight, scaled, rows)
-            self.cells.sweep(SLOPE, 0, rows)
+            self.cells.sweep_shards(SLOPE)
             kernels.axpy(1.0, self.cells.state.by_row, self.slopes, size)
         self.cells.tiles.weight, self.cells.tiles.event_weight = weight, event_weight
         memcpy(self.cells.state.by_row, self.slopes, size * sizeof(double))

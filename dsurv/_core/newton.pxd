@@ -44,6 +44,8 @@ cdef class Newton:
     cdef int expose(self, const double* wanted) except -1 nogil
     cdef double rounding(self, double objective) noexcept nogil
     cdef int evaluate(self) except -1 nogil
+    cdef void place(self, Py_ssize_t begin, Py_ssize_t rows) noexcept nogil
+    cdef void evaluate_shard(self, Py_ssize_t shard) noexcept nogil
     cdef double objective(self) noexcept nogil
     cdef double distance(self, double tolerance, double precision) noexcept nogil
     cdef int slopes_outside(self, bint everywhere) except -1 nogil

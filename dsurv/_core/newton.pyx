@@ -9,9 +9,10 @@ from libc.math cimport INFINITY, fabs, isnan, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport SLOPE, columns_of, padded
+from dsurv._core.kernels.table cimport SLOPE, Sweep, columns_of, padded
 from dsurv._core.penalty cimport group_penalty, group_violation, norm
 from dsurv._core.runtime cimport doubles_of
+from dsurv._core.tasks cimport run_tasks, threads_for
 
 cdef enum:
     MAX_STEPS = 300
@@ -26,6 +27,10 @@ cdef enum:
 cdef double SLOW = 0.4
 # Where rounding stops progress, a baseline this many standard errors off still counts.
 cdef double ROUGH_PRECISION = 0.01
+
+
+cdef void evaluate_shard(void* solver, Py_ssize_t shard) noexcept nogil:
+    (<Newton>solver).evaluate_shard(shard)
 
 
 @cython.final
@@ -54,7 +59,8 @@ cdef class Newton:
         self.offset = arena.doubles(cells.n_rows * cells.n_layers)
         self.baseline, self.least_l2 = arena.doubles(cells.n_slots), arena.doubles(p)
         self.whitened = arena.doubles(padded(m))
-        self.scores, self.outside = arena.doubles(p), arena.indices(p)
+        self.scores = arena.doubles(padded(p) * (1 if design.is_sparse else cells.n_shards))
+        self.outside = arena.indices(p)
         for j in range(design.n_groups):
             self.l1[j] = INFINITY
         self.restart()
@@ -185,37 +191,66 @@ cdef class Newton:
     cdef int evaluate(self) except -1 nogil:
         """Sweep at `coef`: the loss, and the slopes of the baseline and the working set."""
         cdef:
-            Py_ssize_t size = self.working.size, n = self.cells.n_rows, begin = 0, rows, j
+            Py_ssize_t size = self.working.size, n = self.cells.n_rows, n_shards = 1, shard, j
             const Py_ssize_t* columns = self.working.columns
-            Py_ssize_t block = max(padded(BLOCK_SIZE // (size + 1)), <Py_ssize_t>MIN_BLOCK_ROWS)
-            double loss = 0.0
-        self.design.watch.spend(self.cells.work + size * self.design.column_work())
+            double work = self.cells.work + size * self.design.column_work()
+        self.design.watch.spend(work)
         for j in range(size):
-            self.packed[j], self.scores[j] = self.coef[columns[j]], 0.0
+            self.packed[j] = self.coef[columns[j]]
         self.basis.expand(self.coef + self.p, self.baseline)
         self.cells.set_baseline(self.baseline)
         self.cells.state.offset = self.offset
-        if self.frailty is not None or self.design.is_sparse:  # whose rows lie anywhere
-            block = n
-        while begin < n:
-            rows = min(block, n - begin)
-            for j in range(self.cells.n_layers):
-                memset(self.offset + j * n + begin, 0, rows * sizeof(double))
-            self.design.spread(columns, size, self.packed, begin, rows, self.offset, n)
-            if self.frailty is None:
-                loss += self.cells.sweep(SLOPE, begin, begin + rows)
-            else:
-                loss += self.frailty.sweep(SLOPE, self.offset)
-            self.design.collect(columns, size, &self.cells.state, begin, rows, self.scores)
-            begin += rows
-        self.loss = loss + self.cells.finish(SLOPE)
+        if self.frailty is None and not self.design.is_sparse:
+            n_shards = self.cells.n_shards
+            run_tasks(
+                evaluate_shard, <void*>self, n_shards,  # layers share the design's scratch memory
+                1 if self.design.layers else threads_for(work, self.cells.n_threads),
+            )
+            self.loss = self.cells.merge_shards(SLOPE)
+        else:  # a cluster's rows, and a sparse column's, lie anywhere
+            self.place(0, n)
+            self.loss = (
+                self.cells.sweep_shards(SLOPE) if self.frailty is None
+                else self.frailty.sweep(SLOPE, self.offset)
+            )
+            memset(self.scores, 0, size * sizeof(double))
+            self.design.collect(columns, size, &self.cells.state, 0, n, self.scores)
+        self.loss += self.cells.finish(SLOPE)
         for j in range(size):
             self.slope[columns[j]] = self.scores[j]
+            for shard in range(1, n_shards):
+                self.slope[columns[j]] += self.scores[shard * padded(size) + j]
         self.basis.project(self.cells.by_period, self.slope + self.p)
         self.roughness = self.basis.penalize(self.coef + self.p, self.slope + self.p)
         self.is_fresh = False
         self.n_sweeps += 1
         return 0
+
+    cdef void place(self, Py_ssize_t begin, Py_ssize_t rows) noexcept nogil:
+        """Set a block's offsets from the working set's coefficients, which are in `packed`."""
+        cdef Py_ssize_t n = self.cells.n_rows, layer
+        for layer in range(self.cells.n_layers):
+            memset(self.offset + layer * n + begin, 0, rows * sizeof(double))
+        self.design.spread(
+            self.working.columns, self.working.size, self.packed, begin, rows, self.offset, n
+        )
+
+    cdef void evaluate_shard(self, Py_ssize_t shard) noexcept nogil:
+        cdef:
+            Sweep state = self.cells.shard_state(shard)
+            Py_ssize_t size = self.working.size, begin = shard * self.cells.shard_rows, rows
+            Py_ssize_t end = min(begin + self.cells.shard_rows, self.cells.n_rows)
+            Py_ssize_t block = max(padded(BLOCK_SIZE // (size + 1)), <Py_ssize_t>MIN_BLOCK_ROWS)
+            double* scores = self.scores + shard * padded(size)
+            double loss = 0.0
+        memset(scores, 0, size * sizeof(double))
+        while begin < end:
+            rows = min(block, end - begin)
+            self.place(begin, rows)
+            loss += kernels.sweep(&self.cells.tiles, &state, SLOPE, begin, begin + rows)
+            self.design.collect(self.working.columns, size, &state, begin, rows, scores)
+            begin += rows
+        self.cells.shard_losses[shard] = loss
 
     cdef double objective(self) noexcept nogil:
         cdef double total = self.loss + self.roughness

@@ -2,6 +2,7 @@
 
 from libc.string cimport memset
 
+from dsurv._core.design cimport standardize
 from dsurv._core.kernels.table cimport column, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
@@ -74,7 +75,10 @@ cdef class SparseDesign(Design):
                         x[places[entry_rows[i]]] = entries[i]
                     for i in range(n_fitted, slab.n_rows if count == n_all else 0):
                         x[i] = x[0]
-                self.standardize(g, slab, rotate, scratch)
+                j = self.starts[g]
+                self.watch.spend(50.0 * slab.stride * (self.starts[g + 1] - j))
+                standardize(slab, self.starts[g + 1] - j, self.centre + j, self.scale + j)
+                self.tie(g, slab, rotate, scratch)
                 for i in range(n_fitted, count):
                     kept[i] += self.n_rows - n
                 self.keep(g, slab, kept, n_fitted, count, count < n_all)

@@ -22,6 +22,7 @@ cdef class WorkingSet:
     cdef Py_ssize_t n_built, capacity, gram_stride, cross_stride, block_rows
     cdef bint has_gram, keeps_baseline
     cdef bint is_scattered  # whether the Hessian is summed over a sparse design's entries alone
+    cdef Py_ssize_t n_strips, first_row, span  # how threads share the Gram matrix
     cdef Projection projection
     cdef Layered layered
     cdef Py_ssize_t* first_new  # by layer, in `layered`
@@ -51,7 +52,8 @@ cdef class WorkingSet:
     cdef int add_dense(
         self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low, Py_ssize_t high
     ) except -1 nogil
-    cdef int add_columns(
+    cdef void add_strip(self, Py_ssize_t strip) noexcept nogil
+    cdef void add_columns(
         self, Columns block, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer,
         Py_ssize_t start, Py_ssize_t stop,
-    ) except -1 nogil
+    ) noexcept nogil

@@ -8,6 +8,7 @@ from dsurv._core.dispatch cimport kernels
 from dsurv._core.frailty cimport Frailty
 from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, column, columns_of, padded
 from dsurv._core.sparse cimport SparseDesign
+from dsurv._core.tasks cimport run_tasks, threads_for
 
 cdef enum:
     BLOCK_ROWS = 504
@@ -19,6 +20,11 @@ cdef enum:
 
 # Below this share of non-zeros, their products one by one beat a dense kernel.
 cdef double SCATTERED_SHARE = 0.15
+cdef double WORK_PER_ROUND = 2e9
+
+
+cdef void add_strip(void* working, Py_ssize_t strip) noexcept nogil:
+    (<WorkingSet>working).add_strip(strip)
 
 
 @cython.final
@@ -179,9 +185,23 @@ cdef class WorkingSet:
         self.cells.state.projection = self.projection
         self.cells.state.by_basis = self.projected
         self.cells.state.by_basis_stride = self.block_rows
+        cdef double work = <double>(self.size - old) * self.size * self.cells.n_rows
+        self.n_strips = 1
+        if self.has_gram and not (self.design.layers or self.design.is_sparse):
+            self.n_strips = threads_for(work, self.cells.n_threads)
         while begin < self.cells.n_rows:
             self.add_block(begin, min(begin + self.block_rows, self.cells.n_rows), fresh)
             begin += self.block_rows
+        # With threads, Z'WZ comes afterwards, in as many rounds as let Ctrl-C through.
+        self.span = self.block_rows * max(
+            <Py_ssize_t>(min(WORK_PER_ROUND / (work + 1.0), 2.0) * self.cells.n_rows)
+            // self.block_rows, 1
+        )
+        self.first_row = 0
+        while self.n_strips > 1 and self.first_row < self.cells.n_rows:
+            self.watch.spend(min(work, WORK_PER_ROUND))
+            run_tasks(add_strip, <void*>self, self.n_strips, self.n_strips)
+            self.first_row += self.span
         self.cells.state.by_row = residual
         self.cells.finish(CURVATURE)
         for i in range(old, self.size if self.design.layers else 0):
@@ -316,7 +336,9 @@ cdef class WorkingSet:
                     self.members(block, i, stop), self.basis_lines(layer, low, high), NULL, rows,
                     1.0, high - low, self.cross + low, self.cross_stride,
                 )
-                self.add_columns(block, begin, rows, layer, i, stop)
+                if self.n_strips == 1:
+                    self.watch.spend(<double>rows * (stop - i) * self.size)
+                    self.add_columns(block, begin, rows, layer, i, stop)
                 if self.coupling is not None and self.coupling.is_active:
                     self.coupling.add_columns(
                         begin, rows, self.members(block, i, stop),
@@ -324,10 +346,22 @@ cdef class WorkingSet:
                     )
         return 0
 
-    cdef int add_columns(
+    cdef void add_strip(self, Py_ssize_t strip) noexcept nogil:
+        """A strip of the new rows of Z'WZ, as large as the others, over one round's blocks."""
+        cdef double old = self.n_built, area = (self.size**2 - old**2) / self.n_strips
+        cdef Py_ssize_t start = <Py_ssize_t>(sqrt(old**2 + strip * area) + 0.5), begin
+        cdef Py_ssize_t stop = <Py_ssize_t>(sqrt(old**2 + (strip + 1) * area) + 0.5)
+        cdef Py_ssize_t end = min(self.first_row + self.span, self.cells.n_rows)
+        for begin from self.first_row <= begin < end by self.block_rows:
+            self.add_columns(
+                columns_of(self.design.values + begin, self.design.stride, self.columns, self.size),
+                begin, min(self.block_rows, end - begin), 0, start, stop,
+            )
+
+    cdef void add_columns(
         self, Columns block, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer,
         Py_ssize_t start, Py_ssize_t stop,
-    ) except -1 nogil:
+    ) noexcept nogil:
         """Add a block's share of Z'WZ for a range of new members, which share a layer."""
         cdef Py_ssize_t other, first, last, j
         cdef double[BLOCK_ROWS] weighted
@@ -335,7 +369,7 @@ cdef class WorkingSet:
             for j in range(start, stop):
                 kernels.multiply(column(block, j), self.curvature + begin, weighted, rows)
                 self.diagonal[j] += kernels.dot(column(block, j), weighted, rows)
-            return 0
+            return
         for other in range(self.design.n_layers):
             first = self.layered.starts[other]
             last = self.first_new[other] if other > layer else self.layered.starts[other + 1]
@@ -347,4 +381,3 @@ cdef class WorkingSet:
                     rows, 1.0, start - first if other == layer else last - first, self.gram,
                     self.gram_stride,
                 )
-        return self.watch.spend(<double>rows * (stop - start) * self.size)

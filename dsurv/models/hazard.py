@@ -35,6 +35,7 @@ class HazardModel(CurveModel):
     link: str
     baseline: Baseline | None
     across_causes: bool = False
+    n_jobs: int | None
     coef_: Floats
     baseline_: Floats
     causes_: NDArray[Any] | None
@@ -154,6 +155,7 @@ class HazardModel(CurveModel):
             data.cluster,
             data.intercepts,
             self.across_causes,
+            self.n_jobs,
         )
 
     def _store(

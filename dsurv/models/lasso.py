@@ -64,7 +64,7 @@ class HazardLasso(SelectingModel):
     cv : int, splitter or (train, test) pairs
         For `alpha="cv"`: folds of subjects, scored by held-out log-likelihood.
     n_jobs : int, optional
-        Threads for the folds. Results do not depend on it.
+        Threads for the folds, and for a large fit. Results do not depend on it.
     random_state : int, Generator or None
         Seeds the folds.
     groups, penalty_factor : sequence or dict, optional

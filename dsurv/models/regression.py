@@ -50,6 +50,8 @@ class HazardRegression(HazardModel):
     robust : bool, optional
         Whether standard errors are robust, by cluster or else by subject. By default they are
         where there is a `cluster`, or a subject with several events.
+    n_jobs : int, optional
+        Threads, which only a large fit uses. Results do not depend on it.
 
     Attributes
     ----------
@@ -75,6 +77,7 @@ class HazardRegression(HazardModel):
         frailty: Any = None,
         frailty_sd: float | None = None,
         robust: bool | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.formula = formula
         self.link = link
@@ -84,6 +87,7 @@ class HazardRegression(HazardModel):
         self.frailty = frailty
         self.frailty_sd = frailty_sd
         self.robust = robust
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""

@@ -20,7 +20,6 @@ from dsurv.solvers.threads import map_threads
 class SelectingModel(HazardModel):
     groups: Any
     prior_scale: float
-    n_jobs: int | None
     random_state: Seed
 
     def debiased_intervals(

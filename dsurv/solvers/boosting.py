@@ -95,11 +95,11 @@ def boost_path(
     frailty, frailty_sd, across_causes
         As in `lasso_path`. The frailty's learner takes a step in every iteration.
     n_jobs : int, optional
-        Threads for the resamples. Results do not depend on it.
+        Threads for the resamples, and for a large fit. Results do not depend on it.
     random_state : int, Generator or None
     """
     problem = read_problem(
-        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes
+        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes, n_jobs
     )
     return boost(
         problem,

@@ -86,6 +86,7 @@ def lasso_path(
     frailty: Any = None,
     frailty_sd: float | None = None,
     across_causes: bool = False,
+    n_jobs: int | None = None,
 ) -> LassoPath:
     """Fit the lasso for a discrete-time hazard along a path of penalties, without a refit.
 
@@ -127,9 +128,11 @@ def lasso_path(
         That intercept's sd. By default it is estimated at each penalty.
     across_causes : bool
         For competing risks: a column enters for all causes at once, not for each by itself.
+    n_jobs : int, optional
+        Threads, which only a large fit uses. Results do not depend on it.
     """
     problem = read_problem(
-        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes
+        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes, n_jobs
     )
     lasso = Lasso(
         problem, make_penalty(problem, l1_ratio, penalty_factor, standardize, tol, penalty)

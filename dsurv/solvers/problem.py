@@ -23,6 +23,7 @@ from dsurv.data.resampling import Resample, make_resamples
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
 from dsurv.solvers.baseline import MAX_BASIS, Baseline, PerPeriod, check_baseline
+from dsurv.solvers.threads import count_threads
 
 
 class ConvergenceWarning(UserWarning):
@@ -44,6 +45,7 @@ class Problem:
     cluster: Indices | None
     intercepts: Intercepts | None
     across_causes: bool
+    n_threads: int  # for this one fit
     watch: Watch = field(default_factory=Watch)
 
     @cached_property
@@ -75,6 +77,7 @@ class Problem:
             rotate,
             self.watch,
             None if layers is None else layers[order],
+            self.n_threads,
         )
         if self.spells.n_causes > 1 and self.effects.layers is not None:
             every = self.groups.order
@@ -103,6 +106,7 @@ class Problem:
             expected,
             spells.cause,
             spells.n_causes,
+            self.n_threads,
         )
 
     def frailty(
@@ -145,7 +149,7 @@ class Problem:
     def split(self, resample: Resample) -> tuple[Self, Spells]:
         """The problem to fit and the spells to score on, both on the whole grid of periods."""
         fitted, held_out = (self.spells.reweighted(side[self.spells.rows]) for side in resample())
-        return replace(self, spells=fitted), held_out
+        return replace(self, spells=fitted, n_threads=1), held_out
 
 
 def design_for(X: Rows) -> type[Design]:
@@ -161,6 +165,7 @@ def make_problem(
     cluster: Indices | None = None,
     intercepts: Intercepts | None = None,
     across_causes: object = False,
+    n_jobs: object = None,
 ) -> Problem:
     covariates, outcome, weight = sample
     problem = Problem(
@@ -175,6 +180,7 @@ def make_problem(
         intercepts.of_row if cluster is None and intercepts is not None else cluster,
         intercepts,
         check_flag("across_causes", across_causes),
+        count_threads(n_jobs),
     )
     if problem.spells.n_causes > 1 and link != "logit":
         raise ValueError(
@@ -206,12 +212,15 @@ def read_problem(
     frailty: Any,
     frailty_sd: object,
     across_causes: object,
+    n_jobs: object,
 ) -> Problem:
     """From the arguments of the array-level functions."""
     sample = read_sample(X, y, sample_weight)
     check_same_index(X=X, frailty=frailty)
     intercepts = read_intercepts("frailty", frailty, frailty_sd, sample.weight)
-    return make_problem(sample, link, baseline, groups, PLAIN, None, intercepts, across_causes)
+    return make_problem(
+        sample, link, baseline, groups, PLAIN, None, intercepts, across_causes, n_jobs
+    )
 
 
 def _offsets(

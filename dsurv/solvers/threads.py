@@ -18,6 +18,14 @@ def check_n_jobs(n_jobs: object) -> int | None:
     return int(n_jobs)
 
 
+def count_threads(n_jobs: object) -> int:
+    if (count := check_n_jobs(n_jobs) or 1) == 1:
+        return 1
+    from joblib import cpu_count  # which knows a container's share, but is slow to import
+
+    return min(count, cpu_count()) if count > 0 else max(cpu_count() + 1 + count, 1)
+
+
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
 ) -> list[Result]:

@@ -7,3 +7,12 @@
 #define cpu_has_avx2() 0
 #define cpu_has_avx512() 0
 #endif
+
+/* Tools that import every module must get an error, not an illegal instruction. */
+#define GUARD_IMPORT(build) \
+    PyMODINIT_FUNC init_unguarded(void); \
+    PyMODINIT_FUNC PyInit_##build(void) { \
+        if (cpu_has_##build()) return init_unguarded(); \
+        PyErr_SetString(PyExc_ImportError, "This CPU cannot run dsurv's " #build " build."); \
+        return NULL; \
+    }
