@@ -302,3 +302,33 @@ def test_what_is_not_supported_is_refused():
 def test_bad_causes(cause, message):
     with pytest.raises(ValueError, match=message):
         dsurv.make_target([1, 2, 3], [1, 1, 1], cause=cause)
+
+
+def test_the_risk_score_does_not_depend_on_a_columns_origin():
+    X, y, _ = problem(1)
+    for model in (HazardRegression(baseline=PerPeriod()), HazardBoosting(n_estimators=50)):
+        assert_allclose(model.fit(X, y).predict(X), model.fit(X - 50, y).predict(X - 50), atol=1e-6)
+    assert_allclose(
+        model.at(10).predict(X - 50),
+        HazardBoosting(n_estimators=10).fit(X, y).predict(X),
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("alpha", ["auto", "bic"])
+def test_a_rare_cause_is_not_starved(alpha):
+    data = dsurv.simulate.design(
+        4000, [[0.5, 0], [0, 1.2]], p=100, n_causes=2, baseline=[[-1.5], [-6.5]], random_state=0
+    )
+    assert np.argwhere(
+        HazardLasso(alpha=alpha, n_alphas=30).fit(data.X, data.y).coef_ > 0.3
+    ).tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_test_fold_may_hold_a_cause_that_the_fit_never_saw():
+    X, y, _ = problem(0)
+    model, row = HazardLasso().fit(X, y), np.argmax(y["event"])
+    score = dsurv.metrics.scorer("neg_deviance")
+    y["cause"][row] = 9
+    found, y["event"][row] = score(model, X, y), False
+    assert found == score(model, X, y)

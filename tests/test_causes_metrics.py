@@ -35,7 +35,7 @@ class Multinomial:
         chosen = by_cause[..., (PERIODS if times is None else np.asarray(times, int)) - 1]
         return chosen if cause is None else chosen[:, list(LABELS).index(cause)]
 
-    def predict_hazard(self, X, times=None, *, cause=None):
+    def predict_hazard(self, X, times=None, *, cause=None, history=None):
         odds = np.exp(np.asarray(X)[:, :, None] / 2 + np.sin(PERIODS) / 3 - 2.3)
         return self._pick(odds / (1 + odds.sum(axis=1, keepdims=True)), times, cause)
 

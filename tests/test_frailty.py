@@ -300,3 +300,67 @@ def test_bad_input():
     with pytest.raises(TypeError, match="held numbers in the fit, but holds text"):
         model.predict(frame.astype({"id": str}))
     assert_allclose(model.predict(frame.astype({"id": float})), model.predict(frame))
+
+
+def test_held_out_hazards_multiply_to_the_marginal_likelihood():
+    options = {"frailty_sd": 1.5, "recurrent": True, "late_entry": 0.5, "cluster_column": "id"}
+    data = dsurv.simulate.design(300, [0.8, -0.5], random_state=0, **options)
+    rows = np.random.default_rng(0).permutation(len(data.y))
+    X, y = data.X.iloc[rows], data.y[rows]
+    model = HazardRegression(frailty="id").fit(X, y)
+    table = expand(np.empty((len(y), 0)), y)
+    hazard = model.marginal().predict_hazard(X, history=y)[table.row, table.period]
+    assert np.log(np.where(table.event, hazard, 1 - hazard)).sum() == pytest.approx(
+        model.log_likelihood_, abs=1e-2
+    )
+    plain, score = (
+        HazardRegression(frailty="id", frailty_sd=0).fit(X, y),
+        dsurv.metrics.scorer("neg_deviance"),
+    )
+    assert score(model.marginal(), X, y) > score(plain, X, y)
+
+
+def test_errors_hold_where_large_clusters_have_no_event():
+    options = {"cluster_size": 50, "baseline": -5, "n_periods": 3, "cluster_column": "id"}
+    data = dsurv.simulate.design(1000, [0.7], frailty_sd=3, random_state=1, **options)
+    model = HazardRegression(frailty="id", baseline=PerPeriod()).fit(data.X, data.y)
+    table, ids = expand(data.X.drop(columns="id"), data.y), data.X["id"].to_numpy()
+    design = np.hstack([table.X, np.eye(3)[table.period]])
+
+    def slope(point):
+        _, by_cell, in_sd = integrate(table, ids, "logit", design @ point[:-1], point[-1])
+        return np.append(by_cell @ design, in_sd)
+
+    found = np.concatenate([model.coef_, model.baseline_, [model.frailty_sd_]])
+    errors = np.sqrt(np.diag(np.linalg.inv(-approx_fprime(found, slope))))
+    assert_allclose(
+        [*model.baseline_band()["std_error"], model.frailty_sd_error_], errors[1:], rtol=0.01
+    )
+
+
+@pytest.mark.parametrize("alpha", ["auto", "bic"])
+def test_the_clusters_do_not_hide_a_column_that_varies_between_them(alpha):
+    rng, ids = np.random.default_rng(0), np.arange(1500) // 50
+    X = np.column_stack([rng.normal(size=(30, 2))[ids], rng.normal(size=(1500, 80))])
+    y = dsurv.simulate.discrete_hazard(X[:, :2], [1.0, 1.5], np.full(5, -2.0), random_state=rng).y
+    model = HazardLasso(frailty="id", alpha=alpha, n_alphas=30)
+    assert model.fit(pd.DataFrame(X[:, 1:]).assign(id=ids), y).coef_[0] > 1
+
+
+def test_a_subject_who_changes_cluster_is_not_split():
+    ids = np.array([0, 1, 1, 2, 3, 3, 4, 4])
+    y = dsurv.make_target([1, 2] * 4, [0, 1] * 4, entry=[0, 1] * 4, subject=np.arange(8) // 2)
+    model = HazardLasso(frailty="id")
+    problem = model._problem(model._read(pd.DataFrame({"id": ids}), y, None))
+    assert problem.cluster.tolist() == [0, 0, 0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_probing_stops_with_two_clusters(seed):
+    frame, y = draw(0, 400, 200, p=10)
+    assert (
+        HazardBoosting(cluster="id", n_estimators="probe", random_state=seed)
+        .fit(frame, y)
+        .n_estimators_
+        < 500
+    )

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport LOSS, SLOPE, Columns, column, columns_of, padded
+from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
@@ -189,15 +189,13 @@ cdef class Booster:
         cdef Py_ssize_t n = self.cells.n_rows, layer, i, j
         cdef const double* weight = self.design.weight
         cdef double share, least
-        cdef Columns dense
         for layer in range(self.cells.n_layers):
             least = 1.0 if self.gains == NULL else INFINITY
             for j in range(self.design.n_columns if self.gains else 0):
                 if self.design.layer(j) == layer:
                     share = self.shares[layer // self.cells.depth]
-                    if self.frailty is not None and layer == 0:
-                        self.design.block(&j, 1, 0, n, &dense)
-                        share = self.frailty.unabsorbed(column(dense, 0), weight)
+                    if self.frailty is not None:
+                        share = self.frailty.unabsorbed(self.design, j)
                     self.gains[j], least = 1.0 / sqrt(share), min(least, share)
             for i in range(n):
                 self.row_metric[layer * n + i] = (

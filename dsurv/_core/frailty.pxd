@@ -1,6 +1,7 @@
 cimport cython
 
 from dsurv._core.cells cimport Cells
+from dsurv._core.design cimport Design
 from dsurv._core.runtime cimport Arena, Watch
 
 
@@ -14,6 +15,7 @@ cdef class Frailty:
     cdef const Py_ssize_t* cluster
     cdef const double* unit
     cdef double n_cells, roughness
+    cdef double tolerance  # for a mode, in its sds
     cdef bint is_fixed
     cdef readonly double variance
     # At the last sweep, per cell: the loss's slope in the variance, and about its curvature;
@@ -59,4 +61,4 @@ cdef class Frailty:
     cdef void start_search(self) noexcept nogil
     cdef bint step(self) noexcept nogil
     cdef double boosting_step(self, double rate) noexcept nogil
-    cdef double unabsorbed(self, const double* x, const double* weight) noexcept nogil
+    cdef double unabsorbed(self, Design design, Py_ssize_t j) except -1.0 nogil

@@ -8,7 +8,9 @@ from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, padded
+from dsurv._core.kernels.table cimport (
+    CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, Columns, column, padded,
+)
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 from functools import cache
@@ -54,6 +56,7 @@ cdef class Frailty:
         self.cluster, self.unit = indices_of(cluster, self.n), doubles_of(unit, self.n_clusters)
         self.rules = doubles_of(self.arrays[2], 2 * MAX_NODES * (MAX_NODES + 1))
         self.n_cells, self.variance, self.is_fixed, self.gain = n_cells, variance, is_fixed, 1.0
+        self.tolerance = 1e-4
         # The other links bend more sharply than the logit.
         self.roughness = {LOGIT: 1.0, CLOGLOG: 1.6, PROBIT: 2.2}[cells.tiles.link]
         self.roughness *= 0.5 if is_rough else 1.0
@@ -76,6 +79,10 @@ cdef class Frailty:
         with nogil:
             loss = self.loss_at(variance, layers)
         return loss
+
+    def shares(self, Design design):
+        """Return `unabsorbed` for each of the design's columns."""
+        return np.array([self.unabsorbed(design, j) for j in range(design.n_columns)])
 
     def effects(self):
         """Return each cluster's mode and the sd that its curvature implies, at the last sweep."""
@@ -150,7 +157,7 @@ cdef class Frailty:
                 slope = variance * self.score[c] + self.mode[c]
                 step = -slope / (1.0 + variance * self.weight[c])
                 self.width[c] = sqrt(variance / (1.0 + variance * self.weight[c]))
-                is_found = fabs(step) <= 1e-4 * self.width[c]
+                is_found = fabs(step) <= self.tolerance * self.width[c]
                 all_found = all_found and is_found
                 # By convexity, the mode lies between this point and one `slope` back.
                 self.low[c] = max(self.low[c], self.mode[c] - max(slope, 0.0))
@@ -258,7 +265,7 @@ cdef class Frailty:
             least = min(least, self.weight[c])
         # Between the posterior's sd and the prior's, which one of its tails may follow.
         reach = self.roughness * sqrt(self.variance / sqrt(1.0 + self.variance * least))
-        wanted = <Py_ssize_t>min(4.0 + reach * (6.0 + 3.0 * reach), <double>MAX_NODES) | 1
+        wanted = <Py_ssize_t>min(4.0 + reach * (6.0 + reach * (2.0 + reach)), <double>MAX_NODES) | 1
         if wanted <= self.n_nodes:
             return False
         self.posterior = self.arena.regrow(self.posterior, 0, 0, wanted, self.stride)
@@ -314,11 +321,16 @@ cdef class Frailty:
         cdef double step = min(rate * self.curvature, 1.0) * self.pull()
         return min(max(step, -self.variance), 1.0, MAX_VARIANCE - self.variance)
 
-    cdef double unabsorbed(self, const double* x, const double* weight) noexcept nogil:
-        """The share of a standardised column's curvature that the clusters' effects leave it."""
+    cdef double unabsorbed(self, Design design, Py_ssize_t j) except -1.0 nogil:
+        """The share of a column's curvature that the clusters' effects leave it."""
+        cdef const double* weight = design.weight
         cdef double share = 1.0, absorbed
         cdef Py_ssize_t c
-        kernels.multiply(x, weight, self.rows, self.cells.n_rows)
+        cdef Columns dense
+        if design.layer(j):
+            return share
+        design.block(&j, 1, 0, design.n_rows, &dense)
+        kernels.multiply(column(dense, 0), weight, self.rows, self.cells.n_rows)
         self.total(self.rows, self.low)
         self.total(weight, self.high)
         for c in range(self.n_clusters):

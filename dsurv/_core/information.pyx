@@ -68,6 +68,7 @@ def marginal_hessian(Newton solver):
     cdef const double* step = doubles_of(steps, size)
     cdef double* moved
     cdef double before
+    frailty.tolerance = 1e-4 * STEP  # or each point's nodes would remember the one before
     with nogil:
         for j in range(size + 1):  # the last is the point itself
             moved = solver.coef + j if j < size - 1 else &frailty.variance

@@ -24,12 +24,16 @@ cdef class Search:
     cdef Newton solver
     cdef Subsets subsets
     cdef double tolerance
+    cdef double* spreads
     cdef double* accepted
     cdef double* proposed
     cdef readonly object support
     cdef readonly double scale, best
 
-    def __init__(self, Newton solver, Subsets subsets, double tolerance):
+    def __init__(self, Newton solver, Subsets subsets, double tolerance, spreads):
+        """`spreads` says how widely each group's slope varies by chance, beside the others'."""
+        self.spreads = solver.arena.doubles(len(spreads))
+        memcpy(self.spreads, doubles_of(spreads, solver.design.n_groups), spreads.nbytes)
         self.solver, self.subsets, self.tolerance = solver, subsets, tolerance
         self.accepted = solver.arena.doubles(solver.design.n_groups)
         self.proposed = solver.arena.doubles(solver.design.n_groups)
@@ -120,6 +124,7 @@ cdef class Search:
                 room += 1
             elif not self.subsets.is_frozen[g]:
                 self.proposed[g] = norm(self.solver.slope + starts[g], size) / sqrt(size)
+                self.proposed[g] /= self.spreads[g]
                 high = max(high, self.proposed[g])
         for _ in range(20 if n > room else 0):
             middle, count = 0.5 * (low + high), 0

@@ -1,14 +1,16 @@
 """The clusters that share a random intercept."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.frailty import MAX_SD
-from dsurv.data.checks import check_length, check_number, first_row, plain
+from dsurv.data.checks import as_column, check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
 
 
@@ -19,6 +21,28 @@ class Intercepts:
     sd: float | None  # None to estimate it
 
 
+def cluster_labels(name: str, values: Any) -> NDArray[Any]:
+    """Numbers stay numbers in a column of objects, so that 3 is found again as 3.0."""
+    column = as_column(name, values)
+    if column.dtype.kind == "O" and all(isinstance(label, Real) for label in column):
+        column = np.array(column.tolist())
+    return read_labels(name, column)
+
+
+def resampling_units(clusters: Indices, subject: Indices | None) -> Indices:
+    """The clusters, joined wherever a subject moves between them."""
+    if (
+        subject is None
+        or (clusters[np.unique(subject, return_index=True)[1]][subject] == clusters).all()
+    ):
+        return clusters
+    from scipy.sparse.csgraph import connected_components  # rarely needed, and slow to import
+
+    size = clusters.max() + subject.max() + 2
+    links = coo_array((np.ones(len(subject)), (clusters, size - 1 - subject)), (size, size))
+    return label_codes(connected_components(links, directed=False)[1][clusters])
+
+
 def read_intercepts(
     name: str, values: Any, sd: object, weight: Floats, cluster: Indices | None = None
 ) -> Intercepts | None:
@@ -27,7 +51,7 @@ def read_intercepts(
         if sd is not None:
             raise ValueError("frailty_sd needs frailty, which says who shares an intercept.")
         return None
-    labels = read_labels(name, values)
+    labels = cluster_labels(name, values)
     check_length(name, labels, "y", len(weight))
     codes = label_codes(labels)
     firsts = np.unique(codes, return_index=True)[1]

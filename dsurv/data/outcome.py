@@ -167,6 +167,8 @@ def find_cause(causes: NDArray[Any] | None, cause: Any) -> int:
             f"cause is {cause!r}, but there is only one kind of event. Leave it out, or build the "
             "outcome with make_target(..., cause=)."
         )
+    if causes.dtype.kind == "U" and not isinstance(cause, Real | None):
+        cause = str(cause)  # as make_target read a date or the like
     if np.ndim(cause) or is_missing(cause) or cause not in causes.tolist():
         raise ValueError(f"cause must be one of {listed(causes, MAX_CAUSES)}, not {cause!r}.")
     return causes.tolist().index(cause)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, check_length, check_number, check_weights, listed
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import find_cause, make_target, read_outcome
@@ -51,7 +51,12 @@ class Scorer:
         if self.name == "neg_brier":
             return -self._brier(model, X, y, sample_weight)
         times = self._times(model)
-        hazard = model.predict_hazard(X, times, **of_cause)
+        history = {"history": y} if getattr(model, "frailty_sd_", None) else {}
+        hazard = model.predict_hazard(X, times, **of_cause, **history)
+        if (unknown := _of_unknown_cause(y, causes)).any():
+            # The training rows lacked these, so every candidate would lose infinitely much.
+            y = y.copy()
+            y["event"][unknown] = False
         return -predictive_deviance(
             y, hazard, times, cause=self.cause, causes=causes, sample_weight=sample_weight
         )
@@ -170,3 +175,12 @@ def _is_discrete(model: Any) -> bool:
 
 def _known_range(model: Any) -> tuple[float, float]:
     return float(model.times_[0] - 1 if _is_discrete(model) else 0), float(model.times_[-1])
+
+
+def _of_unknown_cause(y: Any, causes: Any) -> Flags:
+    outcome = read_outcome(y)
+    if causes is None or outcome.causes is None or not len(outcome.causes):
+        return np.zeros(0, bool)
+    is_known = np.array([label in causes.tolist() for label in outcome.causes.tolist()])
+    # With none known, the labels are more likely wrong, which the metric reports.
+    return outcome.event & ~is_known[outcome.cause] & is_known.any()

@@ -191,6 +191,11 @@ class CurveModel(SurvivalModel):
                 continue
             entered = None if paths is None else np.minimum(paths.entered[block], last)
             is_new = averaged[own if paths is None else own[places[:, 0]]]
+            if paths is not None and (averaged[own[places]] != is_new[:, None]).any():
+                raise ValueError(
+                    "spells takes a subject between a fitted cluster and a new one. Use "
+                    "marginal(), which treats every cluster as new."
+                )
             curves = np.empty((len(values), len(counts)))
             curves[is_new] = self._average(
                 values[is_new], _some(entered, is_new), _some(begun, is_new), counts

@@ -10,16 +10,23 @@ from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices
-from dsurv.data.checks import as_finite, check_output_size, listed
+from dsurv.data.checks import as_finite, check_length, check_output_size, listed
 from dsurv.data.covariates import dense
 from dsurv.data.effects import by_cause
 from dsurv.data.links import get_link, running_survival
 from dsurv.data.outcome import find_cause
+from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.spells import whole_periods
 from dsurv.models import multinomial
 from dsurv.models.base import Data, for_each_cause
 from dsurv.models.curves import CurveModel, Linear
-from dsurv.models.frailty import average_hazard, average_survival, effect_table, known_effects
+from dsurv.models.frailty import (
+    History,
+    average_hazard,
+    average_survival,
+    effect_table,
+    known_effects,
+)
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.problem import Problem, make_problem
 from dsurv.terms.curves import Curve
@@ -45,8 +52,8 @@ class HazardModel(CurveModel):
     def predict(self, X: Any, *, cause: Any = None) -> Floats:
         """The risk score x'coef_; higher means earlier. A tv() effect counts with its average.
 
-        With competing risks it is the log of the causes' odds together. For one `cause`, it is
-        that cause's cumulative incidence by the last period.
+        With competing risks it is the log of the causes' odds together, beside an average row's.
+        For one `cause`, it is that cause's cumulative incidence by the last period.
         """
         if cause is not None:
             check_is_fitted(self)
@@ -54,20 +61,33 @@ class HazardModel(CurveModel):
         scores = dense(self._linear(X).features)[:, :: self._effects.depth].astype(
             np.float64, copy=False
         )
-        return logsumexp(scores + self._log_shares, axis=1) if self._competes else scores[:, 0]
+        if not self._competes:
+            return scores[:, 0]
+        centres = self._effects.offsets(self._means[None], self.coef_.ravel())
+        return logsumexp(scores - centres[:, :: self._effects.depth] + self._log_shares, axis=1)
 
-    def predict_hazard(self, X: Any, times: Any = None, *, cause: Any = None) -> Floats:
+    def predict_hazard(
+        self, X: Any, times: Any = None, *, cause: Any = None, history: Any = None
+    ) -> Floats:
         """P(T = t | T >= t), with a column for each of `times`, by default `times_`.
 
         With competing risks it is (n, causes, times), unless one `cause` is asked for.
+
+        An average over a frailty is among those who had no event since the first period. With
+        `history`, a y for the rows of X, it is among those who entered when the row's subject did,
+        and went through the same earlier spells. Held-out hazards are scored that way.
         """
         linear, periods, link = self._linear(X), self._periods(times), get_link(self._link)
         predictor = self._predictor(linear, periods)
         hazard = multinomial.hazards(predictor) if self._competes else link.hazard(predictor)
         if linear.averaged is not None and len(periods):
             new = linear._replace(features=linear.features[linear.averaged])
-            history = self._predictor(new, np.arange(periods.max() + 1))
-            hazard[linear.averaged] = average_hazard(link, history, self._sd)[:, periods]
+            predictor, past = self._predictor(new, np.arange(periods.max() + 1)), None
+            if history is not None:
+                outcome = read_discrete_outcome(history)
+                check_length("history", outcome.time, "X", len(hazard))
+                past = History(outcome, linear.averaged, self._origin, predictor.shape[1])
+            hazard[linear.averaged] = average_hazard(link, predictor, self._sd, past)[:, periods]
         return self._of_cause(hazard, cause)
 
     def predict_cumulative_incidence(
@@ -175,7 +195,11 @@ class HazardModel(CurveModel):
         self.coef_, self.baseline_ = by_cause(coef, self.causes_), by_cause(baseline, self.causes_)
         self._origin, self._end = float(self.times_[0] - 1), float(self.times_[-1])
         if self._competes:
-            self._log_shares = multinomial.log_shares(self.baseline_, problem.spells.at_risk())
+            spells, X = problem.spells, problem.covariates.values
+            self._log_shares = np.log(np.divide(spells.hazards, sum(spells.hazards)))
+            self._means = (
+                np.bincount(spells.rows, spells.cell_weight / spells.n_cells, X.shape[0]) @ X
+            )
 
     def _linear(self, X: Any) -> Linear:
         rows, q = self._new_rows(X), len(self.times_)

@@ -1,5 +1,6 @@
 """The lasso as an estimator."""
 
+from dataclasses import replace
 from math import sqrt
 from typing import Any, NamedTuple, Self
 
@@ -146,15 +147,20 @@ class HazardLasso(SelectingModel):
         self.criterion_, self.prior_scale_ = outcome.criterion, outcome.prior_scale
         return self
 
-    def _penalty(self, data: Data, problem: Problem) -> Penalty:
+    def _penalty(self, data: Data, problem: Problem, is_balanced: bool = True) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
-        return make_penalty(
+        penalty = make_penalty(
             problem, self.l1_ratio, factors, self.standardize, self.tol, self.penalty
         )
+        return replace(penalty, is_balanced=is_balanced)
 
     def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Outcome:
         prior_scale = self.prior_scale if check_flag("refit", self.refit) else None
-        lasso, criterion, best = Lasso(problem, self._penalty(data, problem)), None, 0
+        lasso, criterion, best = (
+            Lasso(problem, self._penalty(data, problem, isinstance(self.alpha, str))),
+            None,
+            0,
+        )
         if isinstance(self.alpha, str):
             rule = check_choice("alpha", self.alpha, ["auto", *CRITERIA])
             gamma = check_number("ebic_gamma", self.ebic_gamma)

@@ -35,13 +35,6 @@ def incidence(values: Floats, start: Indices | None, counts: Indices) -> Floats:
     return np.minimum(hazard.cumsum(axis=2)[..., counts], 1.0).reshape(len(values), -1)
 
 
-def log_shares(baseline: Floats, at_risk: Floats) -> Floats:
-    """Each cause's share of the odds at X = 0, averaged over the cells."""
-    is_open = np.isfinite(baseline).any(axis=0) & (at_risk > 0)
-    own = baseline[:, is_open] - logsumexp(baseline[:, is_open], axis=0)
-    return logsumexp(own + np.log(at_risk[is_open] / at_risk[is_open].sum()), axis=1)
-
-
 def own_log_odds(
     predictor: Floats, covariance: Callable[[int, int], Floats]
 ) -> tuple[Floats, Floats]:

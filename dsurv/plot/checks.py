@@ -30,7 +30,7 @@ def residuals(
 
     Only quantile residuals are normal under a true model, so judge the others by the envelope.
     """
-    hazard, generator = model.predict_hazard(X), make_generator(random_state)
+    hazard, generator = model.predict_hazard(X, history=y), make_generator(random_state)
     options: dict[str, Any] = {"kind": kind, "random_state": generator}
     values = np.sort(metrics.residuals(y, hazard, model.times_, **options))
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
@@ -70,7 +70,7 @@ def calibration(
         of_cause, name = {"cause": cause}, of_one_cause(name, cause)
     bins = metrics.calibration(
         y,
-        model.predict_hazard(X, **of_cause),
+        model.predict_hazard(X, history=y, **of_cause),
         model.times_,
         cause=cause,
         causes=causes,

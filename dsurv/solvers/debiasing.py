@@ -5,7 +5,7 @@ import numpy as np
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.information import quadratic
 from dsurv.data.summaries import normal_reach
-from dsurv.solvers.likelihood import Likelihood
+from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
 from dsurv.solvers.problem import Problem
 
 _BLOCK_GROUPS = 700
@@ -23,7 +23,9 @@ def debiased_intervals(
     take part under a ridge, so that what they may hide shifts the estimate and widens its limits.
     """
     likelihood, groups = Likelihood(problem, problem.design()), problem.groups
-    solver, weak = likelihood.solver(), likelihood.prior_ridge(prior_scale)
+    # A strong prior would shrink what is meant to be free.
+    weak = min(map(likelihood.prior_ridge, (prior_scale, DEFAULT_PRIOR_SCALE)))
+    solver = likelihood.solver()
     likelihood.solve(solver, support[None], weak, 1e-3)
     sizes, smoothing = np.diff(groups.starts), likelihood.smoothing()
     is_selected = support.repeat(sizes)

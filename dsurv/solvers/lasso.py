@@ -65,6 +65,7 @@ class Penalty:
     standardize: bool
     tol: float
     kind: str
+    is_balanced: bool = False  # whether each group's penalty follows its slope's spread
 
 
 def lasso_path(
@@ -192,7 +193,10 @@ class Lasso:
         usable = self.usable = (ranks > 0) & (given < np.inf)
         # The core always standardises, so a penalty in X's units is rescaled to match.
         units = np.where(usable & (not (penalty.standardize or is_adaptive)), units, 1.0)
-        factors = self.factors = np.where(usable, given, 0.0) / units
+        self.spreads = likelihood.spreads() if penalty.is_balanced else np.ones(len(ranks))
+        # An adaptive factor is one over an estimate, whose error has the inverse spread.
+        balance = 1.0 if is_adaptive else self.spreads
+        factors = self.factors = np.where(usable, given, 0.0) * balance / units
         self.core = Path(
             # The MCP leaves large effects free, so they need the refit's prior to stay finite.
             likelihood.solver(likelihood.prior_ridge(DEFAULT_PRIOR_SCALE) if is_mcp else 0.0),

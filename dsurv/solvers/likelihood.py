@@ -121,6 +121,25 @@ class Likelihood:
         """About the standard error of a standardised column's slope."""
         return sqrt(self.information / self.problem.spells.sample_size)
 
+    def spreads(self) -> Floats:
+        """By group: the sd of a slope under no effect, as a share of `slope_error`.
+
+        It is less for a rare cause, and where a frailty absorbs what varies between clusters.
+        """
+        problem, groups = self.problem, self.problem.groups
+        if problem.intercepts is not None:
+            solver = self.solver()
+            self.solve(solver, np.zeros((1, len(groups)), bool), 0.0, 0.1)
+            assert solver.frailty is not None
+            shares = solver.frailty.shares(self.design)
+        elif len(self.hazards) > 1:
+            causes = np.array([problem.link.information(own) for own in self.hazards])
+            shares = causes.repeat(len(problem.column_groups.order))[groups.order] / causes.mean()
+        else:
+            return np.ones(len(groups))
+        sizes = np.diff(groups.starts)
+        return np.sqrt(np.bincount(np.arange(len(groups)).repeat(sizes), shares) / sizes)
+
     def tolerance(self, precision: float) -> float:
         """The slope that leaves a fit within about `precision` standard errors."""
         return max(0.1 * precision * self.slope_error, self.slope_floor)

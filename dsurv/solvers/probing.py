@@ -23,7 +23,10 @@ def with_probes(problem: Problem, random_state: Seed) -> Problem:
     _, starts, owner, sizes = np.unique(
         codes[order], return_index=True, return_inverse=True, return_counts=True
     )
-    donor = make_generator(random_state).permutation(len(starts))[owner]
+    donors = make_generator(random_state).permutation(len(starts))
+    if np.mean(donors[owner] == owner) > 0.1:  # few clusters: a copy would be the column itself
+        donors[donors.copy()] = np.roll(donors, 1)
+    donor = donors[owner]
     source = np.arange(n)
     source[rows[order]] = rows[order][
         starts[donor] + np.minimum(np.arange(len(rows)) - starts[owner], sizes[donor] - 1)

@@ -16,7 +16,7 @@ from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import Seed, check_flag, check_same_index
 from dsurv.data.covariates import Covariates, Groups, read_groups, submatrix
 from dsurv.data.effects import PLAIN, Effects
-from dsurv.data.frailty import Intercepts, read_intercepts
+from dsurv.data.frailty import Intercepts, read_intercepts, resampling_units
 from dsurv.data.links import Link, get_link
 from dsurv.data.outcome import Outcome, label_codes
 from dsurv.data.resampling import Resample, make_resamples
@@ -168,6 +168,10 @@ def make_problem(
     n_jobs: object = None,
 ) -> Problem:
     covariates, outcome, weight = sample
+    if intercepts is not None:
+        cluster = resampling_units(
+            intercepts.of_row if cluster is None else cluster, outcome.subject
+        )
     problem = Problem(
         covariates,
         read_groups(groups, covariates.values.shape[1]),
@@ -177,7 +181,7 @@ def make_problem(
         get_link(link),
         check_baseline(baseline),
         effects,
-        intercepts.of_row if cluster is None and intercepts is not None else cluster,
+        cluster,
         intercepts,
         check_flag("across_causes", across_causes),
         count_threads(n_jobs),

@@ -37,7 +37,7 @@ def search(lasso: Lasso, alphas: Floats, widest: float, gamma: float) -> Found:
         )
     solver = likelihood.solver()
     subsets = Subsets(solver, prices, costs, likelihood.n_cells, widest)
-    searcher = Search(solver, subsets, likelihood.tolerance(0.03))
+    searcher = Search(solver, subsets, likelihood.tolerance(0.03), lasso.spreads)
     pieces, done, start, enough = [], 0, 0, _FIRST_START
     while True:
         pieces.append(lasso.fit(alphas[done:], enough=enough))
