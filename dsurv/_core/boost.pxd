@@ -52,6 +52,7 @@ cdef class Booster:
     cdef Py_ssize_t choose_linear(self) except -2 nogil
     cdef void fit_spline(self, const double* slope) noexcept nogil
     cdef bint fit_time(self, double rival) noexcept nogil
+    cdef int glide(self, Py_ssize_t learner, double rate, double caution) except -1 nogil
     cdef double move(self, Py_ssize_t learner, double rate, double caution) except -1.0 nogil
     cdef void fit_frailty(self, double rate) noexcept nogil
     cdef void add(self, Py_ssize_t learner, double rate) noexcept nogil

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport LOSS, SLOPE, columns_of, padded
+from dsurv._core.kernels.table cimport LOSS, SLOPE, SLOPE_ALONE, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
@@ -119,7 +119,7 @@ cdef class Booster:
         with nogil:
             for i in range(count + 1):
                 if i:
-                    self.move(self.choose(), rate, caution)
+                    self.glide(self.choose(), rate, caution)
                 if self.frailty is None:
                     risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
                 else:
@@ -306,6 +306,33 @@ cdef class Booster:
             return False
         self.descent = along
         return True
+
+    cdef int glide(self, Py_ssize_t learner, double rate, double caution) except -1 nogil:
+        """As `move`, but `loss` goes stale where the step needs no look at it.
+
+        The loss is convex, so it fell by at least what its slope at the new point says.
+        """
+        if self.frailty is not None:
+            self.move(learner, rate, caution)
+            return 0
+        cdef double slope = 0.0
+        cdef Py_ssize_t size
+        self.add(learner, rate)
+        self.cells.sweep_all(SLOPE_ALONE, self.offset)
+        if learner == TIME:
+            slope = kernels.dot(self.curve, self.cells.by_period, self.cells.n_slots)
+        else:
+            size = self.size(learner)
+            memset(self.slopes, 0, size * sizeof(double))
+            self.design.collect(
+                self.columns, size, &self.cells.state, 0, self.cells.n_rows, self.slopes
+            )
+            slope = kernels.dot(self.slopes, self.step, size)
+        if not slope <= -caution * self.descent:
+            self.add(learner, -rate)
+            self.sweep()
+            self.move(learner, rate, caution)
+        return 0
 
     cdef double move(self, Py_ssize_t learner, double rate, double caution) except -1.0 nogil:
         """Add the learner's fit times `rate`, and return the rate taken.

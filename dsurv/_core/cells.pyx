@@ -73,6 +73,8 @@ cdef class Cells:
         tiles.event_period = arena.indices(rows if tiles.has_event_cells or causes else 0)
         tiles.tile_first = arena.indices(rows // lanes)
         tiles.tile_stop = arena.indices(rows // lanes)
+        tiles.tile_full = arena.indices(rows // lanes)
+        tiles.common_weight = weights[0] if n else 0.0
         self.events = arena.doubles(n_slots)
         self.by_period = arena.doubles(padded(n_causes * n_slots))
         self.state.baseline = arena.doubles(padded(n_slots))
@@ -93,8 +95,15 @@ cdef class Cells:
                         tiles.event_period[i] = end
                 tiles.first[i], tiles.stop[i] = firsts[i], end
                 tiles.weight[i] = weights[i]
+                tile = i // lanes
+                if weights[i] != tiles.common_weight:
+                    tiles.common_weight = 0.0
+                if i % lanes == 0:
+                    tiles.tile_full[tile] = end if i + lanes <= n else 0
+                elif firsts[i] != firsts[i - 1]:
+                    tiles.tile_full[tile] = 0
+                tiles.tile_full[tile] = min(tiles.tile_full[tile], end)
                 if end > firsts[i]:
-                    tile = i // lanes
                     if tiles.tile_stop[tile] == 0 or firsts[i] < tiles.tile_first[tile]:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
@@ -147,7 +156,7 @@ cdef class Cells:
             kernels.sum_periods(&self.state, t, self.by_period)
         if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
-        for t in range(self.n_slots if want == SLOPE else 0):
+        for t in range(0 if want == LOSS else self.n_slots):
             self.by_period[t] -= self.events[t]
         return -kernels.dot(self.events, self.state.baseline, self.n_slots)
 

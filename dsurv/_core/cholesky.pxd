@@ -1,4 +1,4 @@
-from dsurv._core.runtime cimport Arena
+from dsurv._core.runtime cimport Arena, Watch
 
 
 cdef class Cholesky:
@@ -9,8 +9,8 @@ cdef class Cholesky:
     cdef Py_ssize_t* members  # the matrix's index that each row stands for
     cdef char* is_member
     cdef void clear(self) noexcept nogil
-    cdef double* next_row(self) except NULL nogil
-    cdef void append(self, Py_ssize_t member) noexcept nogil
+    cdef double* append(self, Py_ssize_t member) except NULL nogil
+    cdef int complete(self, Py_ssize_t old, Watch watch) except -1 nogil
     cdef void remove(self, Py_ssize_t slot) noexcept nogil
     cdef void solve(self, double* x) noexcept nogil
     cdef double inverse_form(self, double* x, Py_ssize_t start) noexcept nogil

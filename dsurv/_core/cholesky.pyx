@@ -4,10 +4,11 @@ cimport cython
 from libc.math cimport sqrt
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport PAD, padded
+from dsurv._core.kernels.table cimport PAD, columns_of, padded
 
 # The least share of its diagonal that a pivot keeps, so that duplicated columns factor.
 cdef double PIVOT_FLOOR = 1e-11
+cdef Py_ssize_t PANEL = 48
 
 
 @cython.final
@@ -25,22 +26,44 @@ cdef class Cholesky:
             self.size -= 1
             self.is_member[self.members[self.size]] = False
 
-    cdef double* next_row(self) except NULL nogil:
-        """Where to write a new member's entries against the others, then its diagonal."""
+    cdef double* append(self, Py_ssize_t member) except NULL nogil:
+        """Return where to write its entries against the others, then its diagonal.
+
+        Call `complete` before any other use.
+        """
         cdef Py_ssize_t room
         if self.size == self.stride:
-            room = padded(min(self.size + self.size // 2 + 40, self.limit)) | PAD
+            room = padded(min(self.size + self.size // 4 + 40, self.limit)) | PAD
             self.rows = self.arena.regrow(self.rows, self.size, self.stride, room, room)
             self.stride = room
-        return self.rows + self.size * self.stride
-
-    cdef void append(self, Py_ssize_t member) noexcept nogil:
-        cdef double* row = self.rows + self.size * self.stride
-        cdef double pivot = row[self.size] - self.inverse_form(row, 0)
-        row[self.size] = 1.0 / sqrt(max(pivot, PIVOT_FLOOR * row[self.size]))
-        self.members[self.size] = member
-        self.is_member[member] = True
+        self.members[self.size], self.is_member[member] = member, True
         self.size += 1
+        return self.rows + (self.size - 1) * self.stride
+
+    cdef int complete(self, Py_ssize_t old, Watch watch) except -1 nogil:
+        """Factor the rows from `old` on: by panels of columns, where they are enough to pay."""
+        cdef Py_ssize_t stride = self.stride, size = self.size, column, first, width, i
+        cdef Py_ssize_t panel = PANEL if size - old > 3 else size
+        cdef double* row
+        for i in range(old, size):
+            self.rotations[i] = PIVOT_FLOOR * self.rows[i * stride + i]
+        for column from 0 <= column < (size if size > old else 0) by panel:
+            first, width = max(old, column), min(panel, size - column)
+            watch.spend(<double>(size - first) * width * (column + width))
+            kernels.gram(
+                columns_of(self.rows + first * stride, stride, NULL, size - first),
+                columns_of(self.rows + column * stride, stride, NULL, width),
+                NULL, column, -1.0, first - column, self.rows + first * stride + column, stride,
+            )
+            for i in range(first, size):
+                row = self.rows + i * stride + column
+                kernels.forward(
+                    self.rows + column * stride + column, stride, 0, min(i - column, width), row
+                )
+                if i < column + width:
+                    row[i - column] -= kernels.dot(row, row, i - column)
+                    row[i - column] = 1.0 / sqrt(max(row[i - column], self.rotations[i]))
+        return 0
 
     cdef void remove(self, Py_ssize_t slot) noexcept nogil:
         """Move later rows up, and restore the triangle with Givens rotations."""

@@ -149,7 +149,7 @@ cdef class Descent:
     cdef int factor_active(self) except -1 nogil:
         """Make the factor hold the Hessian, penalty included, of the groups free to move."""
         cdef:
-            Py_ssize_t g, start, stop, j, slot, other
+            Py_ssize_t g, start, stop, j, slot, other, old, last
             const Py_ssize_t* members = self.factor.members
             const double* gram
             double* row
@@ -162,29 +162,29 @@ cdef class Descent:
         for slot in range(self.factor.size - 1, -1, -1):
             if not self.scratch[members[slot]]:
                 self.factor.remove(slot)
+        old = self.factor.size
         for g in range(self.working.n_groups):
             start, stop = self.working.starts[g], self.working.starts[g + 1]
             for j in range(start, stop):
                 if self.factor.is_member[j] or not self.scratch[j]:
                     continue
-                self.working.watch.spend(<double>self.factor.size * self.factor.size)
-                row = self.factor.next_row()
+                row = self.factor.append(j)
+                last = self.factor.size - 1
                 gram = self.working.gram + j * self.working.gram_stride
-                for slot in range(self.factor.size):
+                for slot in range(last):
                     row[slot] = gram[members[slot]]
-                row[self.factor.size] = gram[j] + self.l2[j]
+                row[last] = gram[j] + self.l2[j]
                 if stop - start > 1 and self.l1[g] > 0.0:
                     # The norm bends across its own direction, by an amount that moves with it.
                     self.factor_is_inexact = True
                     length = norm(self.value + start, stop - start)
                     bend = self.l1[g] / length
-                    row[self.factor.size] += bend
+                    row[last] += bend
                     for other in range(start, j + 1):
-                        row[self.factor.size - (j - other)] -= (
+                        row[last - (j - other)] -= (
                             bend * (self.value[j] / length) * (self.value[other] / length)
                         )
-                self.factor.append(j)
-        return 0
+        return self.factor.complete(old, self.working.watch)
 
     cdef int find_target(self) except -1 nogil:
         """Newton's step over the active groups; one that would pass zero stops there."""

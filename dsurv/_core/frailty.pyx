@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, Columns, column, padded,
+    CLOGLOG, CURVATURE, LOGIT, LOSS, PROBIT, SLOPE, SLOPE_ALONE, Columns, column, padded,
 )
 from dsurv._core.runtime cimport doubles_of, indices_of
 
@@ -150,7 +150,7 @@ cdef class Frailty:
             self.place(offset, self.mode)
             self.cells.sweep_all(CURVATURE, offset)
             self.total(self.cells.state.by_row, self.weight)
-            self.cells.sweep_all(SLOPE, offset)
+            self.cells.sweep_all(SLOPE_ALONE, offset)
             self.total(self.cells.state.by_row, self.score)
             all_found = True
             for c in range(self.n_clusters):
@@ -231,7 +231,7 @@ cdef class Frailty:
                 scaled[i] = posterior[cluster[i]]
             kernels.multiply(scaled, event_weight, scaled + rows, rows)
             kernels.multiply(scaled, weight, scaled, rows)
-            self.cells.sweep_shards(SLOPE)
+            self.cells.sweep_shards(SLOPE_ALONE)
             kernels.axpy(1.0, self.cells.state.by_row, self.slopes, size)
         self.cells.tiles.weight, self.cells.tiles.event_weight = weight, event_weight
         memcpy(self.cells.state.by_row, self.slopes, size * sizeof(double))

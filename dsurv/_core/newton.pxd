@@ -4,6 +4,7 @@ from dsurv._core.descent cimport Descent
 from dsurv._core.design cimport Design
 from dsurv._core.frailty cimport Frailty
 from dsurv._core.runtime cimport Arena
+from dsurv._core.screen cimport Screen
 from dsurv._core.working_set cimport WorkingSet
 
 
@@ -15,6 +16,7 @@ cdef class Newton:
     cdef readonly Frailty frailty  # or None
     cdef WorkingSet working
     cdef Descent descent
+    cdef Screen screen  # None unless X is wide
     cdef Py_ssize_t p, m
     cdef double* l1  # by group
     cdef double* l2  # by column

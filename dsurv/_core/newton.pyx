@@ -22,6 +22,7 @@ cdef enum:
     BLOCK_SIZE = 49152  # doubles of X that stay in the L2 cache from X @ b to X.T @ r
     MIN_BLOCK_ROWS = 512  # shorter runs defeat the prefetcher
     MIN_ADMITTED = 64
+    SCREENED_COLUMNS = 500
 
 # A step that leaves more of the violation than this calls for a new Hessian at once.
 cdef double SLOW = 0.4
@@ -53,6 +54,8 @@ cdef class Newton:
         memcpy(self.start, doubles_of(start, basis.n_causes), basis.n_causes * sizeof(double))
         self.working = WorkingSet(cells, design, basis, frailty)
         self.descent = Descent(self.working)
+        if p > SCREENED_COLUMNS and p > cells.n_rows // 2 and not design.is_sparse:
+            self.screen = Screen(cells, design)
         self.l1, self.l2 = arena.doubles(design.n_groups), arena.doubles(p)
         self.coef, self.slope = arena.doubles(p + m), arena.doubles(p + m)
         self.origin, self.packed = arena.doubles(p + m), arena.doubles(p + m)
@@ -297,6 +300,8 @@ cdef class Newton:
                 for j in range(self.design.starts[g], self.design.starts[g + 1]):
                     self.outside[count], self.scores[count] = j, 0.0
                     count += 1
+        if self.screen is not None and not everywhere and 2 * count > self.p:
+            count = self.screen.narrow(self.outside, count, self.l1, self.slope)
         self.design.watch.spend(count * self.design.column_work())
         self.design.collect(
             self.outside, count, &self.cells.state, 0, self.cells.n_rows, self.scores
@@ -436,7 +441,9 @@ cdef class Newton:
 
         The baseline is that at the columns' means.
         """
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, j
         for i in range(self.working.n_groups):
-            self.design.report(self.working.groups[i], self.coef, self.packed, coef)
+            j = self.working.columns[self.working.starts[i]]
+            if norm(self.coef + j, self.working.starts[i + 1] - self.working.starts[i]) > 0.0:
+                self.design.report(self.working.groups[i], self.coef, self.packed, coef)
         memcpy(baseline, self.baseline, self.cells.n_slots * sizeof(double))

@@ -11,8 +11,8 @@ cdef class Path:
     cdef const double* ridges
     cdef double l1_ratio, floor, bend, tol, unit
     cdef readonly double entry, alpha_max
-    # The last two penalties solved, and the earlier one's solution.
-    cdef double alpha, previous_alpha
+    # The last three penalties solved, and the earlier two's solutions, the later first.
+    cdef double alpha, previous_alpha, oldest_alpha
     cdef double* previous_coef
     cdef double* previous_slope
     cdef double length(self, Py_ssize_t g) noexcept nogil

@@ -14,6 +14,7 @@ import numpy as np
 cdef double WAYPOINT_RATIO = 0.7
 cdef double WAYPOINT_FLOOR = 1e-6
 cdef double WAYPOINT_TOL = 0.02
+cdef double PARABOLA_STEP = 0.1  # in log(alpha); over longer or uneven steps, a line is safer
 
 cdef enum:
     MAX_LINEARISATIONS = 20000  # of the MCP at one alpha; near a jump each gains little
@@ -78,8 +79,8 @@ cdef class Path:
         self.weights, self.ridges = doubles_of(weights, n_groups), doubles_of(ridges, n_groups)
         self.l1_ratio, self.floor, self.bend = l1_ratio, floor, bend
         self.tol, self.unit = tol, unit
-        self.previous_coef = solver.arena.doubles(solver.p + solver.m)
-        self.previous_slope = solver.arena.doubles(solver.p + solver.m)
+        self.previous_coef = solver.arena.doubles(2 * (solver.p + solver.m))
+        self.previous_slope = solver.arena.doubles(2 * (solver.p + solver.m))
         with nogil:
             for g in range(n_groups):
                 solver.l1[g] = 0.0 if self.weights[g] == 0.0 else INFINITY
@@ -161,7 +162,8 @@ cdef class Path:
             self.solver.propose(0.3 * tolerance)
             if self.solver.search(before, 1):
                 self.solver.slopes_outside(False)
-            self.previous_alpha, self.alpha = self.alpha, alpha
+            self.oldest_alpha, self.previous_alpha = self.previous_alpha, self.alpha
+            self.alpha = alpha
         for _ in range(MAX_LINEARISATIONS):
             converged = self.solver.solve(tolerance, max(sqrt(tol), 1e-6))
             if self.bend == 0.0 or self.set_penalty(alpha) <= tolerance:
@@ -169,28 +171,37 @@ cdef class Path:
         return False
 
     cdef void extrapolate(self, double alpha) noexcept nogil:
-        """Carry on the last step, in coefficients and slopes alike.
+        """Carry on the parabola through the last three fits, in coefficients and slopes alike.
 
-        The pair stays consistent to second order, so a Newton step can start from it
+        The pair stays consistent to high order, so a Newton step can start from it
         without a sweep, and deals with the groups that enter or leave on the way.
         """
-        cdef Py_ssize_t size = self.solver.p + self.solver.m, g, j
+        cdef Py_ssize_t size = self.solver.p + self.solver.m, n_members = self.solver.working.size
         cdef double* coef = self.solver.coef
-        cdef double* slope = self.solver.slope
-        cdef double reach = 0.0, now
+        cdef double reach = 0.0, bend = 0.0, ahead, last, earlier
+        cdef Py_ssize_t i, j
         if self.previous_alpha > 0.0 and alpha > 0.0:
-            reach = min(log(alpha / self.alpha) / log(self.alpha / self.previous_alpha), 1.5)
+            ahead, last = log(self.alpha / alpha), log(self.previous_alpha / self.alpha)
+            reach = min(ahead / last, 1.5)
+            earlier = log(self.oldest_alpha / self.previous_alpha) if self.oldest_alpha else 0.0
+            if fabs(ahead - last) + fabs(last - earlier) < 1e-6 * last and ahead < PARABOLA_STEP:
+                bend = 1.0
         memcpy(self.solver.origin, coef, size * sizeof(double))
-        for g in range(self.solver.working.size):
-            j = self.solver.working.columns[g]
-            coef[j] += reach * (coef[j] - self.previous_coef[j])
-        for j in range(self.solver.p, size):
-            coef[j] += reach * (coef[j] - self.previous_coef[j])
+        for i in range(n_members + self.solver.m):
+            j = self.solver.working.columns[i] if i < n_members else i - n_members + self.solver.p
+            coef[j] = carried(coef[j], self.previous_coef + j, size, reach, bend)
+        memcpy(self.previous_coef + size, self.previous_coef, size * sizeof(double))
         memcpy(self.previous_coef, self.solver.origin, size * sizeof(double))
         for j in range(size):
-            now = slope[j]
-            slope[j] += reach * (now - self.previous_slope[j])
-            self.previous_slope[j] = now
+            last = self.solver.slope[j]
+            self.solver.slope[j] = carried(last, self.previous_slope + j, size, reach, bend)
+            self.previous_slope[size + j], self.previous_slope[j] = self.previous_slope[j], last
+
+
+cdef inline double carried(
+    double now, const double* past, Py_ssize_t stride, double reach, double bend
+) noexcept nogil:
+    return now + reach * (now - past[0]) + bend * (now - 2.0 * past[0] + past[stride])
 
 
 def refit(Newton solver, supports, ridges, double tolerance, double precision, bint wants_df):

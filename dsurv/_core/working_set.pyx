@@ -140,7 +140,7 @@ cdef class WorkingSet:
         """Make zeroed room for the members that have no Hessian yet."""
         cdef Py_ssize_t fitting = <Py_ssize_t>sqrt(4.0 * self.design.n_stored), i
         cdef Py_ssize_t limit = max(<Py_ssize_t>GRAM_COLUMNS, min(2 * self.cells.n_rows, fitting))
-        cdef Py_ssize_t room = min(self.size + self.size // 2 + 24, self.design.n_columns)
+        cdef Py_ssize_t room = min(self.size + self.size // 4 + 24, self.design.n_columns)
         if self.design.layers or self.coupling is not None:
             limit = MAX_GRAM_COLUMNS  # descent without a Gram matrix knows only the plain model
             if self.size > limit:

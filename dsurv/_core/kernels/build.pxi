@@ -4,7 +4,7 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport fabs, sqrt
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE, SLOPE_ALONE,
     Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle, column, columns_of, padded,
 )
 

@@ -88,6 +88,9 @@ cdef void dots(Columns columns, const double* x, Py_ssize_t length, double* out)
     cdef double[4] sums
     cdef Py_ssize_t j, k
     for j in range(0, columns.count, 4):
+        if j + 1 == columns.count:
+            out[j] += dot(column(columns, j), x, length)
+            return
         four_dots(
             column(columns, j), column(columns, j + 1), column(columns, j + 2),
             column(columns, j + 3), x, length, sums,

@@ -5,6 +5,9 @@ cdef double SPLIT_RANGE = 300.0
 # A running product is folded into its logarithm before it falls below exp(-LOG_RANGE).
 cdef double LOG_RANGE = 700.0
 
+cdef enum:
+    ODDS_ROWS = 128
+
 cdef enum:  # routes through a sweep, fastest first
     SPLIT = 0
     WHOLE = 1
@@ -32,13 +35,38 @@ cdef void sum_periods(const Sweep* state, Py_ssize_t n_periods, double* sums) no
         store(state.by_period + t * LANES, splat(0.0))
 
 
+cdef inline Py_ssize_t sweep_pairs(
+    const Sweep* state, int want, Py_ssize_t t, Py_ssize_t stop, vec odds, vec weight,
+    vec* product, vec* total,
+) noexcept nogil:
+    """The logit where no lane needs a mask: two periods share a division. Returns the next one."""
+    cdef const double* baseline = state.exp_baseline
+    cdef vec one, two, both
+    while t + 1 < stop:
+        one, two = 1.0 + odds * baseline[t], 1.0 + odds * baseline[t + 1]
+        both = one * two
+        product[0] = product[0] * both
+        if want != LOSS:
+            both = weight * odds / both
+            one, two = two * baseline[t], one * baseline[t + 1]
+            total[0] = total[0] + both * (one + two)
+            add_to(state.by_period + t * LANES, both * one)
+            add_to(state.by_period + (t + 1) * LANES, both * two)
+        t += 2
+    return t
+
+
 cdef inline vec sweep_survived(
     const Tiles* tiles, const Sweep* state, int link, int route, int want,
-    Py_ssize_t row, double* by_basis, Py_ssize_t run,
+    Py_ssize_t row, double* by_basis, Py_ssize_t run, const double* odds, vec* shared,
 ) noexcept nogil:
-    """Sweep the tile that starts at `row`, and return its weighted losses."""
+    """Sweep the tile that starts at `row`, and return its weighted losses.
+
+    A split sweep takes exp(offset) from `odds`.
+    With `shared`, the running product goes on in there, and the caller takes its logarithm.
+    """
     cdef:
-        bint split = route == SPLIT
+        bint split = route == SPLIT, has_slope = want == SLOPE or want == SLOPE_ALONE
         Py_ssize_t n_profiles = state.n_profiles if route == GENERAL else 0
         const double* profile
         const double* baseline = state.exp_baseline if split else state.baseline
@@ -47,20 +75,22 @@ cdef inline vec sweep_survived(
         Py_ssize_t stride = state.by_basis_stride
         Py_ssize_t start = tiles.tile_first[row // LANES]
         Py_ssize_t end = tiles.tile_stop[row // LANES]
-        Py_ssize_t t, k
+        Py_ssize_t t, k, rest
         vec zero = splat(0.0)
         vec first = load(tiles.first + row), stop = load(tiles.stop + row)
-        vec weight = load(tiles.weight + row), offset = load(state.offset + row)
-        vec period = splat(<double>start)
-        vec loss = zero, total = zero, chance, value, inside
+        vec weight = load(tiles.weight + row)
+        vec offset = load(odds if split else state.offset + row)
+        vec loss = zero, total = zero, period, chance, value, inside
         Cell cell
-    if split:
-        offset = exp_in_range(offset)
-    for k in range(n_profiles if want == SLOPE else 0):
+    for k in range(n_profiles if has_slope else 0):
         store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
     while start < end:
-        chance = splat(1.0)
-        for t in range(start, min(start + run, end)):
+        chance, rest = splat(1.0), start
+        if split and link == LOGIT and want != CURVATURE:
+            rest = min(start + run, tiles.tile_full[row // LANES])
+            rest = sweep_pairs(state, want, start, rest, offset, weight, &chance, &total)
+        period = splat(<double>rest)
+        for t in range(rest, min(start + run, end)):
             inside = if_less(period, stop, offset if split else splat(1.0), zero)
             inside = if_less(period, first, zero, inside)
             period = period + 1.0
@@ -90,28 +120,30 @@ cdef inline vec sweep_survived(
                 cell.curvature = cell.curvature * inside
             if not (split and link == LOGIT):
                 loss = loss + cell.loss
-            if want == LOSS and split and link == LOGIT:
+            if split and link == LOGIT:
                 chance = chance * (1.0 + inside * baseline[t])  # inverted, to spare a division
             else:
                 chance = chance * cell.chance
             if want != LOSS:
-                value = weight * (cell.slope if want == SLOPE else cell.curvature)
+                value = weight * (cell.slope if has_slope else cell.curvature)
                 total = total + value
                 add_to(by_period + t * LANES, value)
-            for k in range(n_profiles if want == SLOPE else 0):
+            for k in range(n_profiles if has_slope else 0):
                 add_to(state.by_row + (k + 1) * state.by_row_stride + row, value * profile[k])
             if want == CURVATURE:
                 for k in range(t * projection.width, (t + 1) * projection.width):
                     add_to(by_basis + projection.lines[k] * stride, value * projection.values[k])
-        if want != CURVATURE and link != CLOGLOG:
+        if shared:
+            shared[0] = shared[0] * chance
+        elif (want == LOSS or want == SLOPE) and link != CLOGLOG:
             loss = loss + magnitude(log_positive(chance))
         start += run
     if link == LOGIT and not n_profiles:
         # An event adds -eta to the loss of surviving; the caller adds the baseline's share.
         value = load(tiles.event_weight + row)
         if want != LOSS:
-            store(state.by_row + row, total - value if want == SLOPE else total)
-        return weight * loss - value * load(state.offset + row)
+            store(state.by_row + row, total - value if has_slope else total)
+        return zero if want == SLOPE_ALONE else weight * loss - value * load(state.offset + row)
     if want != LOSS:
         store(state.by_row + row, total)
     return weight * loss
@@ -141,7 +173,7 @@ cdef inline vec sweep_failed(
     value = load(lanes) + load(state.offset + row)
     cell = failed(link, value)
     if want != LOSS:
-        value = weight * (cell.slope if want == SLOPE else cell.curvature)
+        value = weight * (cell.slope if want != CURVATURE else cell.curvature)
         add_to(state.by_row + row, value)
         store(lanes, value)
         for lane in range(LANES):
@@ -149,7 +181,7 @@ cdef inline vec sweep_failed(
                 continue
             t = periods[lane]
             state.by_period[t * LANES + lane] += lanes[lane]
-            for k in range(n_profiles if want == SLOPE else 0):
+            for k in range(n_profiles if want != CURVATURE else 0):
                 state.by_row[(k + 1) * state.by_row_stride + row + lane] += (
                     lanes[lane] * state.profiles[t * n_profiles + k]
                 )
@@ -165,21 +197,46 @@ cdef inline double sweep_rows(
     const Tiles* tiles, const Sweep* state, Py_ssize_t n_causes, int link, int route, int want,
     Py_ssize_t begin, Py_ssize_t end, Py_ssize_t run,
 ) noexcept nogil:
-    cdef vec total = splat(0.0), loss
+    cdef vec total = splat(0.0), product = splat(1.0), loss
+    cdef double[ODDS_ROWS] odds
+    cdef double* own = odds + <Py_ssize_t>ODDS_ROWS
     cdef double* by_basis = NULL
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row, length, used = 0, i
+    # Under one weight, neighbouring tiles can share a logarithm too.
+    cdef bint shares = want == LOSS and n_causes == 1 and link == LOGIT and route == SPLIT and (
+        tiles.common_weight > 0.0 and state.row_loss == NULL and run >= state.n_periods
+    )
     for row from begin <= row < end by LANES:
+        if route == SPLIT and n_causes == 1 and own == odds + <Py_ssize_t>ODDS_ROWS:
+            # In a loop of their own, since in a tile's everything else would wait for them.
+            own, length = odds, min(end - row, <Py_ssize_t>ODDS_ROWS)
+            for i from 0 <= i < length by LANES:
+                store(odds + i, exp_in_range(load(state.offset + row + i)))
         if want == CURVATURE and state.by_basis:
             by_basis = state.by_basis + (row - begin)
         if n_causes > 1:
-            loss = sweep_causes(tiles, state, n_causes, route == SPLIT, want, row, by_basis, run)
+            loss = sweep_causes(
+                tiles, state, n_causes, route == SPLIT, SLOPE if want == SLOPE_ALONE else want, row,
+                by_basis, run,
+            )
+        elif shares:
+            length = tiles.tile_stop[row // LANES] - tiles.tile_first[row // LANES]
+            if used + length > run:
+                total = total + tiles.common_weight * log_positive(product)
+                product, used = splat(1.0), 0
+            loss = sweep_survived(tiles, state, link, route, want, row, NULL, run, own, &product)
+            used += length
         else:
-            loss = sweep_survived(tiles, state, link, route, want, row, by_basis, run)
+            loss = sweep_survived(tiles, state, link, route, want, row, by_basis, run, own, NULL)
             if link != LOGIT or (route == GENERAL and tiles.has_event_cells):
                 loss = loss + sweep_failed(tiles, state, link, route, want, row, by_basis)
         if want == LOSS and state.row_loss:
             store(state.row_loss + row, loss)
         total = total + loss
+        if route == SPLIT and n_causes == 1:
+            own += LANES
+    if shares:
+        total = total + tiles.common_weight * log_positive(product)
     return sum_lanes(total)
 
 
@@ -223,4 +280,6 @@ cdef double sweep(
         return sweep_link(tiles, state, LOSS, begin, end)
     if want == SLOPE:
         return sweep_link(tiles, state, SLOPE, begin, end)
+    if want == SLOPE_ALONE:
+        return sweep_link(tiles, state, SLOPE_ALONE, begin, end)
     return sweep_link(tiles, state, CURVATURE, begin, end)

@@ -16,6 +16,7 @@ cdef enum:  # what a sweep returns
     LOSS = 0
     SLOPE = 1  # the loss and its first derivative
     CURVATURE = 2  # the second derivative alone
+    SLOPE_ALONE = 3
 
 cdef enum:  # rules that choose a ridge
     LCURVE = 0
@@ -58,6 +59,8 @@ cdef struct Tiles:
     Py_ssize_t* event_period
     Py_ssize_t* tile_first
     Py_ssize_t* tile_stop
+    Py_ssize_t* tile_full  # from its first period up to here, all of a tile's spells are at risk
+    double common_weight  # or 0 where weights differ
 
 cdef struct Sweep:
     # A cell's linear predictor is baseline[period] + offset[row], plus each of the period's
