@@ -1,12 +1,20 @@
 """The metrics as scikit-learn's `scoring`, where greater is better."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_choice, check_length, check_number, check_weights, listed
+from dsurv.data.checks import (
+    check_choice,
+    check_length,
+    check_number,
+    check_same_index,
+    check_weights,
+    listed,
+)
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import find_cause, make_target, read_outcome
 from dsurv.data.periods import read_times
@@ -32,9 +40,16 @@ class Scorer:
     cause: Any = None
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        check_same_index(X=X, sample_weight=sample_weight)
         model = estimator
         if self.cause is not None or self.name not in METHODS:
-            model, X = _final_model(estimator, X)
+            model, prepare = final_model(estimator)
+            if not hasattr(model, "times_"):
+                raise TypeError(
+                    f"estimator must be a fitted dsurv model, or a Pipeline that ends in one, "
+                    f"but this {type(model).__name__} has no times_."
+                )
+            X = prepare(X)
         causes, of_cause = getattr(model, "causes_", None), {}
         if self.cause is not None:
             find_cause(causes, self.cause)
@@ -148,20 +163,24 @@ def scorer(name: str, *, cause: Any = None, **options: Any) -> Scorer:
     )
 
 
-def _final_model(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """The model inside pipelines and searches, which pass on only `predict`, and its input."""
-    if hasattr(estimator, "best_estimator_"):
-        return _final_model(estimator.best_estimator_, X)
-    if hasattr(estimator, "steps"):
-        for _, step in estimator.steps[:-1]:
-            X = X if step in (None, "passthrough") else step.transform(X)
-        return _final_model(estimator.steps[-1][1], X)
-    if not hasattr(estimator, "times_"):
-        raise TypeError(
-            f"estimator must be a fitted dsurv model, or a Pipeline that ends in one, "
-            f"but this {type(estimator).__name__} has no times_."
-        )
-    return estimator, X
+def final_model(estimator: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The model inside pipelines and searches, and a function that makes its input from theirs."""
+    transformers = []
+    while True:
+        if hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        elif hasattr(estimator, "named_steps"):
+            *earlier, estimator = (step for _, step in estimator.steps)
+            transformers += [step for step in earlier if hasattr(step, "transform")]
+        else:
+            break
+
+    def prepare(X: Any) -> Any:
+        for step in transformers:
+            X = step.transform(X)
+        return X
+
+    return estimator, prepare
 
 
 def _is_discrete(model: Any) -> bool:

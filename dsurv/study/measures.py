@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from dsurv._core.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
+from dsurv.metrics.scoring import final_model
 
 OUTPUTS = ("coef", "baseline", "lower", "upper", "frailty_sd")  # what is read from a dict
 
@@ -132,14 +132,8 @@ def _any_event(y: Any) -> Any:
 
 def _for_new_clusters(model: Any) -> Any:
     """A second draw repeats the clusters' labels, but its clusters are new."""
-    chosen = getattr(model, "best_estimator_", model)
-    if hasattr(chosen, "steps"):
-        name, final = chosen.steps[-1]
-        pipeline = copy(chosen)
-        pipeline.steps = [*chosen.steps[:-1], (name, _for_new_clusters(final))]
-        return pipeline
-    has_frailty = getattr(chosen, "frailty_sd_", None) is not None and hasattr(chosen, "marginal")
-    return chosen.marginal() if has_frailty else model
+    has_frailty = getattr(model, "frailty_sd_", None) is not None and hasattr(model, "marginal")
+    return model.marginal() if has_frailty else model
 
 
 def _without_nan(what: str, estimates: Floats) -> Floats:
@@ -190,7 +184,8 @@ def _frailty_error(trial: Trial) -> float:
 def _c_index(trial: Trial) -> float:
     test = trial.test
     if hasattr(trial.model, "predict"):
-        risk = _for_new_clusters(trial.model).predict(test.X)
+        model, prepare = final_model(trial.model)
+        risk = _for_new_clusters(model).predict(prepare(test.X))
     elif trial.coef.ndim == 1:
         column = getattr(test, "cluster_column", None)
         X = test.X if column is None else test.X.drop(columns=column)
@@ -201,14 +196,12 @@ def _c_index(trial: Trial) -> float:
 
 
 def _held_out(name: str, trial: Trial) -> float:
-    model = trial.model
-    final = getattr(model, "best_estimator_", model)
-    final = final.steps[-1][1] if hasattr(final, "steps") else final
-    if not hasattr(final, "baseline_" if name == "neg_deviance" else "times_"):
+    model, prepare = final_model(trial.model)
+    if not hasattr(model, "baseline_" if name == "neg_deviance" else "times_"):
         raise NotApplicable
     test = trial.test
     y = test.y if name == "neg_deviance" else _any_event(test.y)
-    return -scorer(name)(_for_new_clusters(model), test.X, y)
+    return -scorer(name)(_for_new_clusters(model), prepare(test.X), y)
 
 
 MEASURES: dict[str, Measure] = {
