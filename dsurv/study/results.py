@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,16 @@ _LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
 _PARTIAL, _ABSENT = "*", "-"
 
 
+class _Overview(NamedTuple):
+    """What one reading of the results found, and the state of the files that it holds for."""
+
+    stamp: Any
+    summary: pd.DataFrame
+    counts: dict[str, int]
+
+
 class Results:
-    """What the study in the folder `path` has finished, read from the disk at each call.
+    """What the study in the folder `path` has finished, as it is on the disk at each call.
 
     Attributes
     ----------
@@ -39,6 +47,7 @@ class Results:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path)
+        self._last: _Overview | None = None
         self._refresh()
 
     def __repr__(self) -> str:
@@ -59,16 +68,8 @@ class Results:
 
     def counts(self) -> dict[str, int]:
         """The numbers of fits `done`, of those that `failed` or `warned`, and `missing`."""
-        sums = np.sum(
-            [
-                (0, 0, 0),
-                *((len(t), sum(t["error"] != ""), sum(t["warning"] != "")) for t in self._chunks()),
-            ],
-            axis=0,
-        )
-        done, failed, warned = sums.tolist()
-        total = math.prod(self._manifest.shape)
-        return {"done": done, "failed": failed, "warned": warned, "missing": total - done}
+        counts = self._overview().counts
+        return counts | {"missing": math.prod(self._manifest.shape) - counts["done"]}
 
     def summary(self) -> pd.DataFrame:
         """A row per scenario, method and measure.
@@ -76,8 +77,7 @@ class Results:
         `mean`, `sd` and the Monte Carlo standard error `mcse` cover `replicates` values. `failures`
         counts the fits that are left out of them because they failed.
         """
-        self._refresh()
-        return self._labelled(_summarize(self._chunks, self.measures).drop(columns="done"))
+        return self._labelled(self._overview().summary.drop(columns="done"))
 
     def differences(self, reference: str) -> pd.DataFrame:
         """The same summary of each other method less `reference`, paired by replicate."""
@@ -105,8 +105,7 @@ class Results:
         check_choice("spread", spread, ["mcse", "sd"])
         check_count("digits", digits, 0, 15)
         rows: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
-        self._refresh()
-        chosen, summary = self._chosen(measures), _summarize(self._chunks, self.measures)
+        summary, chosen = self._overview().summary, self._chosen(measures)
         for line in summary[summary["measure"].isin(chosen)].to_dict("records"):
             cells = rows[line["scenario"], line["method"]]
             text = f"{line['mean']:.{digits}f}" if line["replicates"] else ""
@@ -157,6 +156,26 @@ class Results:
             list(manifest.methods),
             list(manifest.measures),
         )
+
+    def _overview(self) -> _Overview:
+        """Read again only if the files have changed: a run ends with several summaries."""
+        self._refresh()
+        file = self.path / folder.RESULTS
+        state = file.stat() if file.exists() else None
+        stamp = self._manifest.text(), state and (state.st_ino, state.st_size, state.st_mtime_ns)
+        if self._last is None or self._last.stamp != stamp:
+            counts: dict[str, int] = {}
+
+            def counted() -> Iterator[pd.DataFrame]:
+                counts.update(done=0, failed=0, warned=0)
+                for table in self._chunks():
+                    counts["done"] += len(table)
+                    counts["failed"] += int((table["error"] != "").sum())
+                    counts["warned"] += int((table["warning"] != "").sum())
+                    yield table
+
+            self._last = _Overview(stamp, _summarize(counted, self.measures), counts)
+        return self._last
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
         self._refresh()
