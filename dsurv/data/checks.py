@@ -15,6 +15,7 @@ from dsurv._core.arrays import Flags, Floats
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 
 MAX_OUTPUT = 10**9  # numbers in one path or prediction: 8 GB
+MAX_DRAWN = 10**8  # simulated rows, each of which takes about 100 bytes on the way
 
 _NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
 
@@ -25,12 +26,19 @@ def check_number(
     """Return a finite number from `low` (or just `above` it) to `high`."""
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    number = float(value)
+    number = _as_float(value)
     if not (math.isfinite(number) and low <= number <= high) or (above and number == low):
         bounds = f"{'above' if above else 'of at least'} {low:g}"
         bounds += f" and at most {high:g}" if high < math.inf else ""
         raise ValueError(f"{name} must be a finite number {bounds}, not {value}.")
     return number
+
+
+def _as_float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:  # Python's integers have no bound
+        return math.inf if number > 0 else -math.inf
 
 
 def check_count(name: str, value: object, low: int, high: int) -> int:
@@ -108,7 +116,7 @@ def as_numbers(name: str, values: Any, advice: str = "Convert it to numbers firs
         # In a numeric column read as text, point at the entry that made it text.
         row = next((row for row in foreign if not _reads_as_number(items[row])), foreign[0])
         raise TypeError(f"{name} is not numeric: row {row} holds {items[row]!r}. {advice}")
-    return np.array([math.nan if is_missing(item) else float(item) for item in items])
+    return np.array([math.nan if is_missing(item) else _as_float(item) for item in items])
 
 
 def _reads_as_number(item: Any) -> bool:

@@ -1,5 +1,6 @@
 """Outcomes and lists of times, read as whole periods."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,24 @@ from dsurv.data.checks import as_finite
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.spells import in_whole_periods, whole_periods
 
+MAX_TIMES = 10**7
+
 
 def read_discrete_outcome(y: Any) -> Outcome:
     return in_whole_periods(read_outcome(y))
 
 
+def read_moments(name: str, times: Any) -> Floats:
+    """One time or several. They are counted first, as a range takes no memory until it is read."""
+    if np.iterable(times) and isinstance(times, Sized) and len(times) > MAX_TIMES:
+        raise ValueError(
+            f"{name} has {len(times):,} values, past the limit of {MAX_TIMES:,}. Give fewer."
+        )
+    return as_finite(name, np.atleast_1d(times))
+
+
 def read_times(times: Any) -> Floats:
-    moments = as_finite("times", np.atleast_1d(times))
+    moments = read_moments("times", times)
     if not len(moments):
         raise ValueError("times is empty. Give at least one time.")
     return moments

@@ -114,12 +114,16 @@ def _given_splits(cv: Any, subject: Indices | None, event: Any, weight: Floats) 
         had_event = np.bincount(codes, event) > 0
         takes_groups = "Group" in type(cv).__name__
         groups = np.arange(len(had_event)) if takes_groups else None
-        cv = [
+        arguments = had_event[:, None], had_event, groups
+        if hasattr(cv, "get_n_splits"):
+            _check_split_count(cv.get_n_splits(*arguments))
+        cv = (
             [np.flatnonzero(np.isin(codes, side)) for side in split]
-            for split in cv.split(had_event[:, None], had_event, groups)
-        ]
+            for split in cv.split(*arguments)
+        )
     resamples: list[Resample] = []
     for number, split in enumerate(cv):
+        _check_split_count(number + 1)
         try:
             train, test = (np.arange(n)[np.asarray(side)] for side in split)
         except (IndexError, TypeError, ValueError) as error:
@@ -137,3 +141,8 @@ def _given_splits(cv: Any, subject: Indices | None, event: Any, weight: Floats) 
     if not resamples:
         raise ValueError("cv holds no split. A generator runs out after one fit: pass a list.")
     return resamples
+
+
+def _check_split_count(count: int) -> None:
+    if count > MAX_RESAMPLES:
+        raise ValueError(f"cv has splits past the limit of {MAX_RESAMPLES:,}. Use fewer.")

@@ -13,6 +13,7 @@ from dsurv.data.outcome import Outcome, check_nonempty_spells
 
 MAX_PERIODS = 100_000
 MAX_CELLS = 10**10
+MAX_HAZARDS = 200_000  # periods times causes: a fit holds several numbers per pair of causes
 
 
 @dataclass(frozen=True)
@@ -126,10 +127,15 @@ def make_spells(outcome: Outcome, weight: Floats) -> Spells:
             "Give time in a coarser unit."
         )
     n_periods = int(end - origin)
+    n_causes = 1 if outcome.causes is None else len(outcome.causes)
+    if n_causes * n_periods > MAX_HAZARDS:
+        raise ValueError(
+            f"{n_causes} causes in each of {n_periods:,} periods are past the limit of "
+            f"{MAX_HAZARDS:,} in all. Give time in a coarser unit, or merge rare causes."
+        )
     key = (first * n_periods + stop) * 2 - event
     # A narrow type gets NumPy's radix sort.
     order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")
-    n_causes = 1 if outcome.causes is None else len(outcome.causes)
     return Spells(
         np.arange(int(origin) + 1, int(end) + 1),
         rows[order],

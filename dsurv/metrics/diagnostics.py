@@ -12,6 +12,7 @@ from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.segments import accumulate, search
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import (
+    MAX_DRAWN,
     Seed,
     check_choice,
     check_count,
@@ -230,6 +231,11 @@ def _copies(weight: Floats, rows: Indices, n_simulations: int) -> Indices:
         raise ValueError(
             f"sample_weight is {weight[at]:g} in row {rows[at]}, but the envelope draws whole "
             "subjects. Round the weights, or leave them out."
+        )
+    if counts.sum() > MAX_DRAWN:
+        raise ValueError(
+            f"sample_weight stands for {counts.sum():g} subjects, past the limit of {MAX_DRAWN:,} "
+            "that the envelope draws. Leave it out, or scale it down."
         )
     check_output_size("The simulations", n_simulations, int(counts.sum()), "Lower n_simulations.")
     return np.repeat(np.arange(len(weight)), counts.astype(np.intp))

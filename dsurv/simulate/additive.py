@@ -15,6 +15,7 @@ from dsurv.data.checks import (
 )
 from dsurv.data.covariates import read_covariates
 from dsurv.data.outcome import Target, make_target
+from dsurv.data.periods import read_moments
 from dsurv.simulate.columns import covariates
 from dsurv.simulate.discrete import by_time
 
@@ -39,7 +40,7 @@ class AdditiveDraw:
     def cumulative_coef(self, times: Any) -> Floats:
         """The true cumulative coefficients, (len(times), p + 1) with the intercept first."""
         lengths = np.diff(self.starts, append=np.inf)
-        moments = as_finite("times", np.atleast_1d(times))
+        moments = read_moments("times", times)
         return np.clip(moments[:, None] - self.starts, 0, lengths) @ self.rates
 
 

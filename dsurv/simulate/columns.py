@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
+    MAX_DRAWN,
     MAX_OUTPUT,
     Seed,
     check_choice,
@@ -43,9 +44,11 @@ def covariates(
         Every pair has that correlation, or it falls geometrically with their distance.
     """
     check_output_size(
-        "X", check_count("n", n, 1, MAX_OUTPUT), check_count("p", p, 0, MAX_OUTPUT), "Draw fewer."
+        "X", check_count("n", n, 1, MAX_DRAWN), check_count("p", p, 0, MAX_OUTPUT), "Draw fewer."
     )
     kinds = [kind] if isinstance(kind, str) or not np.iterable(kind) else list(kind)
+    if not kinds and not p:
+        kinds = ["normal"]
     if len(kinds) not in (1, p):
         raise ValueError(f"covariates must be one kind, or one for each of the {p} columns.")
     distinct = {check_choice("covariates", own, KINDS) for own in kinds}
@@ -91,12 +94,15 @@ def _normal(
 def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
     """Draw `n` rows with replacement from an array or a DataFrame."""
     is_frame = hasattr(X, "columns")
-    table = X if is_frame else np.asarray(X)
+    try:
+        table = X if is_frame else np.asarray(X)
+    except ValueError:
+        raise ValueError("data must have rows of one length.") from None
     if len(table.shape) != 2 or not len(table):
         raise ValueError(
             f"data must be a table with at least one row, but has shape {table.shape}."
         )
-    check_output_size("X", check_count("n", n, 1, MAX_OUTPUT), table.shape[1], "Draw fewer rows.")
+    check_output_size("X", check_count("n", n, 1, MAX_DRAWN), table.shape[1], "Draw fewer rows.")
     return take_rows(table, make_generator(random_state).integers(len(table), size=n))
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv.data.checks import MAX_DRAWN
+from dsurv.data.spells import MAX_CELLS
 
 
 class Events(NamedTuple):
@@ -29,6 +31,11 @@ def draw_events(
     `levels` is (causes, periods), and `effects` is (causes, p) or (periods, causes, p).
     """
     n, last_entry = len(values), entered.max(initial=0)
+    if n * levels.size > MAX_CELLS:
+        raise ValueError(
+            f"{n:,} subjects with {levels.size:,} hazards each are past the limit of "
+            f"{MAX_CELLS:,} person-periods. Draw fewer subjects or periods."
+        )
     varies = values.ndim == 3 or effects.ndim == 3
     offset = np.zeros((len(levels), n)) if varies else np.array([values @ own for own in effects])
     if frailty is not None:
@@ -36,6 +43,7 @@ def draw_events(
 
     # The event comes when the chance of getting this far falls below a uniform draw.
     rows, spare, found = np.arange(n), 1 / (1 - generator.random(n)), []
+    n_events = 0
     for t, level in enumerate(levels.T):
         predictors = offset + level[:, None]
         if varies:
@@ -49,6 +57,11 @@ def draw_events(
         failed = np.flatnonzero(fails := spare < 1)
         found.append((rows[failed], np.full(len(failed), t + 1), predictors.T[failed]))
         if recurrent:
+            if (n_events := n_events + len(failed)) > MAX_DRAWN:
+                raise ValueError(
+                    f"By period {t + 1:,} the events are past the limit of {MAX_DRAWN:,}. "
+                    "Lower baseline, or draw fewer subjects or periods."
+                )
             spare[failed] = 1 / (1 - generator.random(len(failed)))
         else:
             rows, offset, spare = (own.compress(~fails, axis=-1) for own in (rows, offset, spare))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 from tqdm import tqdm
 
 from dsurv._core.arrays import Flags
@@ -20,6 +21,7 @@ from dsurv.study.results import Results
 from dsurv.study.workers import Job, open_pool, run_jobs
 
 MAX_WORKERS = 1024
+_MOST_WORKERS_PER_CORE = 4  # each takes over 100 MB, and more would gain nothing
 _TRIAL_ROWS = 40
 
 
@@ -35,7 +37,8 @@ def run_study(
 ) -> Results:
     numbers = range(check_count("replicates", replicates, 1, MAX_OUTPUT))
     if n_jobs not in (None, -1):
-        check_count("n_jobs", n_jobs, 1, MAX_WORKERS)
+        asked = check_count("n_jobs", n_jobs, 1, MAX_WORKERS)
+        n_jobs = min(asked, _MOST_WORKERS_PER_CORE * cpu_count())
     manifest = replace(manifest, replicates=replicates)
     if shard is not None:
         if np.shape(shard) != (2,):

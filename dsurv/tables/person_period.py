@@ -190,7 +190,10 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
         return table
     if hasattr(table, "columns"):
         return pd.DataFrame({column: _from_polars(table[column]) for column in table.columns})
-    values = np.asanyarray(table.toarray() if hasattr(table, "toarray") else table)
+    if hasattr(table, "toarray"):
+        check_output_size(f"{name}, made dense,", table.shape[0], table.shape[-1], "Use batches.")
+        table = table.toarray()
+    values = np.asanyarray(table)
     if values.ndim != 2:
         raise ValueError(f"{name} must be a DataFrame or a matrix, but has shape {values.shape}.")
     return pd.DataFrame(values, columns=[f"x{j}" for j in range(values.shape[1])])
