@@ -76,7 +76,7 @@ def design(
             "p": p is not None,
             "covariates": not np.array_equal(covariates, "normal"),
             "correlation": not np.array_equal(correlation, 0),
-            "structure": structure != "equal",
+            "structure": not np.array_equal(structure, "equal"),
             "prevalence": not np.array_equal(prevalence, 0.5),
             "n_levels": not np.array_equal(n_levels, 3),
         }

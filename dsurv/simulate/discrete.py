@@ -17,7 +17,7 @@ from dsurv.data.checks import (
     first_row,
     make_generator,
 )
-from dsurv.data.covariates import column_names, has_only_numbers, read_covariates
+from dsurv.data.covariates import MAX_MAGNITUDE, column_names, has_only_numbers, read_covariates
 from dsurv.data.links import get_link
 from dsurv.data.outcome import MAX_CAUSES, Target, label_codes, make_target, read_labels
 from dsurv.data.spells import MAX_PERIODS, whole_periods
@@ -121,7 +121,7 @@ def discrete_hazard(
     if cluster is not None:
         codes = label_codes(read_labels("cluster", cluster))
         check_length("cluster", codes, "X", n)
-    sd = check_number("frailty_sd", frailty_sd)
+    sd = check_number("frailty_sd", frailty_sd, 0, MAX_MAGNITUDE)
     if sd or cluster_column is not None:
         codes = np.arange(n) if codes is None else codes
         frailty = sd * generator.standard_normal(codes.max() + 1)[codes] if sd else None
@@ -238,7 +238,12 @@ def by_time(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
     given = _shape(name, values)
     if given not in (shape, shape[1:]):
         raise ValueError(f"{name} must have the shape {shape[1:]} or {shape}, not {given}.")
-    return np.broadcast_to(as_finite(name, np.ravel(values)).reshape(given), shape)
+    flat = as_finite(name, np.ravel(values))
+    if (is_huge := np.abs(flat) > MAX_MAGNITUDE).any():
+        raise ValueError(
+            f"{name} holds {flat[first_row(is_huge)]:g}, past the limit of {MAX_MAGNITUDE:g}."
+        )
+    return np.broadcast_to(flat.reshape(given), shape)
 
 
 def _shape(name: str, values: Any) -> tuple[int, ...]:

@@ -48,15 +48,12 @@ def describe(value: Any, holders: tuple[int, ...] = ()) -> Any:
     inner = partial(describe, holders=(*holders, id(value)))
     if value is None or isinstance(value, str | bool | np.bool_):
         return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, numbers.Integral):
+        return int(value)
     if isinstance(value, numbers.Real):  # 100, 100.0 and NumPy's are one number
-        number = int(value) if isinstance(value, numbers.Integral) else float(value)
-        return (
-            repr(number)
-            if not np.isfinite(float(number))
-            else int(number)
-            if number == int(number)
-            else number
-        )
+        if not np.isfinite(number := float(value)):
+            return repr(number)
+        return int(number) if number.is_integer() else number
     if isinstance(value, PurePath | date | Logger):  # a logger leads to all the process's others
         return value.name if isinstance(value, Logger) else str(value)
     if isinstance(value, np.random.Generator):

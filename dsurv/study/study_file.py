@@ -99,7 +99,14 @@ class _Reader:
             raise ValueError(f"{key}: {error}") from error
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
-        return pd.read_csv(self.folder / name, **options)
+        if not isinstance(name, str):
+            raise TypeError(f"csv must be a file's name in quotes, not {name!r}.")
+        if in_parts := sorted({"chunksize", "iterator"} & set(options)):
+            raise ValueError(f"The table is read whole, so leave out {listed(in_parts)}.")
+        try:
+            return pd.read_csv(self.folder / name, **options)
+        except Exception as error:  # a wrong option can raise nearly anything
+            raise ValueError(f"pandas cannot read {name!r}: {error}") from error
 
     def find(self, key: str, name: Any, home: Any) -> Any:
         """One of `home`'s names, or else "module:name", whose module may lie beside the file."""
