@@ -11,6 +11,8 @@ from dsurv._core.frailty import MAX_SD
 from dsurv.data.checks import check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
 
+MAX_CLUSTER_WEIGHT = 1e10  # past this, rounding in a cluster's likelihood stalls the fit
+
 
 @dataclass(frozen=True)
 class Intercepts:
@@ -33,6 +35,12 @@ def read_intercepts(
     firsts = np.unique(codes, return_index=True)[1]
     if sd is None and np.ptp(codes[weight > 0]) == 0:
         raise ValueError(f"{name} has one value only, so no variance between clusters exists.")
+    if (is_heavy := np.bincount(codes, weight) > MAX_CLUSTER_WEIGHT).any():
+        raise ValueError(
+            f"sample_weight sums past the limit of {MAX_CLUSTER_WEIGHT:,.0f} in one cluster of a "
+            f"frailty, {plain(labels[firsts[first_row(is_heavy)]])!r}. Weights are frequencies: "
+            "scale them to average one."
+        )
     if cluster is not None and (crosses := cluster != cluster[firsts][codes]).any():
         row = first_row(crosses)
         raise ValueError(
