@@ -118,7 +118,10 @@ def is_explained(error):
     while is_clear(error) and error.__cause__ is not None:
         if re.match("pandas cannot read|.* cannot be imported|.* rows of one length", str(error)):
             return True
+        names_its_key = re.match(r"(methods|fixed|scenarios)\.\S*: ", str(error))
         error = error.__cause__
+        if names_its_key and error.__traceback__.tb_next is None:  # a built-in class's own refusal
+            return True
     return is_clear(error) or isinstance(error, tomllib.TOMLDecodeError | UnicodeDecodeError)
 
 
@@ -137,9 +140,9 @@ def test_damaged_files_run_or_are_refused(tmp_path):
     ],
 )
 def test_generators_draw_or_refuse_whatever_a_file_can_hold(generator, given):
-    unclear = []
+    unclear, table = [], pd.DataFrame(np.eye(2))
     for name in inspect.signature(generator).parameters:
-        for value in [*VALUES, pd.DataFrame(np.eye(2)), dsurv.PerPeriod()]:
+        for value in [*VALUES, table, [table, 1], dsurv.PerPeriod()]:
             try:
                 generator(**{"n": 20} | given | {name: value})
             except Exception as error:

@@ -85,7 +85,10 @@ def first_row(offending: Flags) -> int:
 
 def is_missing(value: Any) -> bool:
     """None, NaN, or pandas' NA or NaT."""
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    differs = value != value  # for an array or a table, which is not missing, this is one too
+    return differs is True or differs is np.True_
 
 
 def as_column(name: str, values: Any) -> NDArray[Any]:

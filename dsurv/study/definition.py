@@ -168,7 +168,10 @@ class Study:
 def check_arguments(
     function: Callable[..., Any], arguments: Mapping[str, Any], prefix: str
 ) -> None:
-    parameters = inspect.signature(function).parameters
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a compiled function need not tell
+        return
     if not any(own.kind is own.VAR_KEYWORD for own in parameters.values()):
         for key in arguments:
             if key not in parameters:
