@@ -396,13 +396,12 @@ cdef class Design:
             out[self.order[j]] = scratch[j - start]
 
     def moments(self):
-        """Return the means and standard deviations, in X's order; a constant column's is 0."""
+        """Return the means and standard deviations; a constant column's is 0."""
         cdef Py_ssize_t p = self.n_columns, j
         moments = np.empty((2, p))
         cdef double* out = doubles_of(moments, 2 * p)
         for j in range(p):
-            out[self.order[j]] = self.centre[self.home(j)]
-            out[p + self.order[j]] = self.scale[self.home(j)]
+            out[j], out[p + j] = self.centre[self.home(j)], self.scale[self.home(j)]
         return moments
 
     def user_units(self, Py_ssize_t first, Py_ssize_t stop):

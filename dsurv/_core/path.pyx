@@ -166,7 +166,7 @@ cdef class Path:
             self.alpha = alpha
         for _ in range(MAX_LINEARISATIONS):
             converged = self.solver.solve(tolerance, max(sqrt(tol), 1e-6))
-            if self.bend == 0.0 or self.set_penalty(alpha) <= tolerance:
+            if self.bend == 0.0 or not converged or self.set_penalty(alpha) <= tolerance:
                 return converged
         return False
 

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Rows
-from dsurv.data.checks import check_flag
+from dsurv.data.checks import check_flag, check_same_index
 from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.covariates import column_names
 from dsurv.data.frailty import Intercepts, read_intercepts
@@ -56,6 +56,7 @@ class SurvivalModel(BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's C of `predict(X)`."""
+        check_same_index(X=X, sample_weight=sample_weight)
         return concordance_index(y, self.predict(X), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:

@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Flags, Floats, Indices, Matrix, Rows
 from dsurv.data.checks import (
-    as_finite,
     check_length,
     check_output_size,
     check_same_index,
@@ -19,6 +18,7 @@ from dsurv.data.covariates import dense
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.outcome import read_outcome, subject_order
+from dsurv.data.periods import read_moments
 from dsurv.models.base import SurvivalModel
 
 _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
@@ -119,7 +119,7 @@ class CurveModel(SurvivalModel):
         raise NotImplementedError
 
     def _moments(self, name: str, times: Any) -> Floats:
-        moments = as_finite(name, np.atleast_1d(times))
+        moments = read_moments(name, times)
         outside = (moments < self._origin * (1 - ROUNDING)) | (moments > self._end * (1 + ROUNDING))
         if outside.any():
             raise ValueError(

@@ -10,12 +10,12 @@ from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices
-from dsurv.data.checks import as_finite, check_length, check_output_size, listed
+from dsurv.data.checks import check_length, check_output_size, listed
 from dsurv.data.covariates import dense
 from dsurv.data.effects import by_cause
 from dsurv.data.links import get_link, running_survival
 from dsurv.data.outcome import find_cause
-from dsurv.data.periods import read_discrete_outcome
+from dsurv.data.periods import read_discrete_outcome, read_moments
 from dsurv.data.spells import whole_periods
 from dsurv.models import multinomial
 from dsurv.models.base import Data, for_each_cause
@@ -162,7 +162,7 @@ class HazardModel(CurveModel):
         if at is None:
             return curve, curve.points
         if curve.sd is None:
-            return curve, as_finite("at", np.atleast_1d(at))
+            return curve, read_moments("at", at)
         return curve, self.times_[self._periods(at)]
 
     def _problem(self, data: Data, groups: Any = None) -> Problem:
@@ -235,7 +235,7 @@ class HazardModel(CurveModel):
         return average_survival(get_link(self._link), values, self._sd, entered, start)[:, counts]
 
     def _moments(self, name: str, times: Any) -> Floats:
-        return super()._moments(name, whole_periods(name, as_finite(name, np.atleast_1d(times))))
+        return super()._moments(name, whole_periods(name, read_moments(name, times)))
 
     def _range(self) -> str:
         return f"the periods {self.times_[0]} to {self.times_[-1]}"

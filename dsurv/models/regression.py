@@ -9,10 +9,9 @@ from scipy.special import chdtrc, ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
-from dsurv.data.checks import check_number
 from dsurv.data.covariates import dense
 from dsurv.data.links import get_link
-from dsurv.data.summaries import normal_reach
+from dsurv.data.summaries import critical_value
 from dsurv.models import multinomial
 from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
@@ -233,7 +232,7 @@ class HazardRegression(HazardModel):
         else:
             variance = self._covariance(rows, periods, periods)
         variance[~np.isfinite(predictor)] = np.nan
-        margin = _critical(level) * np.sqrt(np.maximum(variance, 0.0))
+        margin = critical_value(level) * np.sqrt(np.maximum(variance, 0.0))
         hazard = get_link(self._link).hazard
         return (
             self._of_cause(hazard(predictor - margin), cause),
@@ -272,14 +271,10 @@ class HazardRegression(HazardModel):
         return covariance
 
 
-def _critical(level: float) -> float:
-    return normal_reach(check_number("level", level, 0, 1 - 1e-12, above=True))
-
-
 def _with_interval(
     estimate: Floats, variance: Floats, level: float, index: pd.Index
 ) -> pd.DataFrame:
     error = np.sqrt(np.maximum(variance, 0.0))
-    margin = _critical(level) * error
+    margin = critical_value(level) * error
     columns = {"estimate": estimate, "std_error": error}
     return pd.DataFrame(columns | {"lower": estimate - margin, "upper": estimate + margin}, index)

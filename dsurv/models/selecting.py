@@ -9,6 +9,7 @@ import pandas as pd
 from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import Seed, check_choice, check_count, check_number
 from dsurv.data.resampling import MAX_RESAMPLES, Resample
+from dsurv.data.summaries import check_level
 from dsurv.models.base import Data, for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.debiasing import debiased_intervals
@@ -31,7 +32,7 @@ class SelectingModel(HazardModel):
         terms that were left out widen its interval. So the level holds for any coefficient that
         you name beforehand, but not among only those that were selected.
         """
-        check_number("level", level, 0, 1 - 1e-9, above=True)
+        check_level(level)
         data = self._read(X, y, sample_weight)
         if data.intercepts is not None or data.robust_clusters(None) is not None:
             raise ValueError(

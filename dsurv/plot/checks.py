@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from dsurv import metrics
-from dsurv.data.checks import Seed, make_generator
+from dsurv.data.checks import Seed, check_same_index, make_generator
 from dsurv.data.outcome import find_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.plot.curves import of_one_cause
@@ -63,6 +63,7 @@ def calibration(
 
     For competing risks, it is the hazard of `cause`, or by default of any event.
     """
+    check_same_index(X=X, sample_weight=sample_weight)
     causes, name = getattr(model, "causes_", None), "hazard"
     of_cause: dict[str, Any] = {}
     if cause is not None:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from dsurv import tables
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_choice, check_weights, listed
+from dsurv.data.checks import check_choice, check_same_index, check_weights, listed
 from dsurv.data.covariates import column_names
 from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.models.curves import CurveModel
@@ -140,6 +140,7 @@ def _predicted(
     sample_weight: Any,
     ax: Axes | None,
 ) -> Axes:
+    check_same_index(X=X, sample_weight=sample_weight)
     known = None if kind == "survival" else getattr(model, "causes_", None)
     causes, n = _chosen_causes(known, cause), len(model.predict(X))
     if cause is not None:

@@ -193,7 +193,7 @@ def _record(learners: "Learners", count: int, risks: Floats | None, excluded: In
     booster.exclude(excluded)
     chosen, states, increments = booster.record(count, learners.rate, learners.caution)
     losses, levels, variances = states.T.copy()
-    means, scales = design.moments()[:, : len(problem.column_groups.order)]
+    means, scales = problem.moments(design)[:, : len(problem.column_groups.order)]
     return BoostPath(
         chosen,
         losses,

@@ -249,7 +249,7 @@ class Lasso:
             by_cause(fits.baselines, problem.outcome.causes),
             problem.spells.times,
             fits.deviances,
-            self.likelihood.design.moments()[1, : len(problem.column_groups.order)],
+            self.likelihood.moments[1, : len(problem.column_groups.order)],
             problem.outcome.causes,
             None if problem.intercepts is None else np.sqrt(fits.variances),
         )

@@ -45,7 +45,7 @@ class Likelihood:
     def __init__(
         self, problem: Problem, design: Design, basis_size: int = DEFAULT_BASIS_SIZE
     ) -> None:
-        self.problem, self.design = problem, design
+        self.problem, self.design, self.moments = problem, design, problem.moments(design)
         spells, baseline = problem.spells, problem.baseline
         self.n_cells, self.hazards = spells.n_cells, spells.hazards
         self.limits = np.zeros(spells.n_causes * len(spells.times))
@@ -176,7 +176,7 @@ class Likelihood:
         elif self.limits.any():
             baselines, df = np.tile(self.limits, (len(baselines), 1)), df + self.n_limits
             baselines[:, self.limits == 0] = fits.baselines
-        baselines = self.problem.effects.uncentre(baselines, fits.coefs, self.design.moments()[0])
+        baselines = self.problem.effects.uncentre(baselines, fits.coefs, self.moments[0])
         deviances = 2 * self.n_cells * np.maximum(fits.loss, 0.0)
         return Fits(fits.coefs, baselines, deviances, df, fits.variances)
 

@@ -135,6 +135,12 @@ class Problem:
             self.watch,
         )
 
+    def moments(self, design: Design) -> Floats:
+        """The design's column means and standard deviations, in the coefficients' order."""
+        moments = design.moments()
+        moments[:, self.groups.order] = moments.copy()
+        return moments
+
     def resamples(self, cv: Any, random_state: Seed, *, bootstrap: bool) -> list[Resample]:
         return make_resamples(
             cv,

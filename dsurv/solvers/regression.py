@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.linalg import lapack
 
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.cells import Cells
@@ -15,7 +15,7 @@ from dsurv.data.covariates import column_ranges, dense
 from dsurv.solvers.baseline import PSpline
 from dsurv.solvers.likelihood import FINAL_PRECISION, Likelihood
 from dsurv.solvers.problem import ConvergenceWarning, Problem
-from dsurv.solvers.smoothness import Penalised, choose_strengths
+from dsurv.solvers.smoothness import Penalised, choose_strengths, solve_definite
 
 MAX_COLUMNS = 2500
 MAX_INTERCEPTS = 5000
@@ -95,7 +95,7 @@ class _Fit:
             likelihood.basis.roughness(),
             likelihood.design.user_units(0, len(problem.groups)),
         )
-        self.centre = likelihood.design.moments()[0]
+        self.centre = likelihood.moments[0]
 
     def measure(self) -> None:
         """Take the slope and the expected information at the solver's point."""
@@ -153,7 +153,7 @@ class _Fit:
         self._maximise(FINAL_PRECISION, is_free[: self.p])
         penalty, inverse = self.penalty(), np.zeros_like(self.information)
         free = np.ix_(is_free, is_free)
-        inverse[free] = _solve((self.information + penalty)[free], np.eye(is_free.sum()))
+        inverse[free] = solve_definite((self.information + penalty)[free], np.eye(is_free.sum()))
         step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
         ranges = column_ranges(self.problem.covariates.values[self.problem.spells.rows])
         reach = np.abs(step) * np.resize(ranges, self.p)
@@ -242,7 +242,7 @@ class _Fit:
     def result(self, clusters: Clusters | None) -> Regression:
         likelihood, p = self.likelihood, self.p
         fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
-        covariance = _solve(self.information + penalty, np.eye(len(penalty)))
+        covariance = solve_definite(self.information + penalty, np.eye(len(penalty)))
         hat = covariance @ self.information
         df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
         is_finite = likelihood.limits == 0
@@ -285,7 +285,9 @@ class _Fit:
         """From the observed information; with the standard error of the frailty's variance."""
         hessian = self.n_cells * marginal_hessian(self.solver)
         values, vectors = np.linalg.eigh(hessian[:-1, :-1])  # rounding can leave some below zero
-        covariance = _solve(vectors * np.abs(values) @ vectors.T + penalty, np.eye(len(penalty)))
+        covariance = solve_definite(
+            vectors * np.abs(values) @ vectors.T + penalty, np.eye(len(penalty))
+        )
         drift = covariance @ hessian[-1, :-1]
         left = hessian[-1, -1] - hessian[-1, :-1] @ drift
         if not is_estimated or left <= 1e-6 * abs(hessian[-1, -1]):
@@ -305,7 +307,7 @@ class _Fit:
         )
         meat = np.zeros_like(self.information)
         for at, starts, weight in clusters.batches(
-            spells.rows, spells.weight, max(_BATCH_NUMBERS // len(meat), 256)
+            spells.rows, spells.weight, max(_BATCH_NUMBERS // max(len(meat), 1), 256)
         ):
             X = (
                 dense(problem.covariates.values[spells.rows[at]])
@@ -330,7 +332,3 @@ class _Fit:
             meat += scores.T @ scores
         count = np.maximum(clusters.copies[np.unique(clusters.of_row[spells.rows])], 1).sum()
         return meat * count / max(count - 1, 1)
-
-
-def _solve(matrix: Floats, right: Floats) -> Floats:
-    return cho_solve(cho_factor(matrix), right) if len(matrix) else right

@@ -50,13 +50,21 @@ def choose_strengths(
     return strengths, df
 
 
+def solve_definite(matrix: Floats, right: Floats) -> Floats:
+    try:
+        return cho_solve(cho_factor(matrix), right) if len(matrix) else right
+    except np.linalg.LinAlgError:  # a stiff penalty's rounding outweighs what the data hold
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors / np.maximum(values, 1e-16 * values[-1]) @ (vectors.T @ right)
+
+
 def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Floats, Floats]:
     """The same quadratic with the other coefficients at their optimum."""
     rest = np.setdiff1d(np.arange(len(target)), kept)
     if not len(rest):
         return information[np.ix_(kept, kept)], target[kept]
     cross = information[np.ix_(rest, kept)]
-    solved = cho_solve(cho_factor(information[np.ix_(rest, rest)]), cross)
+    solved = solve_definite(information[np.ix_(rest, rest)], cross)
     return information[np.ix_(kept, kept)] - cross.T @ solved, target[kept] - target[rest] @ solved
 
 
