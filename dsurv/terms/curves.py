@@ -1,9 +1,10 @@
 """The columns that s() and tv() add to their terms' own."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.effects import Effects, Smooth
@@ -20,7 +21,7 @@ class Curve:
 
     columns: Indices
     variable: str
-    points: Floats
+    points: NDArray[Any]
     bends: Bends
     mean: float
     sd: float | None  # of time; None for a covariate
@@ -31,6 +32,16 @@ class Curve:
         return np.column_stack(
             [np.ones(len(points)), (points - self.mean) / self.sd, self.bends(points)]
         )
+
+
+class CurveBasis(NamedTuple):
+    """All that an s() or tv() learns from the data, about its covariate or about time."""
+
+    special: Special
+    bends: Bends
+    high: float
+    mean: float
+    sd: float | None  # of time; None for a covariate
 
 
 class Curves:
@@ -44,58 +55,54 @@ class Curves:
     effects : what the solvers need
     """
 
-    def __init__(
-        self, specials: list[Special], terms: list[Term], X: Floats, spells: Spells
-    ) -> None:
+    def __init__(self, bases: list[CurveBasis], terms: list[Term], times: Indices) -> None:
+        self.bases = bases
         self.terms: list[Term] = []
         self.groups: list[Any] = []
         self.by_name: dict[str, Curve] = {}
         self._sources: list[tuple[Indices, Bends | None]] = []
         self._smooths: list[Smooth] = []
-        self._layers = [0] * X.shape[1]
+        self._layers = [0] * sum(len(term.column_names) for term in terms)
         self._profiles: list[Floats] = []
         self._first_layer: dict[int, int] = {}
-        ends = np.cumsum([len(term.column_names) for term in terms])
-        for special in specials:
-            at = [term.name for term in terms].index(special.term)
-            names = terms[at].column_names
-            columns = np.arange(ends[at] - len(names), ends[at])
-            if special.kind == "tv":
-                self._add_varying(special, names, columns, spells)
-            elif names == [special.term]:
-                self._add_smooth(special, columns, X[spells.rows, columns[0]], spells.cell_weight)
+        for basis in bases:
+            names, columns = _columns_of(basis.special, terms)
+            if basis.special.kind == "tv":
+                self._add_varying(basis, names, columns, times)
             else:
-                raise ValueError(f"s() needs one column of numbers, which {special.term} is not.")
+                self._add_smooth(basis, columns)
         self.effects = Effects(tuple(self._smooths))
         if self._profiles:
             self.effects = Effects(
                 self.effects.smooths, np.array(self._layers), np.array(self._profiles)
             )
 
+    @classmethod
+    def fit(cls, specials: list[Special], terms: list[Term], X: Floats, spells: Spells) -> Self:
+        return cls([_fit_basis(own, terms, X, spells) for own in specials], terms, spells.times)
+
     def extend(self, X: Floats) -> Floats:
         added = [X[:, at] if bends is None else bends(X[:, at[0]]) for at, bends in self._sources]
         return np.hstack([X, *added])
 
-    def _add_smooth(self, special: Special, columns: Indices, x: Floats, weight: Floats) -> None:
-        name, bends = f"s({special.term})", Bends.fit(x, weight, special.n_basis)
+    def _add_smooth(self, basis: CurveBasis, columns: Indices) -> None:
+        special, bends, high, mean, _ = basis
+        name = f"s({special.term})"
         added = self._append((name, "bends"), [0] * len(bends.shape))
         self._penalise(special, added, bends.shape, 1)
         self._sources.append((columns, bends))
         self.terms.append(Term(name, [f"{name}[{k + 1}]" for k in range(len(added))]))
-        points, mean = np.linspace(x.min(), x.max(), 200), np.average(x, weights=weight)
+        points = np.linspace(bends.low, high, 200)
         self.by_name[name] = Curve(
             np.append(columns, added), special.term, points, bends, mean, None
         )
 
     def _add_varying(
-        self, special: Special, names: list[Any], columns: Indices, spells: Spells
+        self, basis: CurveBasis, names: list[Any], columns: Indices, periods: Indices
     ) -> None:
-        times, weight = spells.times.astype(np.float64), spells.at_risk()
-        mean = np.average(times, weights=weight)
-        sd = np.sqrt(np.average((times - mean) ** 2, weights=weight))
-        if not sd:
-            raise ValueError(f"tv({special.term}) needs more than one period.")
-        bends, name = Bends.fit(times, weight, special.n_basis), f"tv({special.term})"
+        special, bends, _, mean, sd = basis
+        assert sd is not None
+        name, times = f"tv({special.term})", periods.astype(np.float64)
         # Terms share their functions of time, as the sweep's cost grows with the number of those.
         first = self._first_layer.setdefault(special.n_basis, len(self._profiles) + 1)
         if first > len(self._profiles):
@@ -112,7 +119,7 @@ class Curves:
         for j, own in enumerate(names):
             every = np.concatenate([[columns[j], trend[j]], added[j::size]])
             self.by_name[name if size == 1 else f"tv({own})"] = Curve(
-                every, "period", spells.times, bends, mean, sd
+                every, "period", periods, bends, mean, sd
             )
 
     def _append(self, group: Any, layers: list[int]) -> Indices:
@@ -126,3 +133,22 @@ class Curves:
             self._smooths.append(
                 Smooth(columns, shape, df, special.penalty, n_curves * (DEFAULT_DF - 1))
             )
+
+
+def _columns_of(special: Special, terms: list[Term]) -> tuple[list[Any], Indices]:
+    at = [term.name for term in terms].index(special.term)
+    names, start = terms[at].column_names, sum(len(term.column_names) for term in terms[:at])
+    if special.kind == "s" and names != [special.term]:
+        raise ValueError(f"s() needs one column of numbers, which {special.term} is not.")
+    return names, np.arange(start, start + len(names))
+
+
+def _fit_basis(special: Special, terms: list[Term], X: Floats, spells: Spells) -> CurveBasis:
+    if special.kind == "s":
+        x, weight = X[spells.rows, _columns_of(special, terms)[1][0]], spells.cell_weight
+    else:
+        x, weight = spells.times.astype(np.float64), spells.at_risk()
+    mean, sd = np.average(x, weights=weight), None
+    if special.kind == "tv" and not (sd := np.sqrt(np.average((x - mean) ** 2, weights=weight))):
+        raise ValueError(f"tv({special.term}) needs more than one period.")
+    return CurveBasis(special, Bends.fit(x, weight, special.n_basis), x.max(), mean, sd)

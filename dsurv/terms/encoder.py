@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,7 @@ from dsurv.terms.columns import (
 )
 from dsurv.terms.curves import Curves
 from dsurv.terms.formula import ParsedFormula, Term
+from dsurv.terms.stored_formula import StoredFormula
 
 
 class Encoder:
@@ -51,9 +52,25 @@ class Encoder:
         self.inputs: list[Any] | None = None
         self.levels: dict[Any, pd.Index] = {}
         self.names: list[Any] = []
-        self.formula: ParsedFormula | None = None
+        self.formula: ParsedFormula | StoredFormula | None = None
         self.curves: Curves | None = None
         self._terms: list[Term] | None = None  # None where each column is its own
+
+    @classmethod
+    def from_parts(
+        cls,
+        inputs: list[Any] | None,
+        levels: dict[Any, pd.Index],
+        terms: list[Term],
+        formula: StoredFormula | None,
+        curves: Curves | None,
+    ) -> Self:
+        """A fitted encoder. `terms` leaves out those that `curves` adds."""
+        encoder = cls(None, [], curves is not None)
+        encoder.inputs, encoder.levels = inputs, levels
+        encoder.formula, encoder.curves = formula, curves
+        encoder._set_terms(terms + (curves.terms if curves else []))
+        return encoder
 
     @property
     def terms(self) -> list[Term]:
@@ -76,15 +93,17 @@ class Encoder:
             self.names = names or [f"x{j}" for j in range(covariates.values.shape[1])]
             return covariates
         check_length("X", X, "y", len(weight))
-        if self._text is not None:
-            self.formula = ParsedFormula(self._text, self.inputs)
-            self.inputs = self.formula.variables
+        self.formula = formula = (
+            None if self._text is None else ParsedFormula(self._text, self.inputs)
+        )
+        if formula:
+            self.inputs = formula.variables
         used = weight > 0
         n_subjects = len(weight) if outcome.subject is None else outcome.subject.max() + 1
         columns, texts = read_columns(X, self.inputs)
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):
-                if name in texts and not (self.formula and name in self.formula.declared):
+                if name in texts and not (formula and name in formula.declared):
                     check_text_is_factor(name, column, n_subjects)
                 self.levels[name] = levels_in_use(label(name), column, used)
             columns[name] = self._as_fitted(name, column if used.all() else column[used])
@@ -93,19 +112,19 @@ class Encoder:
             values, kept = np.zeros((len(used), values.shape[1])), values
             values[used] = kept
         self._set_terms(
-            self.formula.terms()
-            if self.formula
+            formula.terms()
+            if formula
             else [Term(name, coded_names(name, own)) for name, own in columns.items()]
         )
         check_magnitudes(values, self.names)
-        if self.formula and self.formula.specials:
+        if formula and formula.specials:
             if not self._allows_curves:
                 raise ValueError(
                     "formula has s() or tv(), which are for discrete-time models. Here every "
                     "effect varies with time already; for a curve, use bs(x, df=4)."
                 )
-            self.curves = Curves(
-                self.formula.specials, self.terms, values, make_spells(outcome, weight)
+            self.curves = Curves.fit(
+                formula.specials, self.terms, values, make_spells(outcome, weight)
             )
             self._set_terms(self.terms + self.curves.terms)
             values = self.curves.extend(values)

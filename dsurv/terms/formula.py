@@ -16,7 +16,7 @@ from dsurv.terms.columns import levels_in_use, with_levels
 
 MAX_BASIS = 50
 _DEFAULT_BASIS = {"s": 10, "tv": 6}
-_SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
+SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
 # In backticks, in Q(), or bare; text in quotes, attributes, calls and keywords do not count.
 _NAME = re.compile(
     r"""`([^`]*)`|Q\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\(|=[^=])"""
@@ -100,7 +100,7 @@ class ParsedFormula:
         return list(parsed)
 
     def _unwrap(self, term: Any) -> Any:
-        matches = [_SPECIAL.fullmatch(factor.expr) for factor in term.factors]
+        matches = [SPECIAL.fullmatch(factor.expr) for factor in term.factors]
         match = next(filter(None, matches), None)
         if match is None:
             return term
@@ -110,7 +110,7 @@ class ParsedFormula:
             if "," not in re.sub(r"\(.*\)|`.*`", "", inner)
             else []
         )
-        if len(matches) > 1 or len(terms) != 1 or _SPECIAL.fullmatch(inner):
+        if len(matches) > 1 or len(terms) != 1 or SPECIAL.fullmatch(inner):
             raise ValueError(
                 f"formula has {term}, but {kind}() takes one plain term and stands alone, as in "
                 f"{kind}(age) or {kind}(age, df=3)."
@@ -183,6 +183,14 @@ class ParsedFormula:
 
     def terms(self) -> list[Term]:
         return [Term(str(part.term), list(part.columns)) for part in self._spec.structure[1:]]
+
+    def factors(self) -> list[list[Any]]:
+        """formulaic's factors of each of `terms`."""
+        return [list(part.term.factors) for part in self._spec.structure[1:]]
+
+    def learned(self, call: str) -> dict[str, Any] | None:
+        """What a call such as center(x) took from the data, in formulaic's terms."""
+        return self._spec.transform_state.get(call)
 
 
 def _special(kind: str, term: str, text: str) -> Special:
