@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dsurv.models.compare import coefficient_table as coefficient_table
     from dsurv.models.lasso import HazardLasso as HazardLasso
     from dsurv.models.regression import HazardRegression as HazardRegression
+    from dsurv.models.saving import load as load
     from dsurv.models.selecting import Stability as Stability
     from dsurv.models.selecting import stability_selection as stability_selection
     from dsurv.solvers.aalen.path import AalenPath as AalenPath
@@ -61,6 +62,7 @@ _HOMES = {
     "from_person_period": "tables",
     "lasso_path": "solvers.lasso",
     "life_table": "tables",
+    "load": "models.saving",
     "make_target": "data.outcome",
     "merge_results": "study.merge",
     "read_study": "study.study_file",

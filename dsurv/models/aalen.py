@@ -13,10 +13,11 @@ from dsurv.data.checks import (
     make_generator,
 )
 from dsurv.data.event_times import ROUNDING
+from dsurv.data.sample import Sample
 from dsurv.models.curves import CurveModel, Linear
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
-from dsurv.solvers.aalen.path import fit_path, ridge_curves
+from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
 
@@ -49,6 +50,8 @@ class AalenRidge(CurveModel):
     """
 
     _is_additive = True
+    _sample: Sample | None  # None once saved without its data
+    _saved_errors: Floats | None = None  # which then stand in for it in `summary`
 
     def __init__(
         self,
@@ -79,12 +82,12 @@ class AalenRidge(CurveModel):
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
         self._remember(data.encoder)
         # Inference is done when it is asked for, by which time the caller's arrays may differ.
-        self._sample, self._clusters = sample.copy(), clusters
+        self._sample, self._clusters, self._saved_errors = sample.copy(), clusters, None
         self._standardize = self.standardize
         self._shares = problem.spells.at_risk() / problem.person_time
         self._origin, self._first_entry = 0.0, float(sample.outcome.entry[sample.weight > 0].min())
         self._end = float(sample.outcome.time[sample.weight > 0].max())
-        self.path_, self.times_, self.cumulative_coef_ = path, path.times, path.cumulative_coefs
+        self._store(path)
         self.alpha_ = path.alphas if self.alpha in ("lcurve", "gcv") else float(path.alphas[0])
         averages = self._shares @ path.increments
         self.intercept_, self.coef_ = float(averages[0]), averages[1:]
@@ -121,15 +124,9 @@ class AalenRidge(CurveModel):
             {"estimate": np.append(self.intercept_, self.coef_)}, self._index("Intercept")
         )
         if not self.path_.alphas.any():
-            parts = self._shares[:, None] ** 2 * self.path_.increment_variances
-            variance = parts.sum(axis=0)
-            if self._clusters is not None:
-                fit, terms = self._least_squares(None, None)
-                if fit.usable.any():  # at the other times the model's variance stays
-                    weights = self._shares[:, None] * fit.usable
-                    robust = np.diag(Inference(fit, self._clusters).weighted_sum(weights)[1])
-                    variance[terms] = robust + np.sum(parts[:, terms] * ~fit.usable, axis=0)
-            table["std_error"] = np.where(variance > 0, np.sqrt(variance), np.nan)
+            table["std_error"] = (
+                self._std_errors() if self._saved_errors is None else self._saved_errors
+            )
         return table
 
     def intervals(
@@ -193,10 +190,34 @@ class AalenRidge(CurveModel):
         """
         check_is_fitted(self)
         number = int(np.argmin(np.abs(self.times_ - check_number("time", time))))
-        curves = ridge_curves(AalenProblem(self._sample, self._standardize), number)
+        curves = ridge_curves(AalenProblem(self._training_sample(), self._standardize), number)
         table = pd.DataFrame(curves._asdict())
         table.attrs["time"] = float(self.times_[number])
         return table
+
+    def _store(self, path: AalenPath) -> None:
+        self.path_, self.times_, self.cumulative_coef_ = path, path.times, path.cumulative_coefs
+
+    def _std_errors(self) -> Floats:
+        self._training_sample()  # without it, nothing says whether they should be robust
+        parts = self._shares[:, None] ** 2 * self.path_.increment_variances
+        variance = parts.sum(axis=0)
+        if self._clusters is not None:
+            fit, terms = self._least_squares(None, None)
+            if fit.usable.any():  # at the other times the model's variance stays
+                weights = self._shares[:, None] * fit.usable
+                robust = np.diag(Inference(fit, self._clusters).weighted_sum(weights)[1])
+                variance[terms] = robust + np.sum(parts[:, terms] * ~fit.usable, axis=0)
+        return np.where(variance > 0, np.sqrt(variance), np.nan)
+
+    def _training_sample(self) -> Sample:
+        if self._sample is None:
+            raise ValueError(
+                "This needs the training rows, which the model was saved without. Save it with "
+                "include_data=True, or fit it again. plot.cumulative_coef(..., level=None) draws "
+                "the fit without intervals."
+            )
+        return self._sample
 
     def _least_squares(
         self, min_time: float | None, max_time: float | None
@@ -205,7 +226,7 @@ class AalenRidge(CurveModel):
         check_is_fitted(self)
         start = 0.0 if min_time is None else check_number("min_time", min_time)
         end = np.inf if max_time is None else check_number("max_time", max_time, start)
-        problem = AalenProblem(self._sample, True)
+        problem = AalenProblem(self._training_sample(), True)
         return LeastSquares(problem, (start * (1 + ROUNDING), end * (1 + ROUNDING))), problem.terms
 
     def _linear(self, X: Any) -> Linear:

@@ -1,5 +1,6 @@
 """What every estimator shares: how it reads X, and its score."""
 
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,16 @@ class SurvivalModel(BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's C of `predict(X)`."""
         return concordance_index(y, self.predict(X), sample_weight=sample_weight)
+
+    def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:
+        """Write the fitted model to a file for `dsurv.load`, replacing any that is there.
+
+        The file holds no training rows. With `include_data=True`, `AalenRidge` adds its own, which
+        its intervals and tests need; the other models need none.
+        """
+        from dsurv.models.saving import save  # which imports every estimator
+
+        save(self, path, check_flag("include_data", include_data))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,0 +1,182 @@
+"""The "covariates" section: how X becomes the columns that the coefficients belong to."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dsurv._core.arrays import Indices
+from dsurv.data.splines import Bends
+from dsurv.models.saving.record import Record
+from dsurv.models.saving.values import read_value, write_value
+from dsurv.terms.columns import MAX_LEVELS
+from dsurv.terms.curves import CurveBasis, Curves
+from dsurv.terms.encoder import Encoder
+from dsurv.terms.formula import MAX_BASIS, Special, Term
+from dsurv.terms.stored_formula import Part, StoredFormula, parts_of, read_part
+from dsurv.terms.transforms import MAX_DEGREE, MAX_DF, SINGLE_COLUMN, Transform
+
+MAX_TIME_FUNCTIONS = 200
+
+_TINY = 5e-324
+
+
+def write_labels(labels: Any) -> Any:
+    try:
+        return write_value(labels)
+    except TypeError as error:
+        raise TypeError(
+            f"Among the column names or levels, {error}. Convert them to text, and fit again."
+        ) from None
+
+
+def write_covariates(encoder: Encoder) -> dict[str, Any]:
+    bases = encoder.curves.bases if encoder.curves else []
+    terms, formula = encoder.terms[: len(encoder.terms) - len(bases)], None
+    if encoder.formula is not None:
+        parts, products = parts_of(encoder.formula)
+        formula = {"parts": [_write_part(part) for part in parts], "products": products}
+    return {
+        "inputs": write_labels(encoder.inputs),
+        "factors": [
+            {"name": write_labels(name), "levels": write_labels(levels)}
+            for name, levels in encoder.levels.items()
+        ],
+        "terms": write_labels([term.name for term in terms]),
+        "columns": write_labels([term.column_names for term in terms]),
+        "formula": formula,
+        "curves": [_write_curve(basis) for basis in bases],
+    }
+
+
+def read_covariates(saved: Record, periods: Indices | None) -> Encoder:
+    """`periods` is None for a model that allows no curves."""
+    inputs = read_value(saved.get("inputs", list | None))
+    known = set(inputs or [])
+    saved.require(len(known) == len(inputs or []), "inputs", "distinct")
+    levels = {read_value(own.get("name")): _read_levels(own) for own in saved.records("factors")}
+    saved.require(levels.keys() <= known, "factors", "among the inputs")
+    names, columns = (read_value(saved.get(name, list)) for name in ("terms", "columns"))
+    is_listed = len(names) == len(columns) and all(isinstance(own, list) for own in columns)
+    saved.require(is_listed, "columns", "a list for each term")
+    saved.require(len(set(names)) == len(names), "terms", "distinct")
+    terms, widths = list(map(Term, names, columns)), list(map(len, columns))
+    formula, curves = None, None
+    if (stored := saved.optional(saved.record, "formula")) is not None:
+        saved.require(inputs is not None, "inputs", "named")
+        formula = _read_formula(stored, widths, inputs, levels)
+    else:
+        coded = [len(levels[own]) - 1 if own in levels else 1 for own in names]
+        saved.require(inputs in (None, names) and widths == coded, "terms", "those of the inputs")
+    if bases := [_read_curve(own) for own in saved.records("curves")]:
+        saved.require(formula and periods is not None, "curves", "empty")
+        assert periods is not None
+        tv = [own for own in bases if own.special.kind == "tv"]
+        sizes = {(own.special.n_basis, len(own.bends.shape)) for own in tv}
+        saved.require(len(sizes) == len(dict(sizes)), "curves", "on shared functions of time")
+        if sum(count + 1 for _, count in sizes) > MAX_TIME_FUNCTIONS:
+            raise ValueError(
+                f"its tv() terms have more than {MAX_TIME_FUNCTIONS} functions of time. Give them "
+                "one n_basis, so that they share theirs."
+            )
+        distinct = {(own.special.kind, own.special.term) for own in bases}
+        is_valid = len(distinct) == len(bases) and {term for _, term in distinct} <= set(names)
+        saved.require(is_valid, "curves", "distinct, and of the terms")
+        with np.errstate(all="ignore"):
+            curves = Curves(bases, terms, periods)
+        saved.require(np.isfinite(curves.effects.loadings(len(periods))).all(), "curves", "finite")
+    return Encoder.from_parts(inputs, levels, terms, formula, curves)
+
+
+def read_index(saved: Record, name: str) -> pd.Index:
+    index = read_value(saved.get(name))
+    saved.require(isinstance(index, pd.Index), name, "an index")
+    return index
+
+
+def _read_levels(saved: Record) -> pd.Index:
+    levels = read_index(saved, "levels")
+    is_valid = 0 < len(levels) <= MAX_LEVELS and levels.is_unique and not levels.hasnans
+    saved.require(is_valid, "levels", f"from 1 to {MAX_LEVELS} distinct values")
+    return levels
+
+
+def _write_part(part: Part) -> dict[str, Any]:
+    transforms = part.expression.transforms if part.expression else []
+    learned = [{key: write_labels(own) for key, own in t.learned.items()} for t in transforms]
+    return {"kind": part.kind, "text": part.text, "learned": learned}
+
+
+def _read_formula(
+    saved: Record, widths: list[int], inputs: list[Any], levels: dict[Any, pd.Index]
+) -> StoredFormula:
+    parts = []
+    for own in saved.records("parts"):
+        parts.append(part := read_part(own.get("kind", str), own.get("text", str)))
+        transforms = part.expression.transforms if part.expression else []
+        learned = own.records("learned")
+        own.require(len(learned) == len(transforms), "learned", "one for each transform")
+        for transform, state in zip(transforms, learned, strict=True):
+            transform.learned = _read_learned(state, transform)
+    products = saved.get("products", list)
+    is_valid = len(products) == len(widths) and all(
+        isinstance(own, list) and own and all(type(k) is int for k in own) for own in products
+    )
+    is_valid = is_valid and {k for own in products for k in own} == set(range(len(parts)))
+    saved.require(is_valid, "products", "each term's places among the parts")
+    return StoredFormula(parts, products, widths, inputs, levels)
+
+
+def _read_learned(saved: Record, transform: Transform) -> dict[str, Any]:
+    if transform.name == "C":
+        return {"levels": _read_levels(saved)}
+    if transform.name in SINGLE_COLUMN:
+        return {name: saved.optional(saved.number, name) for name in ("center", "scale")}
+    if transform.name == "poly":
+        count = 0 if transform.options.get("raw") else transform.width
+        return {
+            "shifts": saved.numbers("shifts", (count,)),
+            "squared_norms": saved.numbers("squared_norms", (count + bool(count),), _TINY),
+        }
+    knots = saved.numbers("knots", (None,))
+    saved.require(2 <= len(knots) <= MAX_DF + 2 * MAX_DEGREE + 2, "knots", "those of a spline")
+    constraints = saved.optional(saved.numbers, "constraints", (None, None))
+    saved.require(
+        constraints is None or max(constraints.shape) <= len(knots),
+        "constraints",
+        "no more than the knots",
+    )
+    return {"knots": knots, "constraints": constraints}
+
+
+def _write_curve(basis: CurveBasis) -> dict[str, Any]:
+    special, bends, high, mean, sd = basis
+    return {
+        "kind": special.kind,
+        "term": special.term,
+        "df": special.df,
+        "penalty": special.penalty,
+        "low": bends.low,
+        "high": high,
+        "width": bends.width,
+        "mean": mean,
+        "sd": sd,
+        "spline_coefs": bends.coefs,
+        "roughness": bends.shape,
+    }
+
+
+def _read_curve(saved: Record) -> CurveBasis:
+    kind, coefs = saved.get("kind", str), saved.numbers("spline_coefs", (None, None))
+    saved.require(kind in ("s", "tv"), "kind", "s or tv")
+    size, count = coefs.shape
+    saved.require(max(count, 4) <= size <= MAX_BASIS, "spline_coefs", f"4 to {MAX_BASIS} rows")
+    df, penalty = (saved.optional(saved.number, name, 0) for name in ("df", "penalty"))
+    width = saved.number("width", _TINY)
+    return CurveBasis(
+        Special(kind, saved.get("term", str), size, df, penalty),
+        Bends(saved.number("low"), width, coefs, saved.numbers("roughness", (count,))),
+        saved.number("high"),
+        saved.number("mean"),
+        saved.number("sd", _TINY) if kind == "tv" else None,
+    )

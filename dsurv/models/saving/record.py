@@ -1,0 +1,85 @@
+"""Checked access to the fields of a model file."""
+
+import sys
+from collections.abc import Callable
+from math import inf, isnan
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsurv._core.arrays import Floats, Indices
+
+T = TypeVar("T")
+
+LARGEST = sys.float_info.max
+
+
+class Record:
+    """In a shape, None stands for any length."""
+
+    def __init__(self, fields: dict[str, Any], place: str = "") -> None:
+        self.fields, self._place = fields, place
+
+    def require(self, holds: Any, name: str, wanted: str) -> None:
+        if not holds:
+            raise ValueError(f"it is damaged: {self._place}{name} must be {wanted}.")
+
+    def get(self, name: str, kind: Any = object) -> Any:
+        value = self.fields.get(name)
+        self.require(name in self.fields, name, "present")
+        self.require(isinstance(value, kind), name, f"of type {getattr(kind, '__name__', kind)}")
+        return value
+
+    def optional(self, read: Callable[..., T], name: str, *arguments: Any) -> T | None:
+        return None if self.get(name) is None else read(name, *arguments)
+
+    def record(self, name: str) -> "Record":
+        return Record(self.get(name, dict), f"{self._place}{name}.")
+
+    def records(self, name: str) -> list["Record"]:
+        items = self.get(name, list)
+        self.require(all(isinstance(own, dict) for own in items), name, "a list of objects")
+        return [Record(own, f"{self._place}{name}[{k}].") for k, own in enumerate(items)]
+
+    def count(self, name: str, low: int = 0, high: float = inf) -> int:
+        value = self.get(name, int)
+        self.require(low <= value <= high, name, f"from {low} to {high}")
+        return int(value)
+
+    def number(self, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+        value = self.statistic(name)
+        self.require(not isnan(value) and low <= value <= high, name, f"from {low:g} to {high:g}")
+        return value
+
+    def statistic(self, name: str) -> float:
+        """A number that is only reported, and so may be infinite or NaN."""
+        value = self.get(name, int | float | str)
+        self.require(
+            not isinstance(value, str) or value in ("nan", "inf", "-inf"), name, "a number"
+        )
+        return float(value)
+
+    def array(self, name: str, shape: tuple[int | None, ...], kinds: str) -> NDArray[Any]:
+        array = self.get(name, np.ndarray)
+        fits = array.ndim == len(shape) and all(
+            wanted in (None, own) for own, wanted in zip(array.shape, shape, strict=True)
+        )
+        self.require(fits, name, f"of shape {shape}, not {array.shape}".replace("None", "any"))
+        self.require(array.dtype.kind in kinds, name, f"of another type than {array.dtype}")
+        return array
+
+    def statistics(self, name: str, shape: tuple[int | None, ...]) -> Floats:
+        return self.array(name, shape, "f").astype(np.float64, copy=False)
+
+    def numbers(
+        self, name: str, shape: tuple[int | None, ...], low: float = -LARGEST, high: float = LARGEST
+    ) -> Floats:
+        array = self.statistics(name, shape)
+        self.require(((low <= array) & (array <= high)).all(), name, f"from {low:g} to {high:g}")
+        return array
+
+    def indices(self, name: str, length: int | None, low: int, high: int) -> Indices:
+        array = self.array(name, (length,), "i")
+        self.require(((low <= array) & (array <= high)).all(), name, f"from {low} to {high}")
+        return array.astype(np.intp, copy=False)
