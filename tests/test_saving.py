@@ -587,6 +587,7 @@ def header_only(shape, descr="<f8"):
         ("lasso", "fit.coef", header_only((10**12,)), "header"),
         ("lasso", "fit.coef", np.array([print], object), "header"),
         ("lasso", "fit.coef", np.zeros(2), r"fit\.coef must be of shape"),
+        ("boosting", "fit.coef", np.full((2, 17), 1e308), r"fit\.coef must be from"),
         ("lasso", "fit.frailty.sd", 1e9, r"fit\.frailty\.sd must be"),
         ("lasso", "parameters.cv", {"type": "eval", "value": "1"}, "no known type"),
         ("regression", "fit.times", np.arange(7, 0, -1), "consecutive"),

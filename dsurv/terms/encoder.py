@@ -154,7 +154,10 @@ class Encoder:
             {name: self._as_fitted(name, columns[name]) for name in columns}, len(X)
         )
         check_magnitudes(values, self.names)
-        return values if self.curves is None else self.curves.extend(values)
+        if self.curves is not None:
+            values = self.curves.extend(values)
+            check_magnitudes(values, self.names)  # a curve goes on without limit past its data
+        return values
 
     def per_column(self, parameter: str, given: Any, default: Any) -> Any:
         """From a value for each term, in order or by name, to one for each column."""

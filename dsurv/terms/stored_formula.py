@@ -23,7 +23,7 @@ from dsurv.terms.formula import SPECIAL, ParsedFormula
 from dsurv.terms.transforms import OPTIONS
 
 MAX_COLUMNS = 200_000
-MAX_FORMULA_LENGTH = 200_000
+MAX_FORMULA_LENGTH = 100_000
 MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors against the others
 
 _LONGEST_CURVE = 2000  # the pattern for s() and tv() takes quadratic time
@@ -209,7 +209,7 @@ def _without_rows(part: Part, levels: dict[Any, pd.Index]) -> Any:
 _UNREADABLE = FormulaicError, SyntaxError, TypeError, ValueError, MemoryError, RecursionError
 
 
-class _RefusedError(ValueError):
+class RefusedFormulaError(ValueError):
     """Names the innermost piece at fault."""
 
 
@@ -217,9 +217,9 @@ class _RefusedError(ValueError):
 def _refusing(text: str) -> Iterator[None]:
     try:
         yield
-    except _RefusedError:
+    except RefusedFormulaError:
         raise
     except _UNREADABLE as error:
         shown = text if len(text) < 200 else f"{text[:200]}..."
         reason = str(error).split("\n")[0].rstrip(".")[:300] or "it cannot be read"
-        raise _RefusedError(f"formula has {shown}, but {reason}. {_WAY_OUT}") from None
+        raise RefusedFormulaError(f"formula has {shown}, but {reason}. {_WAY_OUT}") from None

@@ -52,14 +52,14 @@ def read_fit(model: AalenRidge, saved: Record, covariates: Record) -> None:
         search = RidgeSearch(alphas, tried.statistics("brier", alphas.shape))
     path = AalenPath(
         times=times,
-        increments=saved.numbers("increments", (len(times), p + 1), -1e300, 1e300),
+        increments=saved.coefficients("increments", (len(times), p + 1)),
         increment_variances=saved.statistics("increment_variances", (len(times), p + 1)),
         alphas=saved.numbers("alphas", times.shape, 0),
         search=search,
     )
     model._store(path)
     model.alpha_ = path.alphas if saved.get("alpha_by_time", bool) else float(path.alphas[0])
-    model.intercept_, model.coef_ = saved.number("intercept"), saved.numbers("coef", (p,))
+    model.intercept_, model.coef_ = saved.number("intercept"), saved.coefficients("coef", (p,))
     model._origin, model._end = 0.0, saved.number("last_time", times[-1])
     model._first_entry = saved.number("first_entry", 0, times[-1])
     model._standardize = saved.get("standardize", bool)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Indices
+from dsurv.data.covariates import MAX_MAGNITUDE
 from dsurv.data.splines import Bends
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import read_value, write_value
@@ -84,7 +85,8 @@ def read_covariates(saved: Record, periods: Indices | None) -> Encoder:
         saved.require(is_valid, "curves", "distinct, and of the terms")
         with np.errstate(all="ignore"):
             curves = Curves(bases, terms, periods)
-        saved.require(np.isfinite(curves.effects.loadings(len(periods))).all(), "curves", "finite")
+        largest = np.abs(curves.effects.loadings(len(periods))).max()
+        saved.require(largest <= MAX_MAGNITUDE, "curves", "finite")
     return Encoder.from_parts(inputs, levels, terms, formula, curves)
 
 

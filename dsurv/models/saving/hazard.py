@@ -62,7 +62,7 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
     model._effects = model._encoder.effects.for_causes(1 if causes is None else len(causes), p)
     layers, slots = (model._effects.n_causes * own for own in (model._effects.depth, len(times)))
     check_output_size("The model", layers, slots, "Use fewer periods.")
-    model.coef_ = saved.numbers("coef", (*by_cause, p))
+    model.coef_ = saved.coefficients("coef", (*by_cause, p))
     model.baseline_ = saved.numbers("baseline", (*by_cause, len(times)), -inf, inf)
     model.frailty_sd_, model.cluster_effects_ = None, None
     if model._competes:
@@ -75,7 +75,7 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
         index.name = read_value(frailty.get("column"))
         model.frailty_sd_ = frailty.number("sd", 0, _LARGEST_SD)
         columns = {
-            "estimate": frailty.numbers("effects", index.shape),
+            "estimate": frailty.coefficients("effects", index.shape),
             "std_error": frailty.statistics("std_errors", index.shape),
         }
         model.cluster_effects_ = pd.DataFrame(columns, index)
@@ -252,7 +252,7 @@ def read_boosting(model: HazardBoosting, saved: Record, covariates: Record) -> N
         _basis=basis,
         _start=path.numbers("start_baseline", (model.baseline_.size,), -inf, inf),
         _levels=path.numbers("baseline_shifts", steps),
-        _increments=path.numbers("increments", (n_increments,)),
+        _increments=path.coefficients("increments", (n_increments,)),
         _effects=model._effects,
     )
     model.n_estimators_ = saved.count("n_estimators", 0, len(learners))

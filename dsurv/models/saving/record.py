@@ -13,6 +13,7 @@ from dsurv._core.arrays import Floats, Indices
 T = TypeVar("T")
 
 LARGEST = sys.float_info.max
+_LARGEST_COEFFICIENT = 1e165  # times the largest value that X may hold, it stays finite
 
 
 class Record:
@@ -78,6 +79,9 @@ class Record:
         array = self.statistics(name, shape)
         self.require(((low <= array) & (array <= high)).all(), name, f"from {low:g} to {high:g}")
         return array
+
+    def coefficients(self, name: str, shape: tuple[int | None, ...]) -> Floats:
+        return self.numbers(name, shape, -_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT)
 
     def indices(self, name: str, length: int | None, low: int, high: int) -> Indices:
         array = self.array(name, (length,), "i")
