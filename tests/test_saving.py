@@ -228,6 +228,14 @@ def test_plots_are_the_same(case, draw, path):
     assert pixels(reloaded(fitted(case), path, include_data=True)) == pixels(fitted(case))
 
 
+@pytest.mark.parametrize("kind", [HazardRegression, HazardLasso, HazardBoosting])
+@pytest.mark.parametrize("cause", [None, FRAME.paid, FRAME.paid | (TIME == 7)], ids=range(3))
+def test_periods_that_nobody_or_everybody_survives(kind, cause, path):
+    y = dsurv.make_target(2 * TIME, np.ones(N), cause=cause)
+    model = kind(baseline=PerPeriod()).fit(X, y)
+    assert_same(reloaded(model, path).predict_hazard(X), model.predict_hazard(X))
+
+
 def test_loaded_models_can_be_tested_against_each_other(path):
     small, large = HazardRegression(formula="x").fit(FRAME, Y), fitted("regression-frailty")
     test = reloaded(small, path).likelihood_ratio_test(reloaded(large, path))
@@ -588,6 +596,7 @@ def header_only(shape, descr="<f8"):
         ("lasso", "fit.coef", np.array([print], object), "header"),
         ("lasso", "fit.coef", np.zeros(2), r"fit\.coef must be of shape"),
         ("boosting", "fit.coef", np.full((2, 17), 1e308), r"fit\.coef must be from"),
+        ("boosting", "fit.baseline", np.full((2, 7), np.inf), "below inf"),
         ("lasso", "fit.frailty.sd", 1e9, r"fit\.frailty\.sd must be"),
         ("lasso", "parameters.cv", {"type": "eval", "value": "1"}, "no known type"),
         ("regression", "fit.times", np.arange(7, 0, -1), "consecutive"),

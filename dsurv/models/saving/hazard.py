@@ -68,6 +68,7 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
     if model._competes:
         saved.require(model._link == "logit", "link", "logit with several causes")
         saved.require(saved.get("frailty") is None, "frailty", "null with several causes")
+        saved.require((model.baseline_ < inf).all(), "baseline", "below inf with several causes")
         model._log_shares = saved.numbers("cause_log_shares", by_cause, -inf)
     if frailty := saved.optional(saved.record, "frailty"):
         index = read_index(frailty, "clusters")
