@@ -160,3 +160,22 @@ def test_what_a_formula_needs():
         HazardLasso().fit(FRAME, Y).predict(CODED)
     with pytest.raises(ValueError, match="discrete-time models"):
         AalenRidge(formula="tv(paid)").fit(FRAME, Y)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        (HazardLasso, "a:b:C(k)"),
+        (HazardLasso, "bs(x, df=10**8)"),
+        (HazardLasso, "poly(x, 99999999)"),
+        (HazardLasso, "*".join(f"I(x + {k})" for k in range(24))),
+        (HazardLasso, "(.)**12"),
+        (HazardRegression, "tv(a)"),
+        (AalenRidge, None),
+    ],
+)
+def test_too_many_columns_are_refused_before_they_are_made(model, formula):
+    k = np.arange(50_000) % 1000
+    X = pd.DataFrame({"a": pd.Categorical(k), "b": pd.Categorical(k[::-1]), "k": k, "x": k / 7})
+    with pytest.raises(ValueError, match=r"past the limit|too large"):
+        model(formula=formula).fit(X, make_target(k % 9 + 1, k % 2))

@@ -12,6 +12,7 @@ from dsurv._core.arrays import Floats, Indices, Matrix, Rows
 from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, listed
 
 MAX_MAGNITUDE = 1e140  # squares stay finite
+MAX_GROUP = 20_000  # columns, whose rotation takes the square of that
 
 _ENCODE = (
     "Convert numbers read as text, or drop an id column. Factors are coded by the estimators, "
@@ -175,5 +176,11 @@ def read_groups(groups: Any, p: int) -> Groups:
         )
     numbers: dict[Any, int] = {}
     codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
-    starts = np.concatenate([[0], np.cumsum(np.bincount(codes))]).astype(np.intp)
+    sizes = np.bincount(codes)
+    if sizes.max(initial=0) > MAX_GROUP:
+        raise ValueError(
+            f"groups ties {sizes.max():,} columns together, past the limit of {MAX_GROUP:,}. For a "
+            "ridge on them all, use l1_ratio=0."
+        )
+    starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
     return Groups(np.argsort(codes, kind="stable"), starts)

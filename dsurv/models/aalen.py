@@ -18,7 +18,7 @@ from dsurv.models.curves import CurveModel, Linear
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
 from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves
-from dsurv.solvers.aalen.problem import AalenProblem
+from dsurv.solvers.aalen.problem import MAX_COLUMNS, AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
 
 
@@ -50,6 +50,7 @@ class AalenRidge(CurveModel):
     """
 
     _is_additive = True
+    _most_columns = MAX_COLUMNS
     _sample: Sample | None  # None once saved without its data
     _saved_errors: Floats | None = None  # which then stand in for it in `summary`
 

@@ -18,6 +18,7 @@ from dsurv.data.outcome import label_codes, read_labels
 from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
 from dsurv.terms.encoder import Encoder
+from dsurv.terms.formula import MAX_COLUMNS
 
 
 class Data(NamedTuple):
@@ -51,6 +52,7 @@ class SurvivalModel(BaseEstimator):
     cluster: Any
     frailty: Any = None
     frailty_sd: float | None = None
+    _most_columns = MAX_COLUMNS
 
     def predict(self, X: Any) -> Floats:
         raise NotImplementedError
@@ -84,7 +86,7 @@ class SurvivalModel(BaseEstimator):
                     f"{parameter} must name a column of a DataFrame X, but is {name!r}."
                 )
         skipped = [name for name in named.values() if name is not None]
-        encoder, cluster = Encoder(self.formula, skipped, allows_curves), None
+        encoder, cluster = Encoder(self.formula, skipped, allows_curves, self._most_columns), None
         sample = read_sample(X, y, sample_weight, encoder.fit)
         if self.cluster is not None:
             labels = read_labels(f"The cluster column {self.cluster!r}", X[self.cluster])

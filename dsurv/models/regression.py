@@ -9,6 +9,7 @@ from scipy.special import chdtrc, ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv.data.checks import check_output_size
 from dsurv.data.covariates import dense
 from dsurv.data.links import get_link
 from dsurv.data.summaries import critical_value
@@ -16,7 +17,7 @@ from dsurv.models import multinomial
 from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
-from dsurv.solvers.regression import fit_regression
+from dsurv.solvers.regression import MAX_COLUMNS, fit_regression
 
 _RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
 
@@ -64,6 +65,8 @@ class HazardRegression(HazardModel):
     deviance_, log_likelihood_, aic_, bic_ : float; BIC counts the person-periods
     df_ : float, the effective number of parameters
     """
+
+    _most_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -225,6 +228,8 @@ class HazardRegression(HazardModel):
             )
         predictor = self._predictor(self._linear(X), periods)
         if self._competes:
+            pairs = self._effects.n_causes**2 * len(periods)
+            check_output_size("The intervals", len(rows), pairs, "Predict in batches.")
             slots = periods + len(self.times_) * np.arange(self._effects.n_causes)[:, None]
             predictor, variance = multinomial.own_log_odds(
                 predictor, lambda k, other: self._covariance(rows, slots[k], slots[other])

@@ -18,7 +18,7 @@ MAX_BASIS = 500
 
 # The most that the smoothest penalised curve is held back, relative to the data's weight.
 # A stiffer penalty fits the same polynomial, and only costs the factorisation its digits.
-_STIFFEST = 1e6
+_STIFFEST = 1e5
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,7 @@ def boost(problem: Problem, settings: Settings) -> BoostPath:
     share = check_number("deselect", settings.deselect, 0, 1)
     if not isinstance(settings.n_estimators, str):
         count = check_count("n_estimators", settings.n_estimators, 0, MAX_ESTIMATORS)
+        _check_size(learners, count)
         if settings.cv is not None:
             risks = _Resampled(learners, settings.cv, settings.random_state).advance(
                 count, settings.n_jobs
@@ -184,9 +185,13 @@ def _limit(settings: Settings) -> int:
     return check_count("max_estimators", settings.max_estimators, 1, MAX_ESTIMATORS)
 
 
+def _check_size(learners: "Learners", count: int) -> None:
+    check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
+
+
 def _record(learners: "Learners", count: int, risks: Floats | None, excluded: Indices) -> BoostPath:
     problem = learners.problem
-    check_output_size("The path", count, learners.basis.size, "Use fewer periods or a PSpline.")
+    _check_size(learners, count)
     state, design = learners.start(problem.spells), problem.design()
     start = state.baseline.copy()
     booster = learners.booster(problem, design, None, state)

@@ -137,8 +137,12 @@ def coded_names(name: Any, column: Column) -> list[Any]:
     return [name]
 
 
+def coded_width(columns: dict[Any, Column]) -> int:
+    return sum(len(coded_names(*pair)) for pair in columns.items())
+
+
 def check_coded_size(columns: dict[Any, Column], n: int) -> None:
-    width = sum(len(coded_names(*pair)) for pair in columns.items())
+    width = coded_width(columns)
     check_output_size("X, with its factors coded,", n, width, "Merge levels.")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Floats, Rows
-from dsurv.data.checks import check_length, listed
+from dsurv.data.checks import check_length, check_output_size, listed
 from dsurv.data.covariates import (
     Covariates,
     Groups,
@@ -27,13 +27,14 @@ from dsurv.terms.columns import (
     check_text_is_factor,
     code_factors,
     coded_names,
+    coded_width,
     label,
     levels_in_use,
     read_columns,
     with_levels,
 )
 from dsurv.terms.curves import Curves
-from dsurv.terms.formula import ParsedFormula, Term
+from dsurv.terms.formula import MAX_COLUMNS, ParsedFormula, Term
 from dsurv.terms.stored_formula import StoredFormula
 
 
@@ -47,7 +48,14 @@ class Encoder:
     names : of the matrix's columns
     """
 
-    def __init__(self, formula: str | None, skipped: list[Any], allows_curves: bool) -> None:
+    def __init__(
+        self,
+        formula: str | None,
+        skipped: list[Any],
+        allows_curves: bool,
+        most_columns: int = MAX_COLUMNS,
+    ) -> None:
+        self._most_columns = most_columns  # of those that it codes
         self._text, self._skipped, self._allows_curves = formula, skipped, allows_curves
         self.inputs: list[Any] | None = None
         self.levels: dict[Any, pd.Index] = {}
@@ -107,6 +115,13 @@ class Encoder:
                     check_text_is_factor(name, column, n_subjects)
                 self.levels[name] = levels_in_use(label(name), column, used)
             columns[name] = self._as_fitted(name, column if used.all() else column[used])
+        width = formula.least_width(columns) if formula else coded_width(columns)
+        if width > max(self._most_columns, len(columns)):
+            raise ValueError(
+                f"X would have {width:,.0f} columns or more once it is coded, past the limit of "
+                f"{self._most_columns:,} for this model. Merge levels, or drop terms."
+            )
+        check_output_size("X, once it is coded,", len(used), int(width), "Merge levels.")
         values = self._matrix(columns, int(used.sum()))
         if not used.all():  # rows without weight shape nothing, and their values are never used
             values, kept = np.zeros((len(used), values.shape[1])), values

@@ -2,21 +2,28 @@
 
 import re
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.transforms import C, stateful_transform
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import check_count, check_number, listed
-from dsurv.terms.columns import levels_in_use, with_levels
+from dsurv.terms.columns import Column, levels_in_use, with_levels
 
 MAX_BASIS = 50
+MAX_COLUMNS = 200_000
+MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors against the others
 _DEFAULT_BASIS = {"s": 10, "tv": 6}
 SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
+_ASKED_WIDTH = re.compile(
+    r"(?:bs|cr|cs|cc|poly)\([^,]*,\s*(?:df\s*=|degree\s*=)?\s*(\d+)(?:\s*\*\*\s*(\d+))?"
+)
 # In backticks, in Q(), or bare; text in quotes, attributes, calls and keywords do not count.
 _NAME = re.compile(
     r"""`([^`]*)`|Q\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\(|=[^=])"""
@@ -85,6 +92,7 @@ class ParsedFormula:
     def _parse(self, text: str) -> list[Any]:
         context = {"__formulaic_variables_available__": self._columns}
         try:
+            check_expansion(text, len(self._columns))
             parsed = Formula.from_spec(text, context=context)
         except (FormulaicError, SyntaxError) as error:
             reason = str(error).split("\n")[0].rstrip(".")
@@ -92,6 +100,8 @@ class ParsedFormula:
                 f"formula {text!r} cannot be read: {reason}. Put a name with spaces or signs "
                 "in backticks, as in `age (years)`. Inside brackets, write a product as I(a * b)."
             ) from None
+        except ValueError as error:
+            raise ValueError(f"formula is too large: {error}.") from None
         if not isinstance(parsed, SimpleFormula):
             raise ValueError(
                 f"formula must list only the covariates, with no outcome and no '|', but is "
@@ -136,6 +146,29 @@ class ParsedFormula:
             elif factor.eval_method.value == "python":
                 found |= {"".join(match) for match in _NAME.findall(factor.expr)}
         return [name for name in self._columns if name in found]
+
+    def least_width(self, columns: dict[Any, Column]) -> float:
+        """About how many columns `evaluate` and the curves will make, without making them."""
+
+        def width(factor: Any) -> float:
+            declared = re.match(r"C\(`?([^`,()]*)`?[,)]", factor.expr)
+            column = columns.get(declared[1] if declared else factor.expr)
+            if isinstance(column, pd.Categorical):
+                return max(len(column.categories) - 1, 1)
+            if declared and column is not None:
+                return max(len(pd.unique(column)) - 1, 1)
+            asked = _ASKED_WIDTH.match(factor.expr)
+            return float(asked[1]) ** float(asked[2] or 1) if asked else 1
+
+        copies = {own.term: own.n_basis - 1 for own in self.specials if own.kind == "tv"}
+        try:
+            return sum(
+                copies.get(str(term), 1) * prod(map(width, term.factors))
+                for term in self._spec
+                if term.degree
+            )
+        except OverflowError:
+            return np.inf
 
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         """The matrix without its intercept. The first call fixes levels, knots and the like."""
@@ -206,3 +239,26 @@ def _special(kind: str, term: str, text: str) -> Special:
     if options["df"] is not None and options["penalty"] is not None:
         raise ValueError(f"{kind}({term}) takes penalty or df, not both: each sets the other.")
     return Special(kind, term, **options)
+
+
+def check_expansion(text: str, n_columns: int) -> None:
+    """Refuse a formula that would multiply out without end."""
+    nodes: list[Any] = [
+        DefaultFormulaParser().get_ast(text)
+    ]  # a long sum is too deep for recursion
+    for node in nodes:
+        nodes += getattr(node, "args", [])
+    counts: dict[int, float] = {}
+    for node in reversed(nodes):
+        sizes = [counts[id(own)] for own in getattr(node, "args", [])]
+        symbol = node.operator.symbol if hasattr(node, "operator") else None
+        if symbol in ("**", "^"):
+            power = getattr(node.args[1], "token", "")
+            count = max(sizes[0], 2) ** min(int(power), 20) if power.isdigit() else np.inf
+        elif symbol in ("*", ":", "/", "in"):
+            count = prod(sizes) + (sum(sizes) if symbol != ":" else 0)
+        else:
+            count = n_columns if symbol == "." else max(sum(sizes), 1)
+        if count > 5 * MAX_COLUMNS:
+            raise ValueError(f"it multiplies out to more than {5 * MAX_COLUMNS:,} products")
+        counts[id(node)] = count

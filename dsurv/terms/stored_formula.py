@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term, Token
@@ -19,12 +18,16 @@ from formulaic.utils.code import sanitize_variable_names
 from dsurv._core.arrays import Floats
 from dsurv.terms.columns import MAX_LEVELS
 from dsurv.terms.expressions import Expression, learning_calls, parse, without_backticks
-from dsurv.terms.formula import SPECIAL, ParsedFormula
+from dsurv.terms.formula import (
+    MAX_COLUMNS,
+    MAX_CROSSED_FACTORS,
+    SPECIAL,
+    ParsedFormula,
+    check_expansion,
+)
 from dsurv.terms.transforms import OPTIONS
 
-MAX_COLUMNS = 200_000
 MAX_FORMULA_LENGTH = 100_000
-MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors against the others
 
 _LONGEST_CURVE = 2000  # the pattern for s() and tv() takes quadratic time
 _KINDS = {"lookup": "column", "literal": "number", "python": "expression"}
@@ -160,7 +163,7 @@ def check_formula_text(text: str, n_columns: int, *, is_inner: bool = False) -> 
                 check_formula_text(special[2], n_columns, is_inner=True)
             elif token.kind is Token.Kind.PYTHON:
                 _check_code(token.token)
-        _check_expansion(DefaultFormulaParser().get_ast(text), n_columns)
+        check_expansion(text, n_columns)
 
 
 def _check_code(text: str) -> None:
@@ -176,26 +179,6 @@ def _check_code(text: str) -> None:
 
 def _as_formulaic_runs(text: str) -> ast.expr:
     return parse(sanitize_variable_names(text, {}, {}))
-
-
-def _check_expansion(tree: Any, n_columns: int) -> None:
-    nodes = [tree]  # a long sum is too deep for recursion
-    for node in nodes:
-        nodes += getattr(node, "args", [])
-    counts: dict[int, float] = {}
-    for node in reversed(nodes):
-        sizes = [counts[id(own)] for own in getattr(node, "args", [])]
-        symbol = node.operator.symbol if hasattr(node, "operator") else None
-        if symbol in ("**", "^"):
-            power = getattr(node.args[1], "token", "")
-            count = max(sizes[0], 2) ** min(int(power), 20) if power.isdigit() else np.inf
-        elif symbol in ("*", ":", "/", "in"):
-            count = prod(sizes) + (sum(sizes) if symbol != ":" else 0)
-        else:
-            count = n_columns if symbol == "." else max(sum(sizes), 1)
-        if count > 5 * MAX_COLUMNS:
-            raise ValueError(f"it multiplies out to more than {5 * MAX_COLUMNS:,} products")
-        counts[id(node)] = count
 
 
 def _without_rows(part: Part, levels: dict[Any, pd.Index]) -> Any:

@@ -46,6 +46,7 @@ def _write_shared(model: HazardModel) -> dict[str, Any]:
         "coef": model.coef_,
         "baseline": model.baseline_,
         "cause_log_shares": model._log_shares if model._competes else None,
+        "cause_means": model._means if model._competes else None,
         "frailty": frailty,
     }
 
@@ -70,6 +71,7 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
         saved.require(saved.get("frailty") is None, "frailty", "null with several causes")
         saved.require((model.baseline_ < inf).all(), "baseline", "below inf with several causes")
         model._log_shares = saved.numbers("cause_log_shares", by_cause, -inf)
+        model._means = saved.coefficients("cause_means", (p,))
     if frailty := saved.optional(saved.record, "frailty"):
         index = read_index(frailty, "clusters")
         frailty.require(index.is_unique, "clusters", "distinct")
