@@ -294,13 +294,25 @@ def worst_slope(case, table, coef, baseline, l1, l2):
     if model.baseline == PerPeriod():
         found += [np.abs(table.by_period(own)).max() for own in slopes]
     elif not isinstance(model.baseline, PerPeriod):  # a spline's level is free
-        found += list(np.abs(slopes.sum(axis=1)))
+        anchor = 0.0
+        if model.baseline is not None and model.baseline.n_basis and table.n_periods > 1:
+            # Every fit's ridge of 1e-8 shows once separation has made the coefficients huge.
+            means = np.average(table.X, axis=0, weights=table.weight)
+            curves = (np.atleast_2d(baseline) + (coef @ means)[:, None]).T
+            B, K = oracle.basis_and_penalty(model.baseline, table.n_periods)
+            size = min(max(table.n_cells, len(table.row)), 1e10)
+            anchor = 1e-8 / size * oracle.spline_coefficients(B, K, curves).sum(axis=0)
+        found += list(np.abs(slopes.sum(axis=1) + anchor))
     factors = np.ones(p) if settings.get("penalty_factor") is None else model.penalty_factor
     spread = np.sqrt(np.average(table.centred() ** 2, axis=0, weights=table.weight))
     varies = (np.ptp(table.X, axis=0) > 0) & (factors < np.inf)
     units = np.where(varies, spread, np.inf)
     scaled = oracle.Table(table.X / units, table.row, table.period, table.event, table.weight)
-    causes = np.arange(len(coef))
+    causes, shares = np.arange(len(coef)), np.ones(len(coef))
+    if len(coef) > 1 and isinstance(settings.get("alpha"), str):  # each cause has its own penalty
+        happened = table.event & (case.y["cause"][table.row] == model.causes_[:, None])
+        rates = happened @ table.weight / table.n_cells
+        shares = rates * (1 - rates) / np.mean(rates * (1 - rates))
     for columns in oracle.group_columns(settings.get("groups"), p):
         if not len(columns := columns[varies[columns]]):
             continue
@@ -309,8 +321,9 @@ def worst_slope(case, table, coef, baseline, l1, l2):
             continue  # nearly collinear, so the group's rank is a matter of convention
         for own in [causes] if settings.get("across_causes") else causes[:, None]:
             b = (coef[np.ix_(own, columns)] * spread[columns] @ R.T).ravel()
-            slope = (slopes[own] @ Z).ravel() + factors[columns[0]] * l2 * b
-            limit = factors[columns[0]] * l1 * np.sqrt(len(b))
+            factor = factors[columns[0]] * np.sqrt(shares[own].mean())
+            slope = (slopes[own] @ Z).ravel() + factor * l2 * b
+            limit = factor * l1 * np.sqrt(len(b))
             if b.any():
                 found.append(np.linalg.norm(slope + limit * b / np.linalg.norm(b)))
             else:

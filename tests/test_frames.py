@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import random_problem
 
-from dsurv import AalenRidge, HazardBoosting, HazardLasso, HazardRegression
+from dsurv import AalenRidge, HazardBoosting, HazardLasso, HazardRegression, make_target
 
 X, Y, _ = random_problem(0, n=300, p=3, entry=False)
 REGION = np.array(["north", "Süd", "west [1]"])[pd.qcut(X[:, 1], 3, labels=False)]

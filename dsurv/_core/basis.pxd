@@ -16,6 +16,9 @@ cdef class Basis:
     cdef void project(self, const double* by_period, double* out) noexcept nogil
     cdef double difference(self, const double* coef, Py_ssize_t i) noexcept nogil
     cdef double penalize(self, const double* coef, double* slope) noexcept nogil
+    cdef void accumulate(
+        self, const double* weight, const double* extra, double* out, Py_ssize_t stride
+    ) noexcept nogil
     cdef void factorize(self, const double* weight, const double* extra) noexcept nogil
     cdef void forward(self, double* x) noexcept nogil
     cdef void backward(self, double* x) noexcept nogil

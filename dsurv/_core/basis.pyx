@@ -93,35 +93,45 @@ cdef class Basis:
             slope[i] += self.ridge * coef[i]
         return 0.5 * total
 
-    cdef void factorize(self, const double* weight, const double* extra) noexcept nogil:
-        """Factor B.T @ diag(weight) @ B plus the penalty's Hessian as L @ L.T.
+    cdef void accumulate(
+        self, const double* weight, const double* extra, double* out, Py_ssize_t stride
+    ) noexcept nogil:
+        """Add the lower triangle of B.T @ W @ B, and that of `extra` unless it is NULL.
 
-        `weight` is by pair of causes and period. `extra`, a square matrix or NULL, is added too.
-        L[i, j] is kept at factor[(i + 1) * reach + j], with reciprocals on the diagonal.
+        `weight` is by pair of causes and period.
         """
         cdef Band band = self.band
-        cdef Py_ssize_t reach = self.reach, step = self.n_causes, t, i, j, k, a, b, low
+        cdef Py_ssize_t step = self.n_causes, t, i, j, k, a, b, low
         cdef const double* values
         cdef double* row
-        cdef double* above
-        cdef double value
-        memset(self.factor, 0, self.size * (reach + 1) * sizeof(double))
         for k in range(step * step):
             a, b = k // step, k % step
             for t in range(self.n_periods):
                 values, low = band.values + t * band.width, band.first[t] * step
                 for i in range(band.width):
-                    row = self.factor + (low + i * step + a + 1) * reach + low + b
+                    row = out + (low + i * step + a) * stride + low + b
                     for j in range(i + (b <= a)):
                         row[j * step] += weight[k * self.n_periods + t] * values[i] * values[j]
+        for i in range(self.size if extra else 0):
+            for j in range(i + 1):
+                out[i * stride + j] += extra[i * self.size + j]
+
+    cdef void factorize(self, const double* weight, const double* extra) noexcept nogil:
+        """Factor what `accumulate` gives, plus the penalty's Hessian, as L @ L.T.
+
+        L[i, j] is kept at factor[(i + 1) * reach + j], with reciprocals on the diagonal.
+        """
+        cdef Py_ssize_t reach = self.reach, step = self.n_causes, i, j, k
+        cdef double* row
+        cdef double* above
+        cdef double value
+        memset(self.factor, 0, self.size * (reach + 1) * sizeof(double))
+        self.accumulate(weight, extra, self.factor + reach, reach)
         for k in range(self.n_differences):
             for i in range(self.order + 1):
                 row = self.factor + (k + i * step + 1) * reach + k
                 for j in range(i + 1):
                     row[j * step] += self.strength * self.stencil[i] * self.stencil[j]
-        for i in range(self.size if extra else 0):
-            for j in range(i + 1):
-                self.factor[(i + 1) * reach + j] += extra[i * self.size + j]
         for i in range(self.size):
             row = self.factor + (i + 1) * reach
             for j in range(max(0, i - reach), i + 1):

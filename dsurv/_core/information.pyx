@@ -14,22 +14,18 @@ cdef double STEP = 1e-6
 
 
 def information(Newton solver, Cells cells):
-    """Return the solver's point, the loss's slope there, and the blocks of the Hessian of `cells`.
+    """Return the solver's point, the loss's slope there, and the Hessian of `cells`.
 
-    The first two hold the design's columns, then the basis functions. The blocks are columns by
-    columns (the lower triangle), columns by basis functions, a weight for each pair of causes and
-    period, and the lower triangle that a frailty adds among the basis functions.
+    They hold the design's columns, then the basis functions. `cells` may be None for the solver's.
     """
-    cdef Py_ssize_t p = solver.p, m = solver.m, q = cells.n_slots * cells.tiles.n_causes, j
-    point, slope, periods = np.empty(p + m), np.empty(p + m), np.empty(q)
-    columns, cross, extra = np.zeros((p, p)), np.empty((p, m)), None
+    cdef Py_ssize_t p = solver.p, m = solver.m, size = p + m, i, j
+    point, slope, hessian = np.empty(size), np.empty(size), np.zeros((size, size))
     cdef Frailty frailty = solver.frailty if solver.frailty and solver.frailty.variance else None
-    if frailty is not None:  # which has no expected information
+    if cells is None or frailty is not None:  # which has no expected information
         cells = solver.cells
     cdef:
-        double* slope_data = doubles_of(slope, p + m)
-        double* column_data = doubles_of(columns, p * p)
-        double* cross_data = doubles_of(cross, p * m)
+        double* slope_data = doubles_of(slope, size)
+        double* out = doubles_of(hessian, size * size)
         WorkingSet working = WorkingSet(cells, solver.design, solver.basis, frailty)
     working.keeps_baseline = True
     with nogil:
@@ -41,17 +37,18 @@ def information(Newton solver, Cells cells):
             working.add(j)
         working.freeze(solver.baseline, solver.offset)
         for j in range(p):
-            memcpy(
-                column_data + j * p, working.gram + j * working.gram_stride,
-                (j + 1) * sizeof(double),
-            )
-            memcpy(cross_data + j * m, working.cross + j * working.cross_stride, m * sizeof(double))
-    memcpy(doubles_of(point, p + m), solver.coef, (p + m) * sizeof(double))
-    memcpy(doubles_of(periods, q), cells.by_period, q * sizeof(double))
-    if frailty is not None:
-        extra = np.empty((m, m))
-        memcpy(doubles_of(extra, m * m), working.coupling.among_basis, m * m * sizeof(double))
-    return point, slope, columns, cross, periods, extra
+            memcpy(out + j * size, working.gram + j * working.gram_stride, (j + 1) * sizeof(double))
+            for i in range(m):
+                out[(p + i) * size + j] = working.cross[j * working.cross_stride + i]
+        solver.basis.accumulate(
+            cells.by_period, NULL if frailty is None else working.coupling.among_basis,
+            out + p * size + p, size,
+        )
+        for i in range(size):
+            for j in range(i):
+                out[j * size + i] = out[i * size + j]
+    memcpy(doubles_of(point, size), solver.coef, size * sizeof(double))
+    return point, slope, hessian
 
 
 def marginal_hessian(Newton solver):

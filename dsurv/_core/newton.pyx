@@ -28,6 +28,7 @@ cdef enum:
 cdef double SLOW = 0.4
 # Where rounding stops progress, a baseline this many standard errors off still counts.
 cdef double ROUGH_PRECISION = 0.01
+cdef double LEVEL_SLACK = 1e-7
 
 
 cdef void evaluate_shard(void* solver, Py_ssize_t shard) noexcept nogil:
@@ -270,7 +271,7 @@ cdef class Newton:
         """At most 1 when no member's violation exceeds `tolerance`, and the baseline is within
         `precision` standard errors of its optimum: a small slope says little where few are at risk.
         """
-        cdef double worst = 0.0, rounding
+        cdef double worst = 0.0, rounding, level
         cdef Py_ssize_t i, g, j
         for i in range(self.working.n_groups):
             g = self.working.groups[i]
@@ -285,6 +286,12 @@ cdef class Newton:
         for j in range(self.m):
             self.whitened[j] = self.slope[self.p + j]
             worst = max(worst, fabs(self.whitened[j]) - rounding)
+        # That does not reach a cause's level, which the differences leave free.
+        for i in range(self.basis.n_causes if self.basis.order else 0):
+            level = 0.0
+            for j from i <= j < self.m by self.basis.n_causes:
+                level += self.whitened[j]
+            worst = max(worst, fabs(level) - min(self.m * rounding, LEVEL_SLACK))
         self.basis.forward(self.whitened)
         if isnan(self.loss):
             return INFINITY

@@ -116,17 +116,21 @@ class HazardRegression(HazardModel):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per coefficient, with its Wald test, interval, and odds or hazard ratio."""
         index, variance = self._index(), np.diag(self.covariance_)
-        table = _with_interval(
-            self.coef_.ravel(), np.where(variance > 0, variance, np.nan), level, index
-        )
-        z = table["estimate"] / table["std_error"]
-        table.insert(2, "z", z)
-        table.insert(3, "p_value", 2 * ndtr(-z.abs()))
+        limits = _limits(self.coef_.ravel(), np.where(variance > 0, variance, np.nan), level)
+        estimate, error, lower, upper = limits.values()
+        z = estimate / error
+        columns = {
+            "estimate": estimate,
+            "std_error": error,
+            "z": z,
+            "p_value": 2 * ndtr(-abs(z)),
+        } | limits
         if ratio := _RATIOS.get(self._link):
             with np.errstate(over="ignore"):
-                ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy())
-            table[[ratio, f"{ratio}_lower", f"{ratio}_upper"]] = ratios
-        return table
+                columns[ratio], columns[f"{ratio}_lower"], columns[f"{ratio}_upper"] = np.exp(
+                    [estimate, lower, upper]
+                )
+        return _table(columns, index)
 
     def wald_tests(self) -> pd.DataFrame:
         """A row per term, testing all its coefficients at once.
@@ -214,7 +218,7 @@ class HazardRegression(HazardModel):
         variance = self._covariance(np.zeros((1, len(self.coef_names_))), slots, slots)[0]
         baseline, periods = self.baseline_.ravel(), pd.Index(self.times_, name="period")
         variance[~np.isfinite(baseline)] = np.nan
-        return _with_interval(baseline, variance, level, for_each_cause(periods, self.causes_))
+        return _table(_limits(baseline, variance, level), for_each_cause(periods, self.causes_))
 
     def predict_hazard_interval(
         self, X: Any, times: Any = None, *, level: float = 0.95, cause: Any = None
@@ -252,7 +256,7 @@ class HazardRegression(HazardModel):
         design, columns = curve.design(points), self._columns(curve, cause)
         estimate = super().effect(term, at, cause=cause)["estimate"]
         variance = np.sum(design @ self.covariance_[np.ix_(columns, columns)] * design, axis=1)
-        return _with_interval(estimate.to_numpy(), variance, level, estimate.index)
+        return _table(_limits(estimate.to_numpy(), variance, level), estimate.index)
 
     def _covariance(self, rows: Matrix, one: Indices, other: Indices) -> Floats:
         """Of each row's predictor in the slots `one` with that in `other`.
@@ -276,10 +280,17 @@ class HazardRegression(HazardModel):
         return covariance
 
 
-def _with_interval(
-    estimate: Floats, variance: Floats, level: float, index: pd.Index
-) -> pd.DataFrame:
+def _limits(estimate: Floats, variance: Floats, level: float) -> dict[str, Floats]:
     error = np.sqrt(np.maximum(variance, 0.0))
     margin = critical_value(level) * error
-    columns = {"estimate": estimate, "std_error": error}
-    return pd.DataFrame(columns | {"lower": estimate - margin, "upper": estimate + margin}, index)
+    return {
+        "estimate": estimate,
+        "std_error": error,
+        "lower": estimate - margin,
+        "upper": estimate + margin,
+    }
+
+
+def _table(columns: dict[str, Floats], index: pd.Index) -> pd.DataFrame:
+    # From one array, as pandas takes longer over separate columns than a small fit does.
+    return pd.DataFrame(np.transpose(list(columns.values())), index, list(columns), copy=False)

@@ -113,16 +113,17 @@ class TimeBasis(NamedTuple):
 
     def roughness(self) -> Floats:
         """D'D, for the differences D."""
-        differences = np.diff(np.eye(self.own_size), self.order, axis=0)
-        own = differences.T @ differences
-        return own if self.n_causes == 1 else np.asarray(np.kron(own, np.eye(self.n_causes)), float)
+        differences, step = np.eye(self.size), self.n_causes
+        for _ in range(self.order):
+            differences = differences[step:] - differences[:-step]
+        return differences.T @ differences if self.order else differences
 
     def gram(self, weight: Floats) -> Floats:
-        """B'WB, for a weight on each pair of causes and period."""
-        matrix, columns = np.zeros((self.size, self.size)), self._columns()
-        weight = weight.reshape(self.n_causes, self.n_causes, len(self.first), 1, 1)
-        products = weight * self.values[:, :, None] * self.values[:, None, :]
-        np.add.at(matrix, (columns[:, None, :, :, None], columns[:, :, None, :]), products)
+        """One cause's B'WB, for a weight on each period."""
+        matrix = np.zeros((self.own_size, self.own_size))
+        columns = self.first[:, None] + np.arange(self.values.shape[1])
+        products = weight[:, None, None] * self.values[:, :, None] * self.values[:, None, :]
+        np.add.at(matrix, (columns[:, :, None], columns[:, None, :]), products)
         return matrix
 
     def bearable(self, strength: float, scale: float) -> float:

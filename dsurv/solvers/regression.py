@@ -77,10 +77,9 @@ class _Fit:
         if self.p > MAX_COLUMNS:
             raise ValueError(
                 f"The model has {self.p:,} coefficients, past the limit of {MAX_COLUMNS:,} for "
-                "regression. "
-                "Use HazardLasso."
+                "regression. Use HazardLasso."
             )
-        size = int(np.clip(len(problem.spells.times) // 2, 10, 40))
+        size = min(max(len(problem.spells.times) // 2, 10), 40)
         likelihood = self.likelihood = Likelihood(problem, problem.design(), size)
         if likelihood.basis.size > MAX_INTERCEPTS:
             raise ValueError(
@@ -90,7 +89,9 @@ class _Fit:
         self.ridge = 0.0 if prior_scale is None else likelihood.prior_ridge(prior_scale)
         self.n_cells, self.solver = likelihood.n_cells, likelihood.solver()
         self.scale = self.n_cells * likelihood.information
-        self.cells = problem.cells(likelihood.spells, self.n_cells, expected=True)
+        self.cells = None  # under the logit, the solver's own curvature is the expected one
+        if problem.link.name != "logit":
+            self.cells = problem.cells(likelihood.spells, self.n_cells, expected=True)
         self.roughness, self.units = (
             likelihood.basis.roughness(),
             likelihood.design.user_units(0, len(problem.groups)),
@@ -99,13 +100,9 @@ class _Fit:
 
     def measure(self) -> None:
         """Take the slope and the expected information at the solver's point."""
-        self.point, slope, columns, cross, periods, extra = information(self.solver, self.cells)
-        columns += np.tril(columns, -1).T
-        among_basis = self.likelihood.basis.gram(periods)
-        if extra is not None:
-            among_basis += extra + np.tril(extra, -1).T
-        blocks = np.block([[columns, cross], [cross.T, among_basis]])
-        self.slope, self.information = self.n_cells * slope, self.n_cells * blocks
+        self.point, self.slope, self.information = information(self.solver, self.cells)
+        self.slope *= self.n_cells
+        self.information *= self.n_cells
 
     def penalty(self, strength: float | None = None) -> Floats:
         likelihood, size = self.likelihood, len(self.point)
@@ -131,7 +128,8 @@ class _Fit:
         self.measure()
         m = len(self.point) - self.p
         matrix = self.information + self.penalty(min(self.likelihood.strength, self.scale))
-        factor, failed = lapack.dpotrf(np.roll(matrix, m, axis=(0, 1)), lower=True)
+        order = np.arange(-m, self.p)  # the basis first
+        factor, failed = lapack.dpotrf(matrix[order][:, order], lower=True)
         is_dependent = np.diag(factor)[m:] ** 2 < _DEPENDENT * self.scale
         if failed > m:
             is_dependent[failed - 1 - m :] = np.arange(self.p - (failed - 1 - m)) == 0
@@ -147,17 +145,19 @@ class _Fit:
 
         A penalised bend always has a maximum, so those are left out.
         """
-        is_free = np.append(
-            self.likelihood.smoothing() == 0, np.ones(len(self.roughness), dtype=bool)
-        )
+        is_free = np.ones(len(self.point), bool)
+        is_free[: self.p] = self.likelihood.smoothing() == 0
         self._maximise(FINAL_PRECISION, is_free[: self.p])
-        penalty, inverse = self.penalty(), np.zeros_like(self.information)
-        free = np.ix_(is_free, is_free)
-        inverse[free] = solve_definite((self.information + penalty)[free], np.eye(is_free.sum()))
+        penalty = self.penalty()
+        matrix = self.information + penalty
+        matrix[~is_free] = matrix[:, ~is_free] = 0.0
+        matrix[~is_free, ~is_free] = 1.0
+        inverse = solve_definite(matrix, np.diag(is_free * 1.0))
         step = inverse[: self.p] @ (self.slope + penalty @ self.point) @ self.units
-        ranges = column_ranges(self.problem.covariates.values[self.problem.spells.rows])
-        reach = np.abs(step) * np.resize(ranges, self.p)
-        is_flat = (np.diag(inverse)[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
+        X, rows = self.problem.covariates.values, self.problem.spells.rows
+        ranges = column_ranges(X if len(rows) == X.shape[0] else X[rows])
+        reach = (np.abs(step).reshape(self.problem.spells.n_causes, len(ranges)) * ranges).ravel()
+        is_flat = (inverse.diagonal()[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
         runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
         if runaway.any():
             raise ValueError(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import lapack
 from scipy.optimize import brentq
 
 from dsurv._core.arrays import Floats, Indices
@@ -51,21 +51,23 @@ def choose_strengths(
 
 
 def solve_definite(matrix: Floats, right: Floats) -> Floats:
-    try:
-        return cho_solve(cho_factor(matrix), right) if len(matrix) else right
-    except np.linalg.LinAlgError:  # a stiff penalty's rounding outweighs what the data hold
-        values, vectors = np.linalg.eigh(matrix)
-        return vectors / np.maximum(values, 1e-16 * values[-1]) @ (vectors.T @ right)
+    if not right.size:
+        return right
+    _, solution, failed = lapack.dposv(matrix, right)
+    if not failed:
+        return solution
+    # A stiff penalty's rounding outweighs what the data hold.
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors / np.maximum(values, 1e-16 * values[-1]) @ (vectors.T @ right)
 
 
 def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Floats, Floats]:
     """The same quadratic with the other coefficients at their optimum."""
-    rest = np.setdiff1d(np.arange(len(target)), kept)
-    if not len(rest):
-        return information[np.ix_(kept, kept)], target[kept]
-    cross = information[np.ix_(rest, kept)]
-    solved = solve_definite(information[np.ix_(rest, rest)], cross)
-    return information[np.ix_(kept, kept)] - cross.T @ solved, target[kept] - target[rest] @ solved
+    rest = np.ones(len(target), bool)
+    rest[kept] = False
+    own, others = information[kept], information[rest]
+    solved = solve_definite(others[:, rest], others[:, kept])
+    return own[:, kept] - own[:, rest] @ solved, target[kept] - target[rest] @ solved
 
 
 def _best_strength(values: Floats, squares: Floats, weakest: float, start: float | None) -> float:
