@@ -155,9 +155,9 @@ def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBas
     if n_periods == 1:
         return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
     size = baseline.n_basis or default_size
-    return TimeBasis(
-        *_b_splines(n_periods, size, baseline.degree), size, min(baseline.order, n_periods)
-    )
+    first, values = _b_splines(n_periods, size, baseline.degree)
+    # Copies, as a result keeps its basis, and writing to that must not reach the cache.
+    return TimeBasis(first.copy(), values.copy(), size, min(baseline.order, n_periods))
 
 
 @lru_cache(maxsize=32)
