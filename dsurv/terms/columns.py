@@ -121,7 +121,9 @@ def levels_in_use(what: str, factor: pd.Categorical, used: Flags | slice) -> pd.
 def with_levels(what: str, column: Column, levels: pd.Index) -> pd.Categorical:
     """The column on the fitted levels."""
     factor = pd.Categorical(column)
-    codes = levels.astype(object).get_indexer(factor.categories.astype(object))[factor.codes]
+    # Given a bare `object`, pandas swaps the warnings filters, which is not thread-safe.
+    objects = np.dtype(object)
+    codes = levels.astype(objects).get_indexer(factor.categories.astype(objects))[factor.codes]
     if (codes < 0).any():
         row = first_row(codes < 0)
         raise ValueError(
