@@ -21,14 +21,18 @@ def check_n_jobs(n_jobs: object) -> int | None:
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
 ) -> list[Result]:
-    if check_n_jobs(n_jobs) in (None, 1):
+    count = check_n_jobs(n_jobs)
+    if count is None or count == 1:
         return [function(item) for item in items]
     # joblib's own pool polls for results every 10 ms, which is longer than many of these jobs.
     from concurrent.futures import ThreadPoolExecutor
 
-    from joblib import effective_n_jobs
+    if count < 0:
+        # Not effective_n_jobs, which counts processes, and warns inside another's worker.
+        from joblib import cpu_count
 
-    with ThreadPoolExecutor(effective_n_jobs(n_jobs)) as pool:
+        count = max(cpu_count() + 1 + count, 1)
+    with ThreadPoolExecutor(count) as pool:
         try:
             return list(pool.map(function, items))
         except BaseException:
