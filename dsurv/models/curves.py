@@ -19,6 +19,7 @@ from dsurv.data.episodes import starts_of_runs
 from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.outcome import read_outcome, subject_order
 from dsurv.models.base import SurvivalModel
+from dsurv.models.step_functions import as_functions
 
 _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
 
@@ -62,6 +63,19 @@ class CurveModel(SurvivalModel):
         subject gets one row, which follows its covariates from its first entry.
         """
         return self._predict(X, self._counts(times), given, spells)
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> NDArray[Any]:
+        """As in scikit-survival: a step function for each row, or their values at `times_`."""
+        curves = self.predict_survival(X)
+        return as_functions(curves, self.times_, (self._origin, self._end), 1.0, return_array)
+
+    def predict_cumulative_hazard_function(
+        self, X: Any, return_array: bool = False
+    ) -> NDArray[Any]:
+        """Minus the log of `predict_survival_function`, in the same form."""
+        with np.errstate(divide="ignore"):
+            curves = 0.0 - np.log(self.predict_survival(X))
+        return as_functions(curves, self.times_, (self._origin, self._end), 0.0, return_array)
 
     def predict_event_probability(
         self, X: Any, times: Any = None, *, given: Any = None, spells: Any = None
