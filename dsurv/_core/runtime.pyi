@@ -1,2 +1,4 @@
+COMPILER: str
+
 class Watch:
     def cancel(self) -> None: ...

@@ -7,6 +7,13 @@ from libc.string cimport memcpy
 
 cnp.import_array()
 
+cdef extern from "host.h":
+    enum: GUARD
+    const char* COMPILER_NAME
+    void poison(void* start, size_t size) nogil
+
+COMPILER = COMPILER_NAME.decode()
+
 cdef enum:
     ALIGNMENT = 64
 
@@ -19,7 +26,7 @@ cdef struct Header:
 
 
 cdef inline Header* header(void* block) noexcept nogil:
-    return <Header*>block - 1
+    return <Header*>(<char*>block - GUARD) - 1
 
 
 cdef class Arena:
@@ -30,12 +37,15 @@ cdef class Arena:
             self.release(self.newest)
 
     cdef void* allocate(self, Py_ssize_t size) except NULL nogil:
-        cdef void* allocation = calloc(size + sizeof(Header) + ALIGNMENT, 1)
+        cdef size_t total = size + sizeof(Header) + GUARD + ALIGNMENT
+        cdef void* allocation = calloc(total, 1)
         if not allocation:
             with gil:
                 raise MemoryError(f"dsurv could not allocate {size:,} bytes for this fit.")
-        cdef size_t address = <size_t>allocation + sizeof(Header)
+        cdef size_t address = <size_t>allocation + sizeof(Header) + GUARD
         cdef void* block = <void*>(address + (ALIGNMENT - address % ALIGNMENT) % ALIGNMENT)
+        poison(<char*>block - GUARD, GUARD)
+        poison(<char*>block + size, <char*>allocation + total - (<char*>block + size))
         header(block).allocation = allocation
         header(block).older = self.newest
         self.newest = block
