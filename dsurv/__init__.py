@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from dsurv import metrics as metrics
     from dsurv import plot as plot
     from dsurv import simulate as simulate
+    from dsurv.config import show_config as show_config
     from dsurv.data.outcome import make_target as make_target
     from dsurv.models.aalen import AalenRidge as AalenRidge
     from dsurv.models.boosting import HazardBoosting as HazardBoosting
@@ -64,6 +65,7 @@ _HOMES = {
     "make_target": "data.outcome",
     "merge_results": "study.merge",
     "read_study": "study.study_file",
+    "show_config": "config",
     "stability_selection": "models.selecting",
     "to_person_period": "tables",
 }
