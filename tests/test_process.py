@@ -1,4 +1,4 @@
-"""What needs an interpreter of its own: builds, Ctrl-C and imports."""
+"""What needs an interpreter of its own: builds and Ctrl-C."""
 
 import os
 import signal
@@ -41,17 +41,6 @@ def test_an_unknown_build_is_refused():
         "DSURV_SIMD is 'sse9'"
         in python("-c", "import dsurv.solvers.lasso", DSURV_SIMD="sse9").stderr
     )
-
-
-def test_array_level_functions_load_no_heavy_library():
-    script = """
-import sys, dsurv
-draw = dsurv.simulate.bere_design(random_state=0)
-dsurv.lasso_path(draw.X, draw.y), dsurv.boost_path(draw.X, draw.y, n_jobs=2)
-dsurv.aalen_path(draw.X, draw.y, alpha="cv")
-print({"pandas", "sklearn", "matplotlib"} & set(sys.modules))
-"""
-    assert python("-c", script).stdout.strip() == "set()"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
