@@ -2,9 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-CORE := $(shell find dsurv/_core -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
+CORE := $(shell find dsurv -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 
-.PHONY: study test lint bench figures
+.PHONY: study test lint docs bench figures check-install check-oldest check-newest sanitize
 
 study: $(VENV)/installed
 	$(VENV)/bin/dsurv reproduce lasso-vs-boosting --out results/lasso-vs-boosting
@@ -19,12 +19,19 @@ lint: $(VENV)/installed
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+docs: $(VENV)/installed
+	$(VENV)/bin/mkdocs build --strict
+
 bench: $(VENV)/installed
 	$(VENV)/bin/python -m bench $(ARGS)
 
 # The docs' examples draw the docs' figures.
 figures: $(VENV)/installed
 	FIGURES=$(abspath docs/figures) $(VENV)/bin/python -m pytest tests/test_docs.py -k examples
+
+# These build the package afresh, in environments of their own; see docs/install.md.
+check-install check-oldest check-newest sanitize:
+	PYTHON=$(PYTHON) .ci/check $(@:check-%=%) $(ARGS)
 
 $(VENV)/installed: pyproject.toml setup.py $(CORE)
 	$(PYTHON) -m venv $(VENV)
