@@ -14,3 +14,4 @@ extras = project["optional-dependencies"]
 for requirement in project["dependencies"] + extras["plot"] + extras["dask"]:
     name, floor = requirement.split(">=")
     print(f"{name.partition('[')[0]}=={floor}")
+print("pyparsing<3.3")  # later ones warn of the names by which the oldest matplotlib calls them
