@@ -32,7 +32,8 @@ def instruction_flags(build: str) -> list[str]:
     targets = set(re.findall(r"-arch\s+(\w+)", os.environ.get("ARCHFLAGS", "")))
     if not targets:
         targets = {"x86_64", "arm64"} if "universal" in platform else {platform.split("-")[-1]}
-    if not targets & {"x86_64", "amd64"}:
+    # MinGW does not align the stack for AVX.
+    if platform.startswith("win") or not targets & {"x86_64", "amd64"}:
         return []
     if len(targets) == 1:
         return flags
