@@ -12,24 +12,22 @@ else
 fi
 cd "$scratch"
 "${PYTHON:-python3}" -m venv venv
-export PATH=$scratch/venv/bin:$PATH DSURV_DIST=$scratch/dsurv-dist
+export PATH=$scratch/venv/bin:$PATH
 
-# Builds the sdist, and the wheel from it, unless WHEEL names one.
+# Builds the sdist, and the wheel from it, unless DSURV_DIST names a folder that holds both.
 build() {
+    [[ -z ${DSURV_DIST:-} ]] || return 0
+    export DSURV_DIST=$scratch/dsurv-dist
     rm -rf "$DSURV_DIST"
-    if [[ -n ${WHEEL:-} ]]; then
-        unset DSURV_DIST
-        return
-    fi
     pip install --quiet build
     python -m build --outdir "$DSURV_DIST" "$root" >build.log 2>&1 || { cat build.log; exit 1; }
-    WHEEL=$(echo "$DSURV_DIST"/*.whl)
 }
 
 # Takes the extras, and then pip's arguments.
 install() {
-    pip install --quiet --force-reinstall --no-deps "$WHEEL"
-    pip install --quiet "$WHEEL[$1]" "${@:2}"
+    local wheel=("$DSURV_DIST"/*.whl)
+    pip install --quiet --force-reinstall --no-deps "${wheel[0]}"
+    pip install --quiet --no-compile "${wheel[0]}[$1]" "${@:2}"
     python -c "import dsurv; dsurv.show_config()"
 }
 
