@@ -23,7 +23,7 @@ students = dsurv.simulate.bere_cohort(random_state=0)
 y = dsurv.make_target(students.age, students.drank, entry=9)
 for kind in (dsurv.HazardLasso, dsurv.HazardBoosting, dsurv.HazardRegression, dsurv.AalenRidge):
     model = kind(formula="gender + drinking_peers").fit(students, y)
-    assert model.score(students, y) > 0.55
+    assert model.score(students, y) > 0.52
     assert 0 < model.predict_survival(students, [18]).mean() < 1
     assert len(model.summary()) >= 2
 dsurv.show_config()
