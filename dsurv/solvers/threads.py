@@ -21,7 +21,8 @@ def check_n_jobs(n_jobs: object) -> int | None:
 def count_threads(n_jobs: object) -> int:
     if (count := check_n_jobs(n_jobs) or 1) == 1:
         return 1
-    from joblib import cpu_count  # which knows a container's share, but is slow to import
+    # Slow to import. Not effective_n_jobs, which warns inside another's worker.
+    from joblib import cpu_count
 
     return min(count, cpu_count()) if count > 0 else max(cpu_count() + 1 + count, 1)
 
@@ -29,14 +30,12 @@ def count_threads(n_jobs: object) -> int:
 def map_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
 ) -> list[Result]:
-    if check_n_jobs(n_jobs) in (None, 1):
+    if (count := count_threads(n_jobs)) == 1:
         return [function(item) for item in items]
     # joblib's own pool polls for results every 10 ms, which is longer than many of these jobs.
     from concurrent.futures import ThreadPoolExecutor
 
-    from joblib import effective_n_jobs
-
-    with ThreadPoolExecutor(effective_n_jobs(n_jobs)) as pool:
+    with ThreadPoolExecutor(count) as pool:
         try:
             return list(pool.map(function, items))
         except BaseException:
