@@ -1,5 +1,6 @@
 """Each kind of awkward input, at every public entry that takes it."""
 
+import re
 import tracemalloc
 from functools import cache
 from itertools import repeat
@@ -144,7 +145,7 @@ CURVES = {
 PREDICTIONS = {
     f"{estimator.__name__}.{method}": lambda X, y, w, estimator=estimator, method=method: getattr(
         fitted(estimator), method
-    )(X)
+    )(X, **{"return_array": True} if method.endswith("function") else {})
     for estimator in (HazardRegression, AalenRidge)
     for method in dir(estimator)
     if method.startswith("predict")
@@ -328,7 +329,7 @@ def test_extreme_predictors(link, variant):
 @pytest.mark.parametrize("estimator", [HazardRegression, AalenRidge])
 def test_every_prediction_states_its_range(estimator):
     model = fitted(estimator)
-    for name in {own for own in dir(model) if own.startswith("predict_")} - {"predict_median"}:
+    for name in {own for own in dir(model) if re.fullmatch("predict_(?!median|.*function).*", own)}:
         refuses("knows only .* to 8", getattr(model, name), FRAME, 9)
     refuses("knows only .* to 8", lambda: model.predict_median(FRAME, given=9))
 

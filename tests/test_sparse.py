@@ -62,7 +62,7 @@ def test_the_fit_is_that_of_the_dense_copy(model, density, has_causes):
 @given(
     seed=st.integers(0, 10**6),
     n=st.integers(8, 60),
-    density=st.sampled_from([0.02, 0.2, 0.9]),
+    density=st.sampled_from([0.02, 0.2, 0.6]),
     frailty=st.booleans(),
 )
 def test_paths_agree_on_small_problems(seed, n, density, frailty):

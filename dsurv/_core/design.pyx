@@ -343,7 +343,8 @@ cdef class Design:
             kernels.dots(columns, x + begin, rows, out)
             return
         cdef Py_ssize_t n_threads = threads_for(8.0 * rows * count, self.n_threads)
-        cdef Dots job = Dots(columns, x + begin, rows, out, count // n_threads + 1)
+        # Whole fours, as the kernel takes them, so that no column's sum changes its order.
+        cdef Dots job = Dots(columns, x + begin, rows, out, padded(count // n_threads + 1))
         run_tasks(dot_strip, &job, (count + job.width - 1) // job.width, n_threads)
 
     cdef int block(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,7 +111,8 @@ def _from_sparse(X: Any) -> Rows:
     values = csr_array(own, dtype=np.float64)
     values.sum_duplicates()
     values.eliminate_zeros()
-    return values
+    # Past two thirds full, the indices take more room than the zeros would.
+    return values.toarray() if 3 * values.nnz > 2 * prod(values.shape) else values
 
 
 def _from_array(X: Any) -> Matrix:

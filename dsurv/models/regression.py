@@ -205,7 +205,7 @@ class HazardRegression(HazardModel):
         statistic = max(small.deviance_ - large.deviance_, 0.0)
         p_value = chdtrc(df, statistic)
         if adds_frailty:  # under the smaller model, half of all samples estimate it as zero
-            p_value = (p_value + (chdtrc(df - 1, statistic) if df > 1 else statistic == 0)) / 2
+            p_value = (p_value + (chdtrc(df - 1, statistic) if df > 1 else not large._sd)) / 2
         return ChiSquareTest(statistic, float(df), float(p_value))
 
     @property
