@@ -16,8 +16,8 @@ from dsurv._core.runtime cimport Arena, doubles_of
 import numpy as np
 
 from dsurv._core.cells import LINKS
-from dsurv.solvers.boosting import Learners
 from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, make_penalty
+from dsurv.solvers.learners import Learners
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, FINAL_PRECISION
 from dsurv.solvers.problem import read_problem
 

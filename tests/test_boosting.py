@@ -9,7 +9,6 @@ from problems import random_problem
 
 import dsurv
 from dsurv import HazardBoosting, HazardLasso, PerPeriod, PSpline, boost_path
-from dsurv.solvers import boosting
 
 SPLINE = PSpline(n_basis=7, penalty=30)
 
@@ -55,7 +54,7 @@ def test_held_out_risk(link):
 
 @pytest.mark.parametrize("kept_bytes", [0, 2**25])
 def test_the_search_is_one_run_whose_minimum_is_well_inside(monkeypatch, kept_bytes):
-    monkeypatch.setattr(boosting, "_KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr("dsurv.solvers.stopping._KEPT_BYTES", kept_bytes)
     draw = dsurv.simulate.bere_design(random_state=0)
     model = HazardBoosting().fit(draw.X, draw.y)
     searched = len(model.cv_risk_) - 1

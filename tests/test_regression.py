@@ -88,7 +88,7 @@ def test_against_statsmodels(seed, link):
 
 @pytest.mark.parametrize("link", oracle.LINKS)
 def test_cluster_robust_errors(link, monkeypatch):
-    monkeypatch.setattr("dsurv.solvers.regression._BATCH_NUMBERS", 1)
+    monkeypatch.setattr("dsurv.solvers.sandwich._BATCH_NUMBERS", 1)
     X, y, weight = random_problem(0, n=600, p=3, n_periods=4, link=link)
     site = np.random.default_rng(0).integers(0, 40, 600)
     table = oracle.expand(X, y, weight)

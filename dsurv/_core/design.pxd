@@ -1,3 +1,4 @@
+from dsurv._core.gather cimport Slab
 from dsurv._core.kernels.table cimport Columns, Sweep
 from dsurv._core.runtime cimport Arena, Watch
 
@@ -6,16 +7,6 @@ cdef struct Layered:
     Py_ssize_t* starts
     Py_ssize_t* places
     Py_ssize_t* homes
-
-cdef struct Slab:
-    # A group's columns, dense: padded fitted rows under `weight`, then padded held-out ones.
-    double* values
-    Py_ssize_t stride
-    const double* weight
-    Py_ssize_t n_rows
-    Py_ssize_t n_all_rows
-
-cdef void standardize(Slab slab, Py_ssize_t count, double* centre, double* scale) noexcept nogil
 
 
 cdef class Design:

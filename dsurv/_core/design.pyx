@@ -1,43 +1,18 @@
 """The one working copy of X: rows in sweep order, columns centred and orthonormal by group."""
 
-cimport numpy as cnp
 from libc.math cimport sqrt
-from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
+from dsurv._core.gather cimport copy_columns
 from dsurv._core.kernels.table cimport PAD, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 from dsurv._core.tasks cimport run_tasks, threads_for
 
 import numpy as np
 
-cnp.import_array()
-
 # A column that keeps less of its length than this beside its group's others adds nothing.
 cdef double DEPENDENT = 1e-6
-cdef Py_ssize_t STRIP_SIZE = 32768  # doubles
-
-cdef struct Source:
-    const char* data
-    Py_ssize_t row_stride
-    Py_ssize_t column_stride
-    bint is_single
-
-cdef struct Copy:
-    # Strips of `width` columns, from column `first` up to `stop`.
-    Source source
-    const Py_ssize_t* fitted
-    Py_ssize_t n_fitted
-    const Py_ssize_t* held
-    Py_ssize_t n_held
-    const Py_ssize_t* order
-    Slab slab
-    double* centre
-    double* scale
-    Py_ssize_t first
-    Py_ssize_t stop
-    Py_ssize_t width
 
 cdef struct Dots:
     Columns columns
@@ -45,50 +20,6 @@ cdef struct Dots:
     Py_ssize_t rows
     double* out
     Py_ssize_t width
-
-
-cdef void gather(
-    Source source, const Py_ssize_t* rows, Py_ssize_t n, const Py_ssize_t* columns,
-    Py_ssize_t p, double* out, Py_ssize_t stride,
-) noexcept nogil:
-    """out[j, i] = X[rows[i], columns[j]]; the last row repeats as padding."""
-    cdef Py_ssize_t[PAD] offsets
-    cdef Py_ssize_t begin, i, j, band
-    cdef const char* column
-    # Few columns at a time where they are contiguous, so that they stay in the cache.
-    cdef Py_ssize_t width = 4 if llabs(source.row_stride) < llabs(source.column_stride) else 256
-    for band from 0 <= band < p by width:
-        for begin from 0 <= begin < n by PAD:
-            for i in range(PAD):
-                offsets[i] = source.row_stride * rows[min(begin + i, n - 1)]
-            for j in range(band, min(band + width, p)):
-                column = source.data + source.column_stride * columns[j]
-                for i in range(PAD):
-                    if source.is_single:
-                        out[j * stride + begin + i] = (<const float*>(column + offsets[i]))[0]
-                    else:
-                        out[j * stride + begin + i] = (<const double*>(column + offsets[i]))[0]
-
-
-cdef void copy_strip(void* context, Py_ssize_t strip) noexcept nogil:
-    cdef Copy* job = <Copy*>context
-    cdef Py_ssize_t first = job.first + strip * job.width, count = min(job.width, job.stop - first)
-    cdef Slab slab = job.slab
-    slab.values += first * slab.stride
-    gather(job.source, job.fitted, job.n_fitted, job.order + first, count, slab.values, slab.stride)
-    gather(
-        job.source, job.held, job.n_held, job.order + first, count, slab.values + slab.n_rows,
-        slab.stride,
-    )
-    standardize(slab, count, job.centre + first, job.scale + first)
-
-
-cdef void standardize(Slab slab, Py_ssize_t count, double* centre, double* scale) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        scale[j] = kernels.standardize(
-            slab.values + j * slab.stride, slab.weight, slab.n_rows, slab.n_all_rows, centre + j
-        )
 
 
 cdef void dot_strip(void* context, Py_ssize_t strip) noexcept nogil:
@@ -139,18 +70,8 @@ cdef class Design:
         self.store(X, rows, held_out, rotate)
 
     cdef int store(self, X, rows, held_out, bint rotate) except -1:
-        cdef:
-            cnp.ndarray matrix = <cnp.ndarray?>X
-            Py_ssize_t n = len(rows), n_held = len(held_out), p = self.n_columns, g
-            const Py_ssize_t* fitted = indices_of(rows, n)
-            const Py_ssize_t* held = indices_of(held_out, n_held)
-            double* scratch = self.arena.doubles(self.n_rows + p if p > self.n_groups else 0)
-            Source source
-        source.is_single = cnp.PyArray_TYPE(matrix) == cnp.NPY_FLOAT
-        if not (source.is_single or cnp.PyArray_TYPE(matrix) == cnp.NPY_DOUBLE) or matrix.ndim != 2:
-            raise TypeError("The core needs X as a matrix of float32 or float64.")
-        source.data = <const char*>cnp.PyArray_DATA(matrix)
-        source.row_stride, source.column_stride = matrix.strides[0], matrix.strides[1]
+        cdef Py_ssize_t p = self.n_columns, g
+        cdef double* scratch = self.arena.doubles(self.n_rows + p if p > self.n_groups else 0)
         self.stride = self.n_all_rows | PAD  # an odd number of cache lines spreads over all sets
         self.n_stored = <double>p * self.n_rows
         storage = np.empty(p * self.stride + PAD)  # NumPy asks for huge pages
@@ -158,18 +79,11 @@ cdef class Design:
         self.values = doubles_of(storage, p * self.stride + PAD)
         self.values += -(<size_t>self.values // sizeof(double)) % PAD
         cdef Slab slab = Slab(self.values, self.stride, self.weight, self.n_rows, self.n_all_rows)
-        cdef Py_ssize_t n_threads = threads_for(50.0 * self.n_stored, self.n_threads)
-        # A strip stays in the cache until it is standardised, unless rows are too long for that.
-        cdef Py_ssize_t width = max(STRIP_SIZE // self.stride, min(32, p // n_threads + 1))
-        cdef Copy job
-        job.source, job.order, job.slab, job.width, job.stop = source, self.order, slab, width, 0
-        job.fitted, job.n_fitted, job.held, job.n_held = fitted, n, held, n_held
-        job.centre, job.scale = self.centre, self.scale
+        copy_columns(
+            X, rows, held_out, self.order, p, slab, self.centre, self.scale, self.n_threads,
+            self.watch,
+        )
         with nogil:
-            while job.stop < p:
-                job.first, job.stop = job.stop, min(job.stop + 4 * n_threads * job.width, p)
-                self.watch.spend(50.0 * self.stride * (job.stop - job.first))
-                run_tasks(copy_strip, &job, (job.stop - job.first - 1) // job.width + 1, n_threads)
             for g in range(self.n_groups):
                 slab.values = self.values + self.starts[g] * self.stride
                 self.tie(g, slab, rotate, scratch)

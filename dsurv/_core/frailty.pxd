@@ -4,6 +4,8 @@ from dsurv._core.cells cimport Cells
 from dsurv._core.design cimport Design
 from dsurv._core.runtime cimport Arena, Watch
 
+cdef double MAX_VARIANCE
+
 
 @cython.final
 cdef class Frailty:
@@ -42,8 +44,6 @@ cdef class Frailty:
     cdef double* given
     cdef double* rows
     cdef double* slopes
-    # The search for the variance:
-    cdef double least, most, gain, last_variance, last_pull
     cdef double sweep(self, int want, double* offset) except? -1.0 nogil
     cdef double loss_at(self, double variance, double* offset) except? -1.0 nogil
     cdef void place(self, double* offset, const double* shift) noexcept nogil
@@ -58,7 +58,5 @@ cdef class Frailty:
     cdef double error(self) noexcept nogil
     cdef double pull(self) noexcept nogil
     cdef double distance(self) noexcept nogil
-    cdef void start_search(self) noexcept nogil
-    cdef bint step(self) noexcept nogil
     cdef double boosting_step(self, double rate) noexcept nogil
     cdef double unabsorbed(self, Design design, Py_ssize_t j) except -1.0 nogil

@@ -19,7 +19,7 @@ import numpy as np
 
 MAX_SD = 10.0  # there a cluster's hazard is as good as 0 or 1
 
-cdef double MAX_VARIANCE = MAX_SD**2
+MAX_VARIANCE = MAX_SD**2
 cdef double FARTHEST = 2000.0  # that a mode is sought
 
 cdef enum:
@@ -55,7 +55,7 @@ cdef class Frailty:
         self.n, self.n_clusters, self.stride = len(cluster), len(unit), size
         self.cluster, self.unit = indices_of(cluster, self.n), doubles_of(unit, self.n_clusters)
         self.rules = doubles_of(self.arrays[2], 2 * MAX_NODES * (MAX_NODES + 1))
-        self.n_cells, self.variance, self.is_fixed, self.gain = n_cells, variance, is_fixed, 1.0
+        self.n_cells, self.variance, self.is_fixed = n_cells, variance, is_fixed
         self.tolerance = 1e-4
         # The other links bend more sharply than the logit.
         self.roughness = {LOGIT: 1.0, CLOGLOG: 1.6, PROBIT: 2.2}[cells.tiles.link]
@@ -292,29 +292,6 @@ cdef class Frailty:
 
     cdef double distance(self) noexcept nogil:
         return fabs(self.pull()) / self.error()
-
-    cdef void start_search(self) noexcept nogil:
-        self.least, self.most, self.last_variance = -1.0, INFINITY, -1.0
-
-    cdef bint step(self) noexcept nogil:
-        """A secant step on the pull, within a bracket. Returns False once that has closed."""
-        cdef double pull = self.pull(), variance = self.variance, gain, proposed
-        if self.last_variance >= 0.0:
-            gain = (self.last_pull - pull) / (variance - self.last_variance)
-            self.gain = min(gain, 10.0) if gain > 0.0 else 0.3 * self.gain
-        self.last_variance, self.last_pull = variance, pull
-        if pull > 0.0:
-            self.least = variance
-        else:
-            self.most = variance
-        proposed = variance + pull / max(self.gain, 1e-6)
-        proposed = min(max(proposed, 0.0), 4.0 * variance + 1.0, MAX_VARIANCE)
-        if not self.least < proposed < self.most:
-            proposed = 0.5 * (max(self.least, 0.0) + min(self.most, MAX_VARIANCE))
-        if fabs(proposed - variance) <= 1e-9 * variance:
-            return False
-        self.variance = proposed
-        return True
 
     cdef double boosting_step(self, double rate) noexcept nogil:
         """The share of the pull that `rate` is of a Newton step, for a standardised column."""

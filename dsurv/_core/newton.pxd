@@ -5,6 +5,7 @@ from dsurv._core.design cimport Design
 from dsurv._core.frailty cimport Frailty
 from dsurv._core.runtime cimport Arena
 from dsurv._core.screen cimport Screen
+from dsurv._core.secant cimport Secant
 from dsurv._core.working_set cimport WorkingSet
 
 
@@ -14,6 +15,7 @@ cdef class Newton:
     cdef Design design
     cdef Basis basis
     cdef readonly Frailty frailty  # or None
+    cdef Secant secant
     cdef WorkingSet working
     cdef Descent descent
     cdef Screen screen  # None unless X is wide

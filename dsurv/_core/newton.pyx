@@ -9,9 +9,11 @@ from libc.math cimport INFINITY, fabs, isnan, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
+from dsurv._core.frailty cimport MAX_VARIANCE
 from dsurv._core.kernels.table cimport SLOPE, Sweep, columns_of, padded
 from dsurv._core.penalty cimport group_penalty, group_violation, norm
 from dsurv._core.runtime cimport doubles_of
+from dsurv._core.secant cimport next_variance, restart_secant
 from dsurv._core.tasks cimport run_tasks, threads_for
 
 cdef enum:
@@ -101,9 +103,10 @@ cdef class Newton:
         if self.frailty is None:
             return self.descend(tolerance, precision)
         cdef double slack = max(min(self.frailty.distance(), 0.1) / precision, 1.0), distance
+        cdef double variance
         cdef bint converged
         cdef Py_ssize_t _
-        self.frailty.start_search()
+        restart_secant(&self.secant)
         for _ in range(MAX_VARIANCES):
             # Far from the variance's optimum, a rough fit shows the way.
             converged = self.descend(slack * tolerance, 0.3 * slack * precision)
@@ -112,8 +115,12 @@ cdef class Newton:
                 self.evaluate()
                 continue
             if distance > slack * precision * (1.0 if slack == 1.0 else 3.0):
-                if not self.frailty.step():
+                variance = next_variance(
+                    &self.secant, self.frailty.variance, self.frailty.pull(), MAX_VARIANCE
+                )
+                if variance == self.frailty.variance:
                     return self.descend(tolerance, precision)
+                self.frailty.variance = variance
                 self.evaluate()
                 if distance > 1.0:
                     self.refresh()

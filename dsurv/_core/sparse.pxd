@@ -1,4 +1,5 @@
-from dsurv._core.design cimport Design, Slab
+from dsurv._core.design cimport Design
+from dsurv._core.gather cimport Slab
 from dsurv._core.kernels.table cimport Columns
 
 

@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from dsurv._core.design cimport standardize
+from dsurv._core.gather cimport standardize
 from dsurv._core.kernels.table cimport column, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 

@@ -16,7 +16,8 @@ from dsurv.data.episodes import starts_of_runs
 from dsurv.data.frailty import cluster_labels
 from dsurv.data.links import Link, running_survival
 from dsurv.data.outcome import Outcome, subject_order
-from dsurv.solvers.problem import ConvergenceWarning, Problem, cluster_effects
+from dsurv.solvers.evaluation import cluster_effects
+from dsurv.solvers.problem import ConvergenceWarning, Problem
 
 _KINDS = dict.fromkeys("biuf", "numbers") | {"M": "dates", "m": "durations"}
 _REACH = 6.0  # in sds

@@ -1,6 +1,5 @@
 """A checked discrete-time problem, and the core's objects for it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +13,7 @@ from dsurv._core.frailty import Frailty
 from dsurv._core.runtime import Watch
 from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import Seed, check_flag, check_same_index
-from dsurv.data.covariates import Covariates, Groups, read_groups, submatrix
+from dsurv.data.covariates import Covariates, Groups, read_groups
 from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.frailty import Intercepts, read_intercepts, resampling_units
 from dsurv.data.links import Link, get_link
@@ -231,42 +230,3 @@ def read_problem(
     return make_problem(
         sample, link, baseline, groups, PLAIN, None, intercepts, across_causes, n_jobs
     )
-
-
-def _offsets(
-    problem: Problem, spells: Spells, coefs: Floats, baselines: Floats
-) -> Iterator[tuple[Floats, Floats]]:
-    """Yield each fit's baseline and layers of offsets, as the sweep takes them."""
-    effects, p = problem.effects, len(problem.column_groups.order)
-    used = np.unique(np.flatnonzero(coefs.any(axis=0)) % max(p, 1))
-    X = submatrix(problem.covariates.values, spells.rows, used)
-    for coef, baseline in zip(coefs, baselines, strict=True):
-        offsets = np.asarray(X @ effects.by_column(coef)[used]).T
-        centres = offsets[:: effects.depth].mean(axis=1)  # keep the sweep on its fast route
-        offsets[:: effects.depth] -= centres[:, None]
-        yield baseline + centres.repeat(len(spells.times)), offsets
-
-
-def mean_loss(
-    problem: Problem, spells: Spells, coefs: Floats, baselines: Floats, variances: Floats
-) -> Floats:
-    """The negative log-likelihood per cell of `spells`, under each fit."""
-    cells, fits = problem.cells(spells), _offsets(problem, spells, coefs, baselines)
-    if (frailty := problem.frailty(spells, cells)) is None:
-        return np.array([cells.evaluate(*fit)[0] for fit in fits])
-    return np.array([frailty.evaluate(*fit, own) for fit, own in zip(fits, variances, strict=True)])
-
-
-def cluster_effects(
-    problem: Problem, coef: Floats, baseline: Floats, sd: float
-) -> tuple[Indices, Floats]:
-    """The clusters that have weight, and each one's posterior mode and sd under a fit."""
-    is_finite = np.isfinite(baseline)
-    spells = problem.spells.within(is_finite)
-    frailty = problem.frailty(spells, problem.cells(spells, 1.0), 1.0)
-    assert frailty is not None
-    assert problem.intercepts is not None
-    frailty.evaluate(*next(_offsets(problem, spells, coef[None], baseline[None, is_finite])), sd**2)
-    clusters = problem.intercepts.of_row[spells.rows]
-    present, firsts = np.unique(clusters, return_index=True)
-    return present, frailty.effects()[:, label_codes(clusters)[firsts]]

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dsurv._core.arrays import Flags, Floats
-from dsurv._core.cells import Cells
 from dsurv._core.information import information, marginal_hessian
 from dsurv.data.checks import listed
 from dsurv.data.clusters import Clusters
-from dsurv.data.covariates import column_ranges, dense
+from dsurv.data.covariates import column_ranges
 from dsurv.solvers.baseline import PSpline
 from dsurv.solvers.likelihood import FINAL_PRECISION, Likelihood
 from dsurv.solvers.problem import ConvergenceWarning, Problem
+from dsurv.solvers.sandwich import score_products
 from dsurv.solvers.smoothness import Penalised, choose_strengths, solve_definite
 
 MAX_COLUMNS = 2500
@@ -27,7 +27,6 @@ _WEAKEST = 1e-3  # where a curve separates the events, REML would let it go to i
 _DEPENDENT = 1e-10  # share of a column's information that the others leave
 _RUNAWAY = 0.01  # on the link scale: one more Newton step at a true maximum moves nothing
 _FLAT = 1e-11  # share of its information that a column keeps at the fit
-_BATCH_NUMBERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -260,7 +259,7 @@ class _Fit:
             sd_error = variance_error / (2 * sd)
         if clusters is not None:
             # The penalty stands for the smoothing's bias, as it does in the model's covariance.
-            meat = self._meat(clusters, fits.coefs[0], own) + penalty
+            meat = score_products(likelihood, clusters, fits.coefs[0], self.point[p:]) + penalty
             covariance = covariance @ meat @ covariance
         standardised = self.point[:p], covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
@@ -293,42 +292,3 @@ class _Fit:
         if not is_estimated or left <= 1e-6 * abs(hessian[-1, -1]):
             return covariance, np.nan
         return covariance + np.outer(drift, drift) / left, float(left**-0.5)
-
-    def _meat(self, clusters: Clusters, coef: Floats, basis: Floats) -> Floats:
-        """The sum of the clusters' squared scores, times G / (G - 1) for G clusters."""
-        problem, spells = self.problem, self.likelihood.spells
-        own = problem.profiles(spells)
-        # The sweep sums each row's residuals against any functions of time, so also the basis.
-        n_causes, depth, shifts = spells.n_causes, problem.effects.depth, self.likelihood.shifts
-        profiles = np.hstack([own, basis[: len(own), ::n_causes]])
-        baseline = basis @ self.point[self.p :] + (0.0 if shifts is None else shifts)
-        layers = (
-            np.zeros(self.p, np.intp) if problem.effects.layers is None else problem.effects.layers
-        )
-        meat = np.zeros_like(self.information)
-        for at, starts, weight in clusters.batches(
-            spells.rows, spells.weight, max(_BATCH_NUMBERS // max(len(meat), 1), 256)
-        ):
-            X = (
-                dense(problem.covariates.values[spells.rows[at]])
-                - self.centre[: self.p // n_causes]
-            )
-            cells = Cells(
-                spells.first[at],
-                spells.stop[at],
-                weight,
-                weight * spells.event[at],
-                profiles,
-                problem.link.name,
-                cause=None if spells.cause is None else spells.cause[at],
-                n_causes=n_causes,
-            )
-            offsets = np.zeros((n_causes, profiles.shape[1] + 1, len(at)))
-            offsets[:, :depth] = problem.effects.offsets(X, coef).T.reshape(n_causes, depth, -1)
-            sums = cells.evaluate(baseline, offsets.reshape(-1, len(at)))[2].reshape(offsets.shape)
-            by_column = np.tile(X, n_causes) * sums[layers // depth, layers % depth].T
-            scores = np.hstack([by_column @ self.units.T, sums[:, depth:].T.reshape(len(at), -1)])
-            scores = np.add.reduceat(scores, starts) if len(starts) < len(at) else scores
-            meat += scores.T @ scores
-        count = np.maximum(clusters.copies[np.unique(clusters.of_row[spells.rows])], 1).sum()
-        return meat * count / max(count - 1, 1)

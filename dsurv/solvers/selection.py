@@ -10,9 +10,9 @@ from scipy.special import gammaln
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import Seed
 from dsurv.data.resampling import Resample
+from dsurv.solvers.evaluation import mean_loss
 from dsurv.solvers.lasso import Lasso
 from dsurv.solvers.likelihood import Fits
-from dsurv.solvers.problem import mean_loss
 from dsurv.solvers.threads import map_threads
 
 CRITERIA = ("bic", "aic", "ebic", "cv")

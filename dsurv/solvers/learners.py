@@ -1,0 +1,95 @@
+"""Boosting's learners, and the core's booster for them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsurv._core.arrays import Floats
+from dsurv._core.boost import Booster
+from dsurv._core.design import Design
+from dsurv.data.checks import check_number
+from dsurv.data.spells import Spells
+from dsurv.solvers.baseline import (
+    PSpline,
+    make_basis,
+    penalty_for_df,
+    weight_for_df,
+)
+from dsurv.solvers.problem import Problem
+
+# mboost's defaults for a P-spline.
+_BASIS_SIZE = 24
+_TIME_DF = 4.0
+
+# The default rate aims at a tenth of a Newton step. Where the curvature has grown since the
+# start, asking for this share of the slope's promise keeps a step to half of one.
+_NEWTON_SHARE = 0.1
+_CAUTION = 0.75
+
+
+@dataclass
+class State:
+    """Where a run stands. The core advances the arrays in place."""
+
+    coef: Floats
+    baseline: Floats
+    variance: float = 0.0  # of the frailty
+
+
+class Learners:
+    """The settings that are fixed on the whole sample, and shared by its resamples."""
+
+    def __init__(self, problem: Problem, learning_rate: float | None) -> None:
+        self.problem, spells, baseline = problem, problem.spells, problem.baseline
+        informations = np.array([problem.link.information(own) for own in spells.hazards])
+        self.shares = informations / informations.max()
+        if learning_rate is None:
+            self.rate = _NEWTON_SHARE / float(informations.max())
+            self.caution = _CAUTION
+        else:
+            self.rate = check_number("learning_rate", learning_rate, 0, 1e6, above=True)
+            self.caution = 0.0
+        basis = make_basis(baseline, len(spells.times), _BASIS_SIZE)
+        self.basis = basis._replace(n_causes=spells.n_causes)
+        if baseline.penalty is not None:
+            self.strength = baseline.penalty / spells.n_cells
+        else:
+            df = baseline.df if isinstance(baseline, PSpline) else None
+            df = df or max(_TIME_DF, self.basis.order + 1)
+            self.strength = penalty_for_df(basis, spells.at_risk() / spells.n_cells, df)
+        kept = np.zeros(len(problem.groups.order))
+        for smooth in problem.effects.smooths:  # held to one df, like every other column's learner
+            kept[smooth.columns] = 1 / (
+                1 + smooth.shape * weight_for_df(1 / (1 + smooth.shape), 1.0)
+            )
+        self.kept = kept[problem.groups.order]
+
+    def start(self, spells: Spells) -> State:
+        # A resample with no event of a cause borrows the whole sample's hazards.
+        hazards = spells.hazards if min(spells.hazards) > 1e-12 else self.problem.spells.hazards
+        constants = self.problem.link.predictors(hazards).repeat(len(spells.times))
+        return State(np.zeros(len(self.problem.groups.order)), constants)
+
+    def booster(
+        self, problem: Problem, design: Design, held_out: Spells | None, state: State
+    ) -> Booster:
+        cells, held_cells, held_frailty = problem.cells(problem.spells), None, None
+        if held_out is not None:
+            held_cells = problem.cells(held_out)
+            held_frailty = problem.frailty(held_out, held_cells, is_rough=True)
+        frailty = problem.frailty(
+            problem.spells, cells, variance=state.variance, is_rough=held_out is not None
+        )
+        return Booster(
+            cells,
+            held_cells,
+            design,
+            self.basis.compiled(self.strength, 1.0, 1e-14),
+            problem.spells.at_risk() / problem.spells.n_cells,
+            self.shares,
+            self.kept,
+            state.coef,
+            state.baseline,
+            frailty,
+            held_frailty,
+        )
