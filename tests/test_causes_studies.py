@@ -115,3 +115,9 @@ def test_clusters_are_no_covariate(tmp_path):
     assert np.ptp(rows[["mse_beta", "c_index", "deviance"]].to_numpy(), axis=0).max() < 1e-9
     assert study.trial({}, 0, "plain").model.coef_names_ == ["x0", "x1"]
     assert study.trial({}, 0, "after").test.frailty_sd == 2
+
+
+@pytest.mark.parametrize("by_term", [{"groups": [0, 0]}, {"penalty_factor": [1, 2]}])
+def test_the_check_before_a_run_hides_the_clusters_as_the_run_does(tmp_path, by_term):
+    _, rows = run(tmp_path, CLUSTERED, ["mse_beta"], lasso=dsurv.HazardLasso(**by_term))
+    assert rows.loc["lasso", "error"] == ""

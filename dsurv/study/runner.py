@@ -98,7 +98,7 @@ def check_plan(plan: Plan) -> None:
     for scenario in reversed(plan.scenarios):
         try:
             draw = Replicate(plan, scenario, 0).draw
-            X, y = draw.X, draw.y
+            _, y = draw.X, draw.y  # a generator of the user's may lack either
         except Exception as error:
             raise ValueError(
                 f"The generator cannot draw the scenario ({_shown(scenario)}): {message_of(error)}"
@@ -110,7 +110,7 @@ def check_plan(plan: Plan) -> None:
         if method.is_ours:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    method.fresh().fit(X[rows], _with_an_event(y[rows]))
+                    method.fresh().fit(method.view(draw).X[rows], _with_an_event(y[rows]))
             except (TypeError, ValueError) as error:
                 if str(error).split()[0].rstrip(":") in method.given.get_params():
                     raise ValueError(f"methods.{name}.{error}") from error
