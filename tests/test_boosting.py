@@ -110,3 +110,10 @@ def test_the_refit_is_the_lassos():
     support = np.flatnonzero(model.path_.coefs[-1])
     assert 0 < len(support) < 6
     assert_allclose(model.coef_[support], oracle.refit(expand(X, y), support, SPLINE)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [0, 1, 20])
+def test_importances_at_an_iteration_are_those_of_a_fit_stopped_there(count):
+    draw = dsurv.simulate.design(300, [1, -1, 0], random_state=0)
+    long, short = (dsurv.HazardBoosting(n_estimators=n).fit(draw.X, draw.y) for n in (200, count))
+    assert_allclose(long.at(count).importances_, short.importances_)

@@ -1,5 +1,6 @@
 """Componentwise boosting as an estimator."""
 
+from dataclasses import replace
 from math import sqrt
 from typing import Any, Self
 
@@ -120,7 +121,11 @@ class HazardBoosting(SelectingModel):
 
     @property
     def importances_(self) -> pd.Series:
-        gains = self.path_.gains
+        path, count = self.path_, self.n_estimators_  # after `at`, the path goes further
+        so_far = replace(
+            path, learners=path.learners[:count], train_risk=path.train_risk[: count + 1]
+        )
+        gains = so_far.gains
         return pd.Series(gains / (gains.sum() or 1.0), self._group_names, name="importance")
 
     def at(self, iteration: int) -> Self:
