@@ -143,3 +143,12 @@ def test_causes_and_clusters_are_drawn_by_name():
     model = dsurv.HazardLasso(frailty="id").fit(data.X, data.y)
     order = model.cluster_effects_.sort_values("estimate").index.astype(str).tolist()
     assert [text.get_text() for text in plot.cluster_effects(model).get_xticklabels()] == order
+
+
+def test_residuals_leave_out_a_subject_who_enters_after_the_last_period():
+    end, entry, time = LASSO.times_[-1], np.zeros(len(Y)), Y["time"].copy()
+    entry[0], time[0] = end + 1, end + 3
+    y = dsurv.make_target(time, Y["event"], entry=entry)
+    points = plot.residuals(LASSO, FRAME, y, ax=Figure().add_subplot()).lines[-1].get_xydata()
+    assert np.isfinite(points).all()
+    assert_allclose(points[0, 0], -points[-1, 0])

@@ -32,7 +32,8 @@ def residuals(
     """
     hazard, generator = model.predict_hazard(X, history=y), make_generator(random_state)
     options: dict[str, Any] = {"kind": kind, "random_state": generator}
-    values = np.sort(metrics.residuals(y, hazard, model.times_, **options))
+    values = metrics.residuals(y, hazard, model.times_, **options)
+    values = np.sort(values[~np.isnan(values)])  # NaN is a subject outside the model's periods
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # Evenly along the axis, which keeps every point of the tails.
     shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], _POINTS)))
