@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import random_problem
 from scipy import sparse
@@ -141,3 +142,17 @@ def test_a_matrix_of_80_gigabytes_if_dense(model):
     tracemalloc.stop()
     assert np.argmax(model.coef_) == 1
     assert peak < 3e8
+
+
+@pytest.mark.parametrize("layout", [sparse.coo_matrix, sparse.csc_array, sparse.csr_matrix])
+def test_plots_and_generators_take_any_sparse_format(layout):
+    draw = dsurv.simulate.design(200, [1, -1], covariates="binary", random_state=0)
+    model = HazardRegression().fit(draw.X, draw.y)
+    for use in (
+        lambda X: dsurv.plot.survival(model, X, ax=Figure().add_subplot()).lines[0].get_ydata(),
+        lambda X: dsurv.simulate.from_model(model, X, random_state=0).y["time"],
+        lambda X: dsurv.simulate.from_model(model, X, n=50, random_state=0).y["time"],
+        lambda X: dsurv.simulate.design(50, [1], data=X, random_state=0).y["time"],
+        lambda X: dsurv.simulate.design(50, [1], data=X, change=0.5, random_state=0).X,
+    ):
+        assert_allclose(use(layout(draw.X)), use(draw.X))

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.sparse import issparse
 
 from dsurv import tables
 from dsurv._core.arrays import Floats
@@ -141,6 +142,7 @@ def _predicted(
     ax: Axes | None,
 ) -> Axes:
     check_same_index(X=X, sample_weight=sample_weight)
+    X = X.tocsr() if issparse(X) else X  # not every format can be sliced into batches
     known = None if kind == "survival" else getattr(model, "causes_", None)
     causes, n = _chosen_causes(known, cause), len(model.predict(X))
     if cause is not None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import ndtr, ndtri
 
 from dsurv._core.arrays import Floats, Indices
@@ -92,18 +93,18 @@ def _normal(
 
 
 def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
-    """Draw `n` rows with replacement from an array or a DataFrame."""
+    """Draw `n` rows with replacement from an array, a sparse matrix or a DataFrame."""
     is_frame = hasattr(X, "columns")
     try:
-        table = X if is_frame else np.asarray(X)
+        table = X if is_frame else X.tocsr() if issparse(X) else np.asarray(X)
     except ValueError:
         raise ValueError("data must have rows of one length.") from None
-    if len(table.shape) != 2 or not len(table):
+    if len(table.shape) != 2 or not table.shape[0]:
         raise ValueError(
             f"data must be a table with at least one row, but has shape {table.shape}."
         )
     check_output_size("X", check_count("n", n, 1, MAX_DRAWN), table.shape[1], "Draw fewer rows.")
-    return take_rows(table, make_generator(random_state).integers(len(table), size=n))
+    return take_rows(table, make_generator(random_state).integers(table.shape[0], size=n))
 
 
 def take_rows(table: Any, rows: Indices) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import (
@@ -117,7 +118,9 @@ def design(
             raise ValueError("change needs covariates that are numbers, not factors.")
         check_output_size("X", n * q, width, "Draw fewer rows or periods.")
         is_new = (generator.random((n, q)) < change) | (np.arange(q) == 0)
-        X = np.asarray(rows(int(is_new.sum())), dtype=np.float64)[is_new.cumsum().reshape(n, q) - 1]
+        fresh = rows(int(is_new.sum()))
+        fresh = np.asarray(fresh.toarray() if issparse(fresh) else fresh, dtype=np.float64)
+        X = fresh[is_new.cumsum().reshape(n, q) - 1]
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:
         entry = generator.integers(1, q, n) * (generator.random(n) < late_entry)
