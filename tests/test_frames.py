@@ -179,3 +179,12 @@ def test_too_many_columns_are_refused_before_they_are_made(model, formula):
     X = pd.DataFrame({"a": pd.Categorical(k), "b": pd.Categorical(k[::-1]), "k": k, "x": k / 7})
     with pytest.raises(ValueError, match=r"past the limit|too large"):
         model(formula=formula).fit(X, make_target(k % 9 + 1, k % 2))
+
+
+def test_a_prediction_counts_the_columns_that_the_formula_makes(monkeypatch):
+    draw = dsurv.simulate.design(100, [1], random_state=0)
+    frame = pd.DataFrame({"x": draw.X[:, 0]})
+    model = dsurv.HazardLasso(formula="poly(x, 8)", alpha=0.1).fit(frame, draw.y)
+    monkeypatch.setattr("dsurv.data.checks.MAX_OUTPUT", 500)
+    with pytest.raises(ValueError, match="once it is coded"):
+        model.predict(frame)

@@ -269,9 +269,11 @@ def _entries(entry: Any, n: int, q: int) -> Indices:
 
 def _numbers(X: Any, q: int) -> tuple[Matrix, list[Any] | None]:
     if column_names(X) is not None and not has_only_numbers(X):
-        from dsurv.terms.columns import code_factors, read_columns
+        from dsurv.terms.columns import check_coded_size, code_factors, coded_width, read_columns
 
-        return code_factors(read_columns(X, list(X.columns))[0], len(X))
+        columns, _ = read_columns(X, list(X.columns))
+        check_coded_size(len(X), coded_width(columns))
+        return code_factors(columns, len(X))
     if np.ndim(X) != 3:
         values, names = read_covariates(X)
         return dense(values), names

@@ -143,14 +143,12 @@ def coded_width(columns: dict[Any, Column]) -> int:
     return sum(len(coded_names(*pair)) for pair in columns.items())
 
 
-def check_coded_size(columns: dict[Any, Column], n: int) -> None:
-    width = coded_width(columns)
-    check_output_size("X, with its factors coded,", n, width, "Merge levels.")
+def check_coded_size(n: int, width: int) -> None:
+    check_output_size("X, once it is coded,", n, width, "Merge levels, or take fewer rows.")
 
 
 def code_factors(columns: dict[Any, Column], n: int) -> tuple[Floats, list[Any]]:
     """The matrix with a 0/1 column for each level of a factor but its first, and its names."""
-    check_coded_size(columns, n)
     names = [coded_names(*pair) for pair in columns.items()]
     values, start = np.zeros((n, sum(map(len, names))), order="F"), 0
     for column, own in zip(columns.values(), names, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Floats, Rows
-from dsurv.data.checks import check_length, check_output_size, listed
+from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
     Groups,
@@ -101,10 +101,9 @@ class Encoder:
             self.names = names or [f"x{j}" for j in range(covariates.values.shape[1])]
             return covariates
         check_length("X", X, "y", len(weight))
-        self.formula = formula = (
-            None if self._text is None else ParsedFormula(self._text, self.inputs)
-        )
-        if formula:
+        formula = None
+        if self._text is not None:
+            self.formula = formula = ParsedFormula(self._text, self.inputs)
             self.inputs = formula.variables
         used = weight > 0
         n_subjects = len(weight) if outcome.subject is None else outcome.subject.max() + 1
@@ -121,7 +120,8 @@ class Encoder:
                 f"X would have {width:,.0f} columns or more once it is coded, past the limit of "
                 f"{self._most_columns:,} for this model. Merge levels, or drop terms."
             )
-        check_output_size("X, once it is coded,", len(used), int(width), "Merge levels.")
+        # least_width does not see a factor that a formula reads only inside a call.
+        check_coded_size(len(used), max(int(width), coded_width(columns)))
         values = self._matrix(columns, int(used.sum()))
         if not used.all():  # rows without weight shape nothing, and their values are never used
             values, kept = np.zeros((len(used), values.shape[1])), values
@@ -164,10 +164,10 @@ class Encoder:
                     "features as input."
                 )
             return plain
+        check_coded_size(len(X), len(self.names))
         columns, _ = read_columns(X, self.inputs or [])
-        values = self._matrix(
-            {name: self._as_fitted(name, columns[name]) for name in columns}, len(X)
-        )
+        columns = {name: self._as_fitted(name, own) for name, own in columns.items()}
+        values = self._matrix(columns, len(X))
         check_magnitudes(values, self.names)
         if self.curves is not None:
             values = self.curves.extend(values)
@@ -246,5 +246,4 @@ class Encoder:
     def _matrix(self, columns: dict[Any, Column], n: int) -> Floats:
         if self.formula is None:
             return code_factors(columns, n)[0]
-        check_coded_size(columns, n)
         return self.formula.evaluate(pd.DataFrame(columns, index=range(n), copy=False))

@@ -18,7 +18,6 @@ from dsurv.terms.columns import Column, levels_in_use, with_levels
 
 MAX_BASIS = 50
 MAX_COLUMNS = 200_000
-MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors against the others
 _DEFAULT_BASIS = {"s": 10, "tv": 6}
 SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
 _ASKED_WIDTH = re.compile(

@@ -17,17 +17,11 @@ from formulaic.utils.code import sanitize_variable_names
 
 from dsurv._core.arrays import Floats
 from dsurv.terms.columns import MAX_LEVELS
-from dsurv.terms.expressions import Expression, learning_calls, parse, without_backticks
-from dsurv.terms.formula import (
-    MAX_COLUMNS,
-    MAX_CROSSED_FACTORS,
-    SPECIAL,
-    ParsedFormula,
-    check_expansion,
-)
+from dsurv.terms.expressions import MAX_LENGTH, Expression, learning_calls, parse, without_backticks
+from dsurv.terms.formula import MAX_COLUMNS, SPECIAL, ParsedFormula, check_expansion
 from dsurv.terms.transforms import OPTIONS
 
-MAX_FORMULA_LENGTH = 100_000
+MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors against the others
 
 _LONGEST_CURVE = 2000  # the pattern for s() and tv() takes quadratic time
 _KINDS = {"lookup": "column", "literal": "number", "python": "expression"}
@@ -154,8 +148,8 @@ class StoredFormula:
 def check_formula_text(text: str, n_columns: int, *, is_inner: bool = False) -> None:
     """Refuse a formula that would run unknown code, or multiply out without end, on a refit."""
     with _refusing(text):
-        if len(text) > MAX_FORMULA_LENGTH:
-            raise ValueError(f"it is longer than {MAX_FORMULA_LENGTH:,} characters")
+        if len(text) > MAX_LENGTH:
+            raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
         for token in sanitize_tokens(tokenize(text)):
             if token.token.startswith(("s(", "tv(")) and len(token.token) > _LONGEST_CURVE:
                 raise ValueError("it has too long a term in s() or tv()")
