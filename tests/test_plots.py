@@ -152,3 +152,13 @@ def test_residuals_leave_out_a_subject_who_enters_after_the_last_period():
     points = plot.residuals(LASSO, FRAME, y, ax=Figure().add_subplot()).lines[-1].get_xydata()
     assert np.isfinite(points).all()
     assert_allclose(points[0, 0], -points[-1, 0])
+
+
+def test_the_path_says_what_its_dashed_line_marks():
+    for model, meaning in [
+        (LASSO, "start of the search"),
+        (dsurv.HazardLasso(refit=False).fit(FRAME, Y), "chosen penalty"),
+        (BOOSTING, f"stop at {BOOSTING.n_estimators_:,}"),
+    ]:
+        legend = plot.path(model, ax=Figure().add_subplot()).get_legend()
+        assert meaning in [text.get_text() for text in legend.texts]

@@ -7,13 +7,13 @@ from sklearn.utils.validation import check_is_fitted
 from dsurv.data.checks import check_count
 from dsurv.models.boosting import HazardBoosting
 from dsurv.models.selecting import Stability
-from dsurv.plot.style import COLOURS, literal, prepare
+from dsurv.plot.style import COLOURS, PALE, literal, mark, prepare
 
 
 def stability(result: Stability, *, n_terms: int = 20, ax: Axes | None = None) -> Axes:
     """The highest selection frequencies, against the threshold."""
     ax = _bars(result.frequencies, result.selected, n_terms, ax)
-    ax.axvline(result.threshold, color="black", linestyle="dashed", linewidth=0.9)
+    mark(ax, result.threshold)
     ax.set(xlabel=f"Selection frequency (at most {result.bound:.2g} false expected)", xlim=(0, 1))
     return ax
 
@@ -33,7 +33,7 @@ def _bars(values: pd.Series, marked: list[object], n_terms: int, ax: Axes | None
     ax.barh(
         range(len(top)),
         top,
-        color=[COLOURS[0] if name in marked else "#BBBBBB" for name in top.index],
+        color=[COLOURS[0] if name in marked else PALE for name in top.index],
     )
     ax.set_yticks(range(len(top)), [literal(name) for name in top.index])
     ax.set_ylim(max(len(top), 1) - 0.5, -0.5)

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 GREY = "#555555"
+PALE = "#BBBBBB"
 
 
 def prepare(ax: Axes | None, height: float = 4.2) -> Axes:
@@ -52,6 +53,10 @@ def legend_above(ax: Axes, handles: Iterable[Any], labels: Iterable[Any]) -> Non
 
 def shade(ax: Axes, x: Any, lower: Any, upper: Any, colour: str, step: Any = None) -> Any:
     return ax.fill_between(x, lower, upper, step=step, color=colour, alpha=0.18, linewidth=0)
+
+
+def mark(ax: Axes, x: float) -> Any:
+    return ax.axvline(x, color="black", linestyle="dashed", linewidth=0.9)
 
 
 def period_axis(ax: Axes) -> None:
