@@ -16,8 +16,8 @@ from dsurv.data.checks import (
 from dsurv.data.covariates import dense, read_covariates
 from dsurv.data.outcome import Target, make_target
 from dsurv.data.periods import read_moments
+from dsurv.simulate.arguments import by_time
 from dsurv.simulate.columns import covariates
-from dsurv.simulate.discrete import by_time
 
 _DESIGN_BASELINE = 0.5
 _DESIGN_EFFECTS = (1.0, 0.5, 0.5, 0.0)

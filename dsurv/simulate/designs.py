@@ -18,7 +18,8 @@ from dsurv.data.checks import (
 )
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
-from dsurv.simulate.discrete import Draw, discrete_hazard, read_baseline
+from dsurv.simulate.arguments import read_baseline
+from dsurv.simulate.discrete import Draw, discrete_hazard
 
 _BERE_EFFECTS = (5.0, 6.0, -3.5, -3.5, -4.0)
 

@@ -4,29 +4,24 @@ from dataclasses import InitVar, dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 
-from dsurv._core.arrays import Flags, Floats, Indices, Matrix
+from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
     Seed,
-    as_finite,
     check_count,
     check_flag,
     check_length,
     check_number,
-    first_row,
     make_generator,
 )
 from dsurv.data.covariates import (
     MAX_MAGNITUDE,
-    column_names,
-    dense,
-    has_only_numbers,
-    read_covariates,
 )
 from dsurv.data.links import get_link
-from dsurv.data.outcome import MAX_CAUSES, Target, label_codes, make_target, read_labels
-from dsurv.data.spells import MAX_PERIODS, whole_periods
+from dsurv.data.outcome import Target, label_codes, make_target, read_labels
+from dsurv.data.spells import MAX_PERIODS
+from dsurv.simulate.arguments import read_baseline, read_effects, read_entries, read_values
+from dsurv.simulate.censoring import censor
 from dsurv.simulate.columns import take_rows
 from dsurv.simulate.events import cut_spells, draw_causes, draw_events
 
@@ -115,14 +110,14 @@ def discrete_hazard(
     """
     levels, escape = read_baseline(baseline, n_causes), get_link(link).escape
     q = check_count("The number of periods in baseline", levels.shape[-1], 1, MAX_PERIODS)
-    values, names = _numbers(X, q)
+    values, names = read_values(X, q)
     n, p, generator = len(values), values.shape[-1], make_generator(random_state)
-    effects, competes = _effects(coef, levels, p), levels.ndim == 2
+    effects, competes = read_effects(coef, levels, p), levels.ndim == 2
     if competes and link != "logit":
         raise ValueError(f"link must be 'logit' for competing risks, not {link!r}.")
     if check_flag("recurrent", recurrent) and censored_share is not None:
         raise ValueError("censored_share is for subjects with one event. Give censoring instead.")
-    entered = _entries(entry, n, q)
+    entered = read_entries(entry, n, q)
     codes = frailty = None
     if cluster is not None:
         codes = label_codes(read_labels("cluster", cluster))
@@ -159,31 +154,6 @@ def discrete_hazard(
     return Draw(table, y, *truth, cluster_column)
 
 
-def read_baseline(baseline: Any, n_causes: int | None) -> Floats:
-    """(periods,), or (causes, periods) for competing risks."""
-    shape = _shape("baseline", baseline)
-    # A lone column holds periods, unless n_causes says otherwise.
-    has_rows = len(shape) == 2 and (shape[1] != 1 or n_causes is not None)
-    if not has_rows:
-        levels = as_finite("baseline", baseline)
-        if n_causes is None:
-            return levels
-        return np.tile(levels, (check_count("n_causes", n_causes, 1, MAX_CAUSES), 1))
-    if n_causes not in (None, shape[0]):
-        raise ValueError(f"n_causes is {n_causes!r}, but baseline has rows for {shape[0]}.")
-    check_count("The number of causes, the rows of baseline,", shape[0], 1, MAX_CAUSES)
-    return as_finite("baseline", np.ravel(baseline)).reshape(shape)
-
-
-def _effects(coef: Any, levels: Floats, p: int) -> Floats:
-    if levels.ndim == 1:
-        effects = by_time("coef", coef, (len(levels), p))
-        return effects if np.ndim(coef) == 2 else effects[0]
-    if (given := _shape("coef", coef)) != (shape := (len(levels), p)):
-        raise ValueError(f"coef must have a row for each cause, of shape {shape}, not {given}.")
-    return by_time("coef", coef, shape)
-
-
 def _with_clusters(
     table: Any, names: list[Any] | None, column: Any, codes: Indices | None
 ) -> tuple[Any, list[Any]]:
@@ -199,85 +169,3 @@ def _with_clusters(
     if column in table.columns:
         raise ValueError(f"cluster_column is {column!r}, which is a covariate. Use another name.")
     return table.assign(**{column: codes}), names
-
-
-def censor(
-    time: Indices,
-    entered: Indices,
-    q: int,
-    censoring: Any,
-    share: float | None,
-    generator: np.random.Generator,
-) -> tuple[Indices, Flags, Floats]:
-    """From event periods, q + 1 for none, to what is seen; also the chances of censoring."""
-    chances = by_time("censoring", censoring, (q,))
-    if not 0 <= chances.min() <= chances.max() <= 1:
-        raise ValueError("censoring must hold chances from 0 to 1.")
-    if share is not None:
-        if chances.any():
-            raise ValueError("censoring and censored_share each set the other. Give one.")
-        waits = np.bincount((time - entered - 1)[time <= q], minlength=1) / len(time)
-        chances = np.full(q, _chance_for_share(waits, check_number("censored_share", share, 0, 1)))
-    last = np.full(len(time), q)
-    if chances.any():
-        spent = np.append(0, np.cumsum(-np.log(np.maximum(1 - chances, 1e-300))))
-        lost = np.searchsorted(
-            spent, spent[entered] + generator.standard_exponential(len(time)), "right"
-        )
-        last = np.minimum(lost, q)
-    return np.minimum(time, last), time <= last, chances.copy()
-
-
-def _chance_for_share(waits: Floats, share: float) -> float:
-    """waits[k] is the share of subjects who survive k periods and then have the event."""
-
-    def excess(chance: float) -> float:
-        return 1 - waits @ (1 - chance) ** np.arange(len(waits)) - share
-
-    if excess(0) >= 0 or excess(1) <= 0:  # out of reach, so as near as can be
-        return 0.0 if excess(0) >= 0 else 1.0
-    return float(brentq(excess, 0, 1))
-
-
-def by_time(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
-    """Values that are given once, or else for each time along the first axis."""
-    given = _shape(name, values)
-    if given not in (shape, shape[1:]):
-        raise ValueError(f"{name} must have the shape {shape[1:]} or {shape}, not {given}.")
-    flat = as_finite(name, np.ravel(values))
-    if (is_huge := np.abs(flat) > MAX_MAGNITUDE).any():
-        raise ValueError(
-            f"{name} holds {flat[first_row(is_huge)]:g}, past the limit of {MAX_MAGNITUDE:g}."
-        )
-    return np.broadcast_to(flat.reshape(given), shape)
-
-
-def _shape(name: str, values: Any) -> tuple[int, ...]:
-    try:
-        return np.shape(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of one length.") from error
-
-
-def _entries(entry: Any, n: int, q: int) -> Indices:
-    periods = whole_periods("entry", by_time("entry", entry, (n,)))
-    if (outside := (periods < 0) | (periods >= q)).any():
-        row = first_row(outside)
-        raise ValueError(f"entry must be from 0 to {q - 1}, but row {row} is {periods[row]:g}.")
-    return periods.astype(np.intp)
-
-
-def _numbers(X: Any, q: int) -> tuple[Matrix, list[Any] | None]:
-    if column_names(X) is not None and not has_only_numbers(X):
-        from dsurv.terms.columns import check_coded_size, code_factors, coded_width, read_columns
-
-        columns, _ = read_columns(X, list(X.columns))
-        check_coded_size(len(X), coded_width(columns))
-        return code_factors(columns, len(X))
-    if np.ndim(X) != 3:
-        values, names = read_covariates(X)
-        return dense(values), names
-    n, periods, p = np.shape(X)
-    if periods != q:
-        raise ValueError(f"X covers {periods} periods, but baseline has {q}.")
-    return dense(read_covariates(np.reshape(X, (n * q, p))).values).reshape(n, q, p), None

@@ -10,7 +10,7 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import Seed, make_generator
 from dsurv.data.outcome import Target, make_target
 from dsurv.simulate import columns
-from dsurv.simulate.discrete import censor
+from dsurv.simulate.censoring import censor
 from dsurv.simulate.events import draw_causes
 
 _BATCH_NUMBERS = 2**21
