@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from dsurv.models.lasso import HazardLasso as HazardLasso
     from dsurv.models.regression import HazardRegression as HazardRegression
     from dsurv.models.saving import load as load
-    from dsurv.models.selecting import Stability as Stability
-    from dsurv.models.selecting import stability_selection as stability_selection
+    from dsurv.models.stability import Stability as Stability
+    from dsurv.models.stability import stability_selection as stability_selection
     from dsurv.solvers.aalen.path import AalenPath as AalenPath
     from dsurv.solvers.aalen.path import aalen_path as aalen_path
     from dsurv.solvers.baseline import PerPeriod as PerPeriod
@@ -54,7 +54,7 @@ _HOMES = {
     "PSpline": "solvers.baseline",
     "PerPeriod": "solvers.baseline",
     "Results": "study.results",
-    "Stability": "models.selecting",
+    "Stability": "models.stability",
     "Study": "study.definition",
     "aalen_path": "solvers.aalen.path",
     "boost_path": "solvers.boosting",
@@ -68,7 +68,7 @@ _HOMES = {
     "merge_results": "study.merge",
     "read_study": "study.study_file",
     "show_config": "config",
-    "stability_selection": "models.selecting",
+    "stability_selection": "models.stability",
     "to_person_period": "tables",
 }
 _SUBPACKAGES = ["metrics", "plot", "simulate"]

@@ -14,7 +14,8 @@ from dsurv.data.checks import (
 )
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.sample import Sample
-from dsurv.models.curves import CurveModel, Linear
+from dsurv.models.curves import CurveModel
+from dsurv.models.linear import Linear
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
 from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves

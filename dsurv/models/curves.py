@@ -1,13 +1,13 @@
 """Survival curves and what follows from them, for every estimator."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Flags, Floats, Indices, Matrix, Rows
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import (
     check_length,
     check_output_size,
@@ -15,26 +15,13 @@ from dsurv.data.checks import (
     first_row,
 )
 from dsurv.data.covariates import dense
-from dsurv.data.episodes import starts_of_runs
 from dsurv.data.event_times import ROUNDING, times_reached
-from dsurv.data.outcome import read_outcome, subject_order
 from dsurv.data.periods import read_moments
 from dsurv.models.base import SurvivalModel
+from dsurv.models.linear import CovariatePaths, Linear, row_values, values_along
 from dsurv.models.step_functions import as_functions
 
 _BLOCK_CELLS = 2**16  # rows are predicted in blocks that stay in the cache
-
-
-class Linear(NamedTuple):
-    """Row i has the value intercept[k] + features[i] @ loadings[:, k] at the k-th time.
-
-    Causes add an axis before that of time. Rows marked `averaged` have an unknown frailty.
-    """
-
-    features: Rows
-    loadings: Floats
-    intercept: Floats
-    averaged: Flags | None = None
 
 
 class CurveModel(SurvivalModel):
@@ -171,10 +158,9 @@ class CurveModel(SurvivalModel):
         """Apply `reduce`, which leaves `width` columns, to the curves of a block at a time."""
         features, loadings, intercept, averaged = self._linear(X)
         curve = curve or self._survival
-        paths = None if spells is None else _Paths(spells, features.shape[0], self.times_)
-        n, start = (
-            (features.shape[0], None) if paths is None else (len(paths.entered), paths.entered)
-        )
+        paths = None if spells is None else CovariatePaths(spells, features.shape[0], self.times_)
+        n = features.shape[0] if paths is None else len(paths.entered)
+        start = None if paths is None else paths.entered
         if given is not None:
             check_same_index(X=X if paths is None else None, given=given)
             survived = self._counts(given, "given")
@@ -184,19 +170,22 @@ class CurveModel(SurvivalModel):
         width = len(counts) if width is None else width
         check_output_size("The prediction", n, width, "Give fewer times, or predict in batches.")
         last = counts.max(initial=0)
-        both = np.zeros((len(loadings) + 1, *intercept.shape[:-1], last + 1))
-        both[0, ..., 1:], both[1:, ..., 1:] = intercept[..., :last], loadings[..., :last]
+        stacked = np.zeros((len(loadings) + 1, *intercept.shape[:-1], last + 1))
+        stacked[0, ..., 1:], stacked[1:, ..., 1:] = intercept[..., :last], loadings[..., :last]
         if self._is_additive and paths is None:
-            both = both.cumsum(axis=1)
-        result, step = np.empty((n, width)), max(_BLOCK_CELLS // both[0].size, 8)
+            stacked = stacked.cumsum(axis=1)
+        result, step = np.empty((n, width)), max(_BLOCK_CELLS // stacked[0].size, 8)
         for low in range(0, n if width else 0, step):
             block = slice(low, min(low + step, n))
             if paths is None:
-                own, values = np.arange(low, block.stop), _values(dense(features[block]), both)
+                own, values = (
+                    np.arange(low, block.stop),
+                    row_values(dense(features[block]), stacked),
+                )
             else:
                 places = paths.places(block, last + 1)
                 own = paths.order[paths.starts[block.start] : paths.starts[block.stop]]
-                values = _values_along(dense(features[own]), places, both)
+                values = values_along(dense(features[own]), places, stacked)
                 if self._is_additive:
                     np.cumsum(values, axis=1, out=values)
             begun = None if start is None else np.minimum(start[block], last)
@@ -221,44 +210,3 @@ class CurveModel(SurvivalModel):
 
 def _some(counts: Indices | None, chosen: Flags) -> Indices | None:
     return None if counts is None else counts[chosen]
-
-
-def _values(features: Matrix, both: Floats) -> Floats:
-    """`both` holds the intercept and then the loadings."""
-    flat = both.reshape(len(both), -1)
-    values = features * flat[1] if len(flat) == 2 else features @ flat[1:]
-    values += flat[0]
-    return values.reshape(len(features), *both.shape[1:])
-
-
-def _values_along(features: Matrix, rows: Indices, both: Floats) -> Floats:
-    """As `_values`, where rows[i, k] holds for subject i at the k-th time."""
-    rows = rows.reshape(len(rows), *[1] * (both.ndim - 2), -1)
-    values = np.repeat(both[:1], len(rows), axis=0)
-    for j, loading in enumerate(both[1:]):
-        values += features[rows, j] * loading
-    return values
-
-
-class _Paths:
-    """Which row of X holds for each subject at each time."""
-
-    def __init__(self, spells: Any, n_rows: int, times: NDArray[Any]) -> None:
-        outcome = read_outcome(spells)
-        check_length("spells", outcome.time, "X", n_rows)
-        subject = np.arange(n_rows) if outcome.subject is None else outcome.subject
-        self.order = subject_order(subject, outcome.entry)
-        self.subject, self.begins = (
-            subject[self.order],
-            times_reached(times, outcome.entry[self.order]),
-        )
-        self.starts = np.append(np.flatnonzero(starts_of_runs(self.subject)), n_rows)
-        self.entered = self.begins[self.starts[:-1]]
-
-    def places(self, subjects: slice, width: int) -> Indices:
-        """(subjects, times): places among those subjects' own rows, taken in `order`."""
-        places = np.repeat(self.starts[subjects, None], width + 1, axis=1)
-        own = np.arange(self.starts[subjects.start], self.starts[subjects.stop])
-        cells = self.subject[own] - subjects.start, np.minimum(self.begins[own] + 1, width)
-        np.maximum.at(places, cells, own)
-        return np.maximum.accumulate(places[:, :width], axis=1) - own[0]

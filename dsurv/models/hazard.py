@@ -19,14 +19,10 @@ from dsurv.data.periods import read_discrete_outcome, read_moments
 from dsurv.data.spells import whole_periods
 from dsurv.models import multinomial
 from dsurv.models.base import Data, for_each_cause
-from dsurv.models.curves import CurveModel, Linear
-from dsurv.models.frailty import (
-    History,
-    average_hazard,
-    average_survival,
-    effect_table,
-    known_effects,
-)
+from dsurv.models.curves import CurveModel
+from dsurv.models.frailty import effect_table, known_effects
+from dsurv.models.linear import Linear
+from dsurv.models.marginal import History, average_hazard, average_survival
 from dsurv.solvers.baseline import Baseline
 from dsurv.solvers.problem import Problem, make_problem
 from dsurv.terms.curves import Curve

@@ -6,7 +6,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv.data.checks import check_count
 from dsurv.models.boosting import HazardBoosting
-from dsurv.models.selecting import Stability
+from dsurv.models.stability import Stability
 from dsurv.plot.style import COLOURS, PALE, literal, mark, prepare
 
 
