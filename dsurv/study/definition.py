@@ -13,10 +13,11 @@ from dsurv import simulate
 from dsurv.data.checks import check_count, listed
 from dsurv.study.identity import describe, digest, label
 from dsurv.study.manifest import RESERVED, Manifest
-from dsurv.study.measures import Measure, Trial, built_in
+from dsurv.study.measures import Measure, built_in
 from dsurv.study.replicate import After, Method, Plan, Replicate, Scenario
 from dsurv.study.results import Results
 from dsurv.study.runner import run_study
+from dsurv.study.trial import Trial
 
 MAX_SCENARIOS = 10_000
 _BUILT_IN = "built in"

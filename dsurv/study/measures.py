@@ -1,131 +1,24 @@
-"""One method on one replicate, and what is measured about it."""
+"""The built-in measures of a trial."""
 
-import math
 import re
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
 from dsurv.metrics.scoring import final_model
-
-OUTPUTS = ("coef", "baseline", "lower", "upper", "frailty_sd")  # what is read from a dict
-
-
-class NotApplicable(Exception):
-    """The method or the generator does not give what a measure needs, so it is left blank."""
-
-
-class Trial:
-    """What a measure is given.
-
-    Attributes
-    ----------
-    draw : the replicate's data and truth
-    test : a second draw from the same scenario, made when first asked for
-    model : the fitted estimator, or what the function returned
-    seconds : how long that took
-    """
-
-    def __init__(self, draw: Any, get_test: Callable[[], Any], model: Any, seconds: float) -> None:
-        self.draw, self._get_test, self.model, self.seconds = draw, get_test, model, seconds
-        self._chosen = getattr(model, "best_estimator_", model)  # of a search
-        self._coef: Floats | None = None
-
-    @property
-    def test(self) -> Any:
-        return self._get_test()
-
-    @property
-    def coef(self) -> Floats:
-        """The estimates, in the order and the shape of the truth."""
-        if self._coef is None:  # cached by hand, which a small fit notices
-            given = getattr(self._chosen, "coef_", None)
-            if given is None:
-                is_plain = isinstance(
-                    self.model, np.ndarray | list | tuple | pd.Series | pd.DataFrame
-                )
-                given = self.model if is_plain else self.output("coef")
-            self._coef = _without_nan("coefficients", self._aligned(given, 0.0))
-        return self._coef
-
-    @property
-    def truth(self) -> Floats:
-        coef = getattr(self.draw, "coef", None)
-        truth = np.asarray(coef, dtype=np.float64)
-        if truth.ndim != 1 and not (truth.ndim == 2 and _has_causes(self.draw.y)):
-            raise NotApplicable  # there is none, or it varies with time
-        return truth
-
-    @cached_property
-    def interval(self) -> tuple[Floats, Floats]:
-        """The lower and upper 95% limits."""
-        model = self._chosen
-        if callable(getattr(model, "summary", None)) and hasattr(model, "coef_names_"):
-            table = model.summary()
-            if "lower" in table:
-                return self._aligned(table["lower"], np.nan), self._aligned(table["upper"], np.nan)
-        return self._aligned(self.output("lower"), np.nan), self._aligned(
-            self.output("upper"), np.nan
-        )
-
-    def output(self, name: str) -> Any:
-        """The model's attribute `name_`, or a returned dict's entry `name`."""
-        model = self._chosen
-        value = model.get(name) if isinstance(model, Mapping) else getattr(model, f"{name}_", None)
-        if value is None:
-            raise NotApplicable
-        return value
-
-    def _aligned(self, given: Any, absent: float) -> Floats:
-        if not (_has_causes(self.draw.y) and self.truth.ndim == 2):
-            return self._aligned_row(given, absent)
-        if isinstance(given, pd.Series) and given.index.nlevels == 2:  # by cause and name
-            rows = [own.droplevel(0) for _, own in given.groupby(level=0)]
-        elif isinstance(given, pd.DataFrame):
-            rows = [own for _, own in given.iterrows()]
-        else:
-            rows = list(np.atleast_2d(given))
-        if len(rows) != len(self.truth):
-            raise ValueError(
-                f"The method must give a row of coefficients for each of {len(self.truth)} causes, "
-                f"but gave {len(rows)}. If a cause had no event, raise n or its baseline."
-            )
-        return np.array([self._aligned_row(row, absent) for row in rows])
-
-    def _aligned_row(self, given: Any, absent: float) -> Floats:
-        values = np.asarray(given, dtype=np.float64).ravel()
-        own, true = getattr(self._chosen, "coef_names_", None), getattr(self.draw, "names", None)
-        if own is None and isinstance(given, pd.Series) and type(given.index) is not pd.RangeIndex:
-            own = list(given.index)
-        if (
-            own is not None
-            and true is not None
-            and own != true
-            and (set(own) <= set(true) or set(true) <= set(own))
-        ):
-            by_name = dict(zip(own, values, strict=True))  # a formula, or a level with no rows
-            return np.array([by_name.get(name, absent) for name in true])
-        if len(values) != (count := self.truth.shape[-1]):
-            raise ValueError(f"The method gave {len(values)} coefficients, but there are {count}.")
-        return values
-
+from dsurv.study.trial import NotApplicable, Trial, has_causes, without_nan
 
 Measure = Callable[[Trial], Any]
 
 
-def _has_causes(y: Any) -> bool:
-    return "cause" in (getattr(getattr(y, "dtype", None), "names", None) or ())
-
-
 def _any_event(y: Any) -> Any:
-    if not _has_causes(y):
+    if not has_causes(y):
         return y
     return make_target(**{name: y[name] for name in y.dtype.names if name != "cause"})
 
@@ -134,12 +27,6 @@ def _for_new_clusters(model: Any) -> Any:
     """A second draw repeats the clusters' labels, but its clusters are new."""
     has_frailty = getattr(model, "frailty_sd_", None) is not None and hasattr(model, "marginal")
     return model.marginal() if has_frailty else model
-
-
-def _without_nan(what: str, estimates: Floats) -> Floats:
-    if math.isnan(np.vdot(estimates, estimates)):  # quicker than isnan().any()
-        raise ValueError(f"The method gave NaN among its {what}.")
-    return estimates
 
 
 def _error(trial: Trial) -> Floats:
@@ -163,7 +50,7 @@ def _mse_gamma(trial: Trial) -> float:
     truth, estimate = getattr(trial.draw, "baseline", None), np.asarray(trial.output("baseline"))
     if truth is None:
         raise NotApplicable
-    y, estimate = trial.draw.y, _without_nan("baseline's values", estimate)
+    y, estimate = trial.draw.y, without_nan("baseline's values", estimate)
     first = int(y["entry"].min()) if "entry" in y.dtype.names else 0
     truth = np.asarray(truth)
     if estimate.shape[:-1] != truth.shape[:-1]:
@@ -178,7 +65,7 @@ def _frailty_error(trial: Trial) -> float:
     truth = getattr(trial.draw, "frailty_sd", None)
     if truth is None:
         raise NotApplicable
-    return float(_without_nan("frailty_sd", trial.output("frailty_sd")) - truth)
+    return float(without_nan("frailty_sd", trial.output("frailty_sd")) - truth)
 
 
 def _c_index(trial: Trial) -> float:

@@ -19,7 +19,8 @@ from dsurv.data.checks import listed
 from dsurv.models.base import SurvivalModel
 from dsurv.simulate import Draw
 from dsurv.study.identity import digest, is_ours
-from dsurv.study.measures import OUTPUTS, Measure, NotApplicable, Trial
+from dsurv.study.measures import Measure
+from dsurv.study.trial import OUTPUTS, NotApplicable, Trial
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500

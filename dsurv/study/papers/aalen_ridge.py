@@ -10,8 +10,8 @@ from dsurv.data.event_times import times_reached
 from dsurv.models.aalen import AalenRidge
 from dsurv.simulate import aalen_design
 from dsurv.study.definition import Study
-from dsurv.study.measures import Trial
 from dsurv.study.results import Results
+from dsurv.study.trial import Trial
 
 KEYS = ["n", "correlation", "method"]
 METHODS: dict[str, float | str] = {"ols": 0, "lcurve": "lcurve", "gcv": "gcv", "cv": "cv"}
