@@ -126,8 +126,8 @@ def _report(results: Any, is_shard: bool) -> int:
         first = results.failures().iloc[0]
         print(
             f"{counts['failed']:,} of {counts['done']:,} fits failed, and are left out of the "
-            "means. "
-            f"The first is {first['method']!r} in replicate {first['replicate']}: {first['error']}",
+            f"means. The first is {first['method']!r} in replicate {first['replicate']}: "
+            f"{first['error']}",
             file=sys.stderr,
         )
     if counts["warned"]:

@@ -88,10 +88,8 @@ def make_resamples(
     if not isinstance(cv, numbers.Number):
         return _given_splits(cv, subject, event, weight)
     count = check_count("cv", cv, 1 if bootstrap else 2, MAX_RESAMPLES)
-    generator, subjects = (
-        make_generator(random_state),
-        _subjects(subject, weight, cluster is not None),
-    )
+    generator = make_generator(random_state)
+    subjects = _subjects(subject, weight, are_clusters=cluster is not None)
     if bootstrap:
         seeds = generator.integers(2**63, size=count).tolist()
         return [partial(_bootstrap, subjects, seed) for seed in seeds]

@@ -54,9 +54,8 @@ class HazardModel(CurveModel):
         if cause is not None:
             check_is_fitted(self)
             return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
-        scores = dense(self._linear(X).features)[:, :: self._effects.depth].astype(
-            np.float64, copy=False
-        )
+        features = dense(self._linear(X).features)
+        scores = features[:, :: self._effects.depth].astype(np.float64, copy=False)
         if not self._competes:
             return scores[:, 0]
         centres = self._effects.offsets(self._means[None], self.coef_.ravel())
@@ -180,10 +179,8 @@ class HazardModel(CurveModel):
         coef, baseline = coef.flatten(), baseline.flatten()
         sd, effects = None, None
         if problem.intercepts is not None:
-            sd, effects = (
-                frailty_sd,
-                effect_table(problem, coef, baseline, frailty_sd, self.frailty),
-            )
+            sd = frailty_sd
+            effects = effect_table(problem, coef, baseline, sd, self.frailty)
         self._remember(data.encoder)
         self._link, self._effects = problem.link.name, problem.effects
         self.causes_, self.times_ = problem.outcome.causes, problem.spells.times
@@ -193,9 +190,8 @@ class HazardModel(CurveModel):
         if self._competes:
             spells, X = problem.spells, problem.covariates.values
             self._log_shares = np.log(np.divide(spells.hazards, sum(spells.hazards)))
-            self._means = (
-                np.bincount(spells.rows, spells.cell_weight / spells.n_cells, X.shape[0]) @ X
-            )
+            shares = np.bincount(spells.rows, spells.cell_weight / spells.n_cells, X.shape[0])
+            self._means = shares @ X
 
     def _linear(self, X: Any) -> Linear:
         rows, q = self._new_rows(X), len(self.times_)

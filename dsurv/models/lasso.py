@@ -18,7 +18,7 @@ from dsurv.solvers.search import search
 from dsurv.solvers.selection import CRITERIA, Tuning, score_path
 
 
-class _Outcome(NamedTuple):
+class _Solution(NamedTuple):
     path: LassoPath
     fits: Fits
     best: int
@@ -140,11 +140,11 @@ class HazardLasso(SelectingModel):
         """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
         data = self._read(X, y, sample_weight)
         problem = self._problem(data, self.groups)
-        outcome = self._solve(data, problem, self.n_jobs)
-        coef, baseline, sd, self.deviance_ = outcome.final
+        solution = self._solve(data, problem, self.n_jobs)
+        coef, baseline, sd, self.deviance_ = solution.final
         self._store(data, problem, coef, baseline, sd)
-        self.path_, self.alpha_ = outcome.path, float(outcome.path.alphas[outcome.best])
-        self.criterion_, self.prior_scale_ = outcome.criterion, outcome.prior_scale
+        self.path_, self.alpha_ = solution.path, float(solution.path.alphas[solution.best])
+        self.criterion_, self.prior_scale_ = solution.criterion, solution.prior_scale
         return self
 
     def _penalty(self, data: Data, problem: Problem, is_balanced: bool = True) -> Penalty:
@@ -154,13 +154,10 @@ class HazardLasso(SelectingModel):
         )
         return replace(penalty, is_balanced=is_balanced)
 
-    def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Outcome:
+    def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Solution:
         prior_scale = self.prior_scale if check_flag("refit", self.refit) else None
-        lasso, criterion, best = (
-            Lasso(problem, self._penalty(data, problem, isinstance(self.alpha, str))),
-            None,
-            0,
-        )
+        penalty = self._penalty(data, problem, is_balanced=isinstance(self.alpha, str))
+        lasso, criterion, best = Lasso(problem, penalty), None, 0
         if isinstance(self.alpha, str):
             rule = check_choice("alpha", self.alpha, ["auto", *CRITERIA])
             gamma = check_number("ebic_gamma", self.ebic_gamma)
@@ -169,7 +166,7 @@ class HazardLasso(SelectingModel):
                 if problem.intercepts is not None:  # each fit is dear, and only proposes a start
                     alphas = alphas[::5]
                 fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
-                return _Outcome(
+                return _Solution(
                     lasso.as_path(alphas[: len(fits.coefs)], fits), fits, best, None, refit, scale
                 )
             tuning = Tuning(prior_scale, gamma, self.cv, self.random_state, n_jobs)
@@ -180,7 +177,7 @@ class HazardLasso(SelectingModel):
             fits = lasso.fit(alphas)
         support = problem.groups.any(fits.coefs[[best]])
         final = None if prior_scale is None else lasso.likelihood.refit(support, prior_scale)
-        return _Outcome(lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale)
+        return _Solution(lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale)
 
     def _support(self, data: Data, problem: Problem) -> Flags:
         return problem.groups.any(self._solve(data, problem, None).final[0])

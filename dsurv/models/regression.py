@@ -104,11 +104,8 @@ class HazardRegression(HazardModel):
         self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
         p = len(fit.coef)
         self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
-        self.deviance_, self.log_likelihood_, self.df_ = (
-            fit.deviance,
-            -fit.deviance / 2,
-            fit.total_df,
-        )
+        self.deviance_, self.log_likelihood_ = fit.deviance, -fit.deviance / 2
+        self.df_ = fit.total_df
         self.aic_ = fit.deviance + 2 * fit.total_df
         self.bic_ = fit.deviance + log(problem.spells.n_cells) * fit.total_df
         return self
@@ -267,10 +264,8 @@ class HazardRegression(HazardModel):
         loadings, mixed = effects.loadings(len(self.times_)), fit.covariance[:p, p:]
         own = np.sum(fit.basis[one] @ fit.covariance[p:, p:] * fit.basis[other], axis=1)
         covariance = np.tile(own, (len(rows), 1))
-        centred, membership = (
-            np.tile(rows, effects.n_causes) - fit.centre,
-            effects.by_layer(np.ones(p)),
-        )
+        centred = np.tile(rows, effects.n_causes) - fit.centre
+        membership = effects.by_layer(np.ones(p))
         for layer in np.flatnonzero(loadings[:, np.append(one, other)].any(axis=1)):
             members = membership[:, layer] == 1
             x, mine, theirs = centred[:, members], loadings[layer, one], loadings[layer, other]

@@ -36,13 +36,9 @@ class SelectingModel(HazardModel):
             )
         problem = self._problem(data, self.groups)
         limits = debiased_intervals(problem, self._support(data, problem), self.prior_scale, level)
-        return pd.DataFrame(
-            limits.T,
-            for_each_cause(
-                pd.Index(data.encoder.names, tupleize_cols=False), problem.outcome.causes
-            ),
-            ["estimate", "lower", "upper"],
-        )
+        names = pd.Index(data.encoder.names, tupleize_cols=False)
+        index = for_each_cause(names, problem.outcome.causes)
+        return pd.DataFrame(limits.T, index, ["estimate", "lower", "upper"])
 
     def _support(self, data: Data, problem: Problem) -> Flags:
         """The groups that a fit to `problem` keeps."""

@@ -168,10 +168,8 @@ def _predicted(
         _check_count(len(labels), len(causes))
         curves = [average(_with_value(X, by, value)) for value in labels]
     elif n <= _FEW:
-        labels, curves = (
-            list(X.index if isinstance(X, pd.DataFrame) else range(n)),
-            list(predict(X)),
-        )
+        labels = list(X.index if isinstance(X, pd.DataFrame) else range(n))
+        curves = list(predict(X))
     else:
         labels, curves = [], [average(X)]
     _check_count(len(curves), len(causes))

@@ -44,10 +44,8 @@ def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None)
 
 def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """An s() or tv() term, with its pointwise interval for a `HazardRegression`."""
-    (curve, _), options = (
-        model._curve(term, None),
-        {"level": level} if isinstance(model, HazardRegression) else {},
-    )
+    curve, _ = model._curve(term, None)
+    options = {"level": level} if isinstance(model, HazardRegression) else {}
     ax = _curves(model, lambda cause: model.effect(term, cause=cause, **options), ax)
     ax.axhline(0, color="black", linewidth=0.6)
     name = literal(model.coef_names_[curve.columns[0]])

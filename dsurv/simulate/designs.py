@@ -125,6 +125,7 @@ def design(
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:
         entry = generator.integers(1, q, n) * (generator.random(n) < late_entry)
+    check_count("cluster_size", cluster_size, 1, 2**62)
     return discrete_hazard(
         X,
         padded,
@@ -134,9 +135,7 @@ def design(
         censored_share=censored_share,
         entry=entry,
         frailty_sd=frailty_sd,
-        cluster=np.arange(n) // cluster_size
-        if check_count("cluster_size", cluster_size, 1, 2**62) > 1
-        else None,
+        cluster=np.arange(n) // cluster_size if cluster_size > 1 else None,
         cluster_column=cluster_column,
         recurrent=recurrent,
         n_causes=n_causes,

@@ -31,9 +31,8 @@ def label(value: Any) -> Any:
     """What stands for a scenario's value in the results."""
     plain = describe(value)
     if isinstance(plain, list | dict):
-        return (
-            text if len(text := str(plain)) <= 60 else f"{type(value).__name__} {digest(plain)[:8]}"
-        )
+        text = str(plain)
+        return text if len(text) <= 60 else f"{type(value).__name__} {digest(plain)[:8]}"
     return plain
 
 
@@ -69,11 +68,8 @@ def describe(value: Any, holders: tuple[int, ...] = ()) -> Any:
     if isinstance(value, list | tuple | range | np.ndarray | pd.Series | pd.Index):
         if len(value) <= _LONG:
             return [inner(item) for item in value]
-        return {
-            "list": _column(value)
-            if getattr(value, "dtype", "O") != "O"
-            else digest(list(map(inner, value)))
-        }
+        is_typed = getattr(value, "dtype", "O") != "O"
+        return {"list": _column(value) if is_typed else digest(list(map(inner, value)))}
     if isinstance(value, set | frozenset):
         return sorted(map(digest, map(inner, value)))
     if isinstance(value, partial):

@@ -130,12 +130,9 @@ def _built_in(name: str, trial: Trial) -> Any:
 def built_in(name: Any) -> Measure:
     """Found again by its name in a worker, so that little is pickled."""
     if isinstance(name, str):
-        kind, place = match.groups() if (match := re.fullmatch(r"(\w+)_(\d+)", name)) else ("", "")
-        if name in MEASURES or kind in BY_COEFFICIENT:
-            return (
-                partial(_built_in, name)
-                if name in MEASURES
-                else partial(_of_coefficient, kind, int(place))
-            )
+        if name in MEASURES:
+            return partial(_built_in, name)
+        if (match := re.fullmatch(r"(\w+)_(\d+)", name)) and match[1] in BY_COEFFICIENT:
+            return partial(_of_coefficient, match[1], int(match[2]))
     choices = [*MEASURES, *(f"{kind}_0" for kind in BY_COEFFICIENT)]
     raise ValueError(f"measures holds {name!r}, which is none of {listed(choices, 30)}.")

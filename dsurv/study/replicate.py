@@ -82,7 +82,7 @@ class Method:
         """An estimator that does not name the clusters' column would take it for a covariate."""
         if not (self.is_estimator and isinstance(draw, Draw)):
             return draw
-        column = getattr(draw, "cluster_column", None)
+        column = draw.cluster_column
         if column is None or any(
             re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text) for text in self.texts
         ):
@@ -156,10 +156,8 @@ class Replicate:
                 start = perf_counter() - earlier.seconds
                 model = method.given.function(result)
             else:
-                fit, data = (
-                    method.prepare(self),
-                    (draw.X, draw.y) if method.is_ours else deepcopy((draw.X, draw.y)),
-                )
+                fit = method.prepare(self)
+                data = (draw.X, draw.y) if method.is_ours else deepcopy((draw.X, draw.y))
                 start = perf_counter()
                 model = fit(*data)
             seconds = perf_counter() - start
@@ -200,10 +198,8 @@ class Replicate:
             except NotApplicable:
                 own = [math.nan] * count
             except (Exception, SystemExit) as error:
-                own, problem = (
-                    [math.nan] * count,
-                    problem or f"In {measure}: {message_of(error)}",
-                )
+                own = [math.nan] * count
+                problem = problem or f"In {measure}: {message_of(error)}"
             values += own
         return [*values, problem, message_of(caught[0].message) if caught else ""]
 

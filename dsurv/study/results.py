@@ -60,11 +60,8 @@ class Results:
 
     def failures(self) -> pd.DataFrame:
         """The fits that raised or killed their worker, with their messages."""
-        return self._rows(
-            lambda table: table.loc[
-                table["error"] != "", ["scenario", "replicate", "method", "error"]
-            ]
-        )
+        names = ["scenario", "replicate", "method", "error"]
+        return self._rows(lambda table: table.loc[table["error"] != "", names])
 
     def counts(self) -> dict[str, int]:
         """The numbers of fits `done`, of those that `failed` or `warned`, and `missing`."""
@@ -151,11 +148,8 @@ class Results:
 
     def _refresh(self) -> None:
         manifest = self._manifest = folder.read_manifest(self.path)
-        self.keys, self.methods, self.measures = (
-            manifest.keys,
-            list(manifest.methods),
-            list(manifest.measures),
-        )
+        self.keys, self.methods = manifest.keys, list(manifest.methods)
+        self.measures = list(manifest.measures)
 
     def _overview(self) -> _Overview:
         """Read again only if the files have changed: a run ends with several summaries."""
@@ -182,19 +176,14 @@ class Results:
         return (table for _, table in folder.read_chunks(self.path, self._manifest))
 
     def _empty(self) -> pd.DataFrame:
-        types = dict.fromkeys(["scenario", "replicate", "method"], np.int64) | dict.fromkeys(
-            self.measures, float
-        )
+        places = dict.fromkeys(["scenario", "replicate", "method"], np.int64)
+        types = places | dict.fromkeys(self.measures, float)
         return pd.DataFrame(columns=self._manifest.columns, dtype=str).astype(types)
 
     def _chosen(self, measures: Sequence[str] | None) -> list[str]:
-        names = (
-            self.measures
-            if measures is None
-            else [measures]
-            if isinstance(measures, str)
-            else list(measures)
-        )
+        if measures is None:
+            return self.measures
+        names = [measures] if isinstance(measures, str) else list(measures)
         if unknown := [name for name in names if name not in self.measures]:
             raise ValueError(
                 f"The study did not measure {listed(unknown)}, but {listed(self.measures, 20)}."
@@ -262,17 +251,7 @@ def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]
     for key in sorted(failures):
         count = sums[key].count
         sd = math.sqrt(squares[key].over(count - 1))
-        rows.append(
-            [
-                *key[:2],
-                measures[key[2]],
-                sums[key].over(count),
-                sd,
-                sd / math.sqrt(max(count, 1)),
-                count,
-                failures[key],
-                done[key],
-            ]
-        )
+        moments = sums[key].over(count), sd, sd / math.sqrt(max(count, 1))
+        rows.append([*key[:2], measures[key[2]], *moments, count, failures[key], done[key]])
     names = ["scenario", "method", "measure", "mean", "sd", "mcse", "replicates", "failures"]
     return pd.DataFrame(rows, columns=[*names, "done"]).astype({"scenario": int, "method": int})

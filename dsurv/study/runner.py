@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,8 @@ def run_study(
     if shard is not None:
         if np.shape(shard) != (2,):
             raise TypeError(f"shard must be a pair such as (1, 10), not {shard!r}.")
-        part = check_count(
-            "The shard's number",
-            shard[0],
-            1,
-            check_count("The number of shards", shard[1], 1, 10**6),
-        )
+        n_shards = check_count("The number of shards", shard[1], 1, 10**6)
+        part = check_count("The shard's number", shard[0], 1, n_shards)
         folder.joined(out, manifest)  # or the merge would be refused in the end
         numbers, out = numbers[part - 1 :: shard[1]], out / f"shard-{part}-of-{shard[1]}"
     folder.joined(out, manifest)
@@ -56,9 +53,8 @@ def run_study(
     with open_pool(plan, n_jobs, scheduler) as pool, folder.writing(out, manifest) as writer:
         scenarios = [list(writer.manifest.scenarios).index(own.id) for own in plan.scenarios]
         methods = [list(writer.manifest.methods).index(name) for name in plan.methods]
-        missing = ~writer.done[numbers.start : numbers.stop : numbers.step][:, scenarios][
-            :, :, methods
-        ]
+        ours = writer.done[numbers.start : numbers.stop : numbers.step]
+        missing = ~ours[:, scenarios][:, :, methods]
         jobs, n_fits = _jobs(plan, writer.manifest, numbers, missing), np.count_nonzero(missing)
         lean = replace(plan, scenarios=[])  # each job carries its own
         progress = tqdm(
@@ -69,12 +65,8 @@ def run_study(
             smoothing=0.02,
             disable=not verbose,
         )
-        with (
-            progress,
-            closing(
-                run_jobs(pool, lean, jobs, int(np.count_nonzero(missing.any(axis=2))))
-            ) as finished,
-        ):
+        n_replicates = int(np.count_nonzero(missing.any(axis=2)))
+        with progress, closing(run_jobs(pool, lean, jobs, n_replicates)) as finished:
             for done in finished:
                 writer.append(done.lines)
                 progress.update(done.n_fits)
@@ -87,9 +79,7 @@ def _jobs(plan: Plan, manifest: Manifest, numbers: range, missing: Flags) -> Ite
     """Replicate by replicate, so that an unfinished study has some of every scenario."""
     for number, by_scenario in zip(numbers, missing, strict=True):
         for scenario, lacks in zip(plan.scenarios, by_scenario.tolist(), strict=True):
-            if methods := [
-                name for name, lacking in zip(plan.methods, lacks, strict=True) if lacking
-            ]:
+            if methods := list(compress(plan.methods, lacks)):
                 yield Job(scenario, manifest.scenarios[scenario.id], number, methods)
 
 

@@ -66,9 +66,8 @@ class Trial:
             table = model.summary()
             if "lower" in table:
                 return self._aligned(table["lower"], np.nan), self._aligned(table["upper"], np.nan)
-        return self._aligned(self.output("lower"), np.nan), self._aligned(
-            self.output("upper"), np.nan
-        )
+        lower = self._aligned(self.output("lower"), np.nan)
+        return lower, self._aligned(self.output("upper"), np.nan)
 
     def output(self, name: str) -> Any:
         """The model's attribute `name_`, or a returned dict's entry `name`."""

@@ -65,9 +65,8 @@ def _read(series: Any, name: Any) -> tuple[Column, bool]:
             return pd.Categorical(values), True
     values = np.asarray(series)
     if values.dtype.kind in "biu":  # these keep their type, so that C() names levels as typed
-        return values.astype(
-            np.result_type(values, np.int64) if values.dtype.kind != "b" else bool
-        ), False
+        widest = bool if values.dtype.kind == "b" else np.result_type(values, np.int64)
+        return values.astype(widest), False
     return as_numbers(label(name), values, "Convert it to numbers, or make it categorical."), False
 
 

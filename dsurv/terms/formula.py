@@ -114,11 +114,8 @@ class ParsedFormula:
         if match is None:
             return term
         kind, inner, options = match.groups()
-        terms = (
-            [own for own in self._parse(inner) if own.degree]
-            if "," not in re.sub(r"\(.*\)|`.*`", "", inner)
-            else []
-        )
+        has_stray_option = "," in re.sub(r"\(.*\)|`.*`", "", inner)
+        terms = [] if has_stray_option else [own for own in self._parse(inner) if own.degree]
         if len(matches) > 1 or len(terms) != 1 or SPECIAL.fullmatch(inner):
             raise ValueError(
                 f"formula has {term}, but {kind}() takes one plain term and stands alone, as in "
@@ -137,9 +134,8 @@ class ParsedFormula:
                 if factor.expr not in self._columns:
                     raise ValueError(
                         f"formula uses {factor.expr!r}, which is the cluster or the frailty, or is "
-                        "not among X's columns "
-                        f"({listed(self._columns, 10)}). Put a name with spaces or signs in "
-                        "backticks."
+                        f"not among X's columns ({listed(self._columns, 10)}). Put a name with "
+                        "spaces or signs in backticks."
                     )
                 found.add(factor.expr)
             elif factor.eval_method.value == "python":
@@ -197,15 +193,11 @@ class ParsedFormula:
         """A mean or the like that the formula takes by hand would be taken again on new rows."""
         if not self._has_code:
             return
+        slack = np.nan_to_num(1e-9 * np.abs(values[:1000]).max(axis=0))
         for row in {0, len(frame) // 2, len(frame) - 1}:
             alone = self.evaluate(frame[row : row + 1].reset_index(drop=True))[0]
-            scale = 1e-9 * np.abs(values[:1000]).max(axis=0)
-            if (
-                differs := np.isfinite(values[row])
-                & ~(
-                    np.abs(alone - values[row]) <= 1e-9 * np.abs(values[row]) + np.nan_to_num(scale)
-                )
-            ).any():
+            is_close = np.abs(alone - values[row]) <= 1e-9 * np.abs(values[row]) + slack
+            if (differs := np.isfinite(values[row]) & ~is_close).any():
                 names = [name for term in self.terms() for name in term.column_names]
                 raise ValueError(
                     f"formula has {names[np.argmax(differs)]}, whose value in a row depends on the "
@@ -242,9 +234,8 @@ def _special(kind: str, term: str, text: str) -> Special:
 
 def check_expansion(text: str, n_columns: int) -> None:
     """Refuse a formula that would multiply out without end."""
-    nodes: list[Any] = [
-        DefaultFormulaParser().get_ast(text)
-    ]  # a long sum is too deep for recursion
+    # Level by level, as a long sum is too deep for recursion.
+    nodes: list[Any] = [DefaultFormulaParser().get_ast(text)]
     for node in nodes:
         nodes += getattr(node, "args", [])
     counts: dict[int, float] = {}

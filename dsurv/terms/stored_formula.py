@@ -25,6 +25,7 @@ MAX_CROSSED_FACTORS = 8  # formulaic weighs every subset of a term's factors aga
 
 _LONGEST_CURVE = 2000  # the pattern for s() and tv() takes quadratic time
 _KINDS = {"lookup": "column", "literal": "number", "python": "expression"}
+_EVALUATION_ERRORS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 _WAY_OUT = "Compute that term as a column of X, name the column in formula, and fit again."
 
 
@@ -106,13 +107,7 @@ class StoredFormula:
                 try:
                     column = frame[text] if kind == "column" else None
                     values.append(expression.evaluate(frame) if expression else column)
-                except (
-                    ArithmeticError,
-                    AttributeError,
-                    LookupError,
-                    TypeError,
-                    ValueError,
-                ) as error:
+                except _EVALUATION_ERRORS as error:
                     raise ValueError(f"formula cannot evaluate {text}: {error}") from error
             return np.asarray(self._matrix(values, len(frame)), dtype=np.float64)[:, 1:]
 
