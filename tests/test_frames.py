@@ -182,9 +182,8 @@ def test_too_many_columns_are_refused_before_they_are_made(model, formula):
 
 
 def test_a_prediction_counts_the_columns_that_the_formula_makes(monkeypatch):
-    draw = dsurv.simulate.design(100, [1], random_state=0)
-    frame = pd.DataFrame({"x": draw.X[:, 0]})
-    model = dsurv.HazardLasso(formula="poly(x, 8)", alpha=0.1).fit(frame, draw.y)
+    frame, y = pd.DataFrame({"x": np.arange(100.0)}), make_target([1, 2] * 50, [1, 0] * 50)
+    model = HazardLasso(formula="poly(x, 8)", alpha=0.1).fit(frame, y)
     monkeypatch.setattr("dsurv.data.checks.MAX_OUTPUT", 500)
     with pytest.raises(ValueError, match="once it is coded"):
         model.predict(frame)

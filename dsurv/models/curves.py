@@ -178,10 +178,8 @@ class CurveModel(SurvivalModel):
         for low in range(0, n if width else 0, step):
             block = slice(low, min(low + step, n))
             if paths is None:
-                own, values = (
-                    np.arange(low, block.stop),
-                    row_values(dense(features[block]), stacked),
-                )
+                own = np.arange(low, block.stop)
+                values = row_values(dense(features[block]), stacked)
             else:
                 places = paths.places(block, last + 1)
                 own = paths.order[paths.starts[block.start] : paths.starts[block.stop]]

@@ -8,7 +8,6 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from scipy.sparse import issparse
 
 from dsurv import tables
 from dsurv._core.arrays import Floats
@@ -18,6 +17,7 @@ from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
 from dsurv.plot.style import COLOURS, legend, literal, pen, period_axis, prepare, shade
+from dsurv.simulate.columns import sliceable
 from dsurv.tables.life import cause_column
 
 MAX_CURVES = 28  # as many as there are pens
@@ -142,7 +142,7 @@ def _predicted(
     ax: Axes | None,
 ) -> Axes:
     check_same_index(X=X, sample_weight=sample_weight)
-    X = X.tocsr() if issparse(X) else X  # not every format can be sliced into batches
+    X = sliceable(X)
     known = None if kind == "survival" else getattr(model, "causes_", None)
     causes, n = _chosen_causes(known, cause), len(model.predict(X))
     if cause is not None:

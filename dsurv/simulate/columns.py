@@ -1,6 +1,6 @@
 """Random covariates."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -94,9 +94,9 @@ def _normal(
 
 def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
     """Draw `n` rows with replacement from an array, a sparse matrix or a DataFrame."""
-    is_frame = hasattr(X, "columns")
+    is_table = hasattr(X, "columns") or issparse(X)
     try:
-        table = X if is_frame else X.tocsr() if issparse(X) else np.asarray(X)
+        table = sliceable(X) if is_table else np.asarray(X)
     except ValueError:
         raise ValueError("data must have rows of one length.") from None
     if len(table.shape) != 2 or not table.shape[0]:
@@ -105,6 +105,11 @@ def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
         )
     check_output_size("X", check_count("n", n, 1, MAX_DRAWN), table.shape[1], "Draw fewer rows.")
     return take_rows(table, make_generator(random_state).integers(table.shape[0], size=n))
+
+
+def sliceable(X: Any) -> Any:
+    """X in a form whose rows can be taken, which not every sparse format allows."""
+    return cast(Any, X).tocsr() if issparse(X) else X
 
 
 def take_rows(table: Any, rows: Indices) -> Any:

@@ -16,6 +16,7 @@ from dsurv.data.checks import (
     listed,
     make_generator,
 )
+from dsurv.data.covariates import dense
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
 from dsurv.simulate.arguments import read_baseline
@@ -120,7 +121,7 @@ def design(
         check_output_size("X", n * q, width, "Draw fewer rows or periods.")
         is_new = (generator.random((n, q)) < change) | (np.arange(q) == 0)
         fresh = rows(int(is_new.sum()))
-        fresh = np.asarray(fresh.toarray() if issparse(fresh) else fresh, dtype=np.float64)
+        fresh = np.asarray(dense(fresh) if issparse(fresh) else fresh, dtype=np.float64)
         X = fresh[is_new.cumsum().reshape(n, q) - 1]
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import Seed, make_generator
@@ -65,8 +64,7 @@ def from_model(
             "cluster=labels)."
         )
     generator = make_generator(random_state)
-    data = data.tocsr() if issparse(data) else data  # not every format can be sliced into batches
-    X = data if n is None else columns.resample(data, n, random_state=generator)
+    X = columns.sliceable(data) if n is None else columns.resample(data, n, random_state=generator)
     count, q = len(model.predict(X)), len(model.times_)
     uniform, step = generator.random((count, 1)), max(_BATCH_NUMBERS // q, 1)
     survived = [

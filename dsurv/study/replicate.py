@@ -82,7 +82,7 @@ class Method:
         """An estimator that does not name the clusters' column would take it for a covariate."""
         if not (self.is_estimator and isinstance(draw, Draw)):
             return draw
-        column = draw.cluster_column
+        column = getattr(draw, "cluster_column", None)  # no field, so mypy does not see it
         if column is None or any(
             re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text) for text in self.texts
         ):
