@@ -17,6 +17,7 @@ from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
 from dsurv.plot.style import COLOURS, legend, literal, pen, period_axis, prepare, shade
+from dsurv.simulate.columns import sliceable
 from dsurv.tables.life import cause_column
 
 MAX_CURVES = 28  # as many as there are pens
@@ -141,6 +142,7 @@ def _predicted(
     ax: Axes | None,
 ) -> Axes:
     check_same_index(X=X, sample_weight=sample_weight)
+    X = sliceable(X)
     known = None if kind == "survival" else getattr(model, "causes_", None)
     causes, n = _chosen_causes(known, cause), len(model.predict(X))
     if cause is not None:
@@ -166,10 +168,8 @@ def _predicted(
         _check_count(len(labels), len(causes))
         curves = [average(_with_value(X, by, value)) for value in labels]
     elif n <= _FEW:
-        labels, curves = (
-            list(X.index if isinstance(X, pd.DataFrame) else range(n)),
-            list(predict(X)),
-        )
+        labels = list(X.index if isinstance(X, pd.DataFrame) else range(n))
+        curves = list(predict(X))
     else:
         labels, curves = [], [average(X)]
     _check_count(len(curves), len(causes))

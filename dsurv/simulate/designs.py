@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import (
@@ -15,9 +16,11 @@ from dsurv.data.checks import (
     listed,
     make_generator,
 )
+from dsurv.data.covariates import dense
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
-from dsurv.simulate.discrete import Draw, discrete_hazard, read_baseline
+from dsurv.simulate.arguments import read_baseline
+from dsurv.simulate.discrete import Draw, discrete_hazard
 
 _BERE_EFFECTS = (5.0, 6.0, -3.5, -3.5, -4.0)
 
@@ -117,10 +120,13 @@ def design(
             raise ValueError("change needs covariates that are numbers, not factors.")
         check_output_size("X", n * q, width, "Draw fewer rows or periods.")
         is_new = (generator.random((n, q)) < change) | (np.arange(q) == 0)
-        X = np.asarray(rows(int(is_new.sum())), dtype=np.float64)[is_new.cumsum().reshape(n, q) - 1]
+        fresh = rows(int(is_new.sum()))
+        fresh = np.asarray(dense(fresh) if issparse(fresh) else fresh, dtype=np.float64)
+        X = fresh[is_new.cumsum().reshape(n, q) - 1]
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:
         entry = generator.integers(1, q, n) * (generator.random(n) < late_entry)
+    check_count("cluster_size", cluster_size, 1, 2**62)
     return discrete_hazard(
         X,
         padded,
@@ -130,9 +136,7 @@ def design(
         censored_share=censored_share,
         entry=entry,
         frailty_sd=frailty_sd,
-        cluster=np.arange(n) // cluster_size
-        if check_count("cluster_size", cluster_size, 1, 2**62) > 1
-        else None,
+        cluster=np.arange(n) // cluster_size if cluster_size > 1 else None,
         cluster_column=cluster_column,
         recurrent=recurrent,
         n_causes=n_causes,

@@ -9,7 +9,7 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import Seed, make_generator
 from dsurv.data.outcome import Target, make_target
 from dsurv.simulate import columns
-from dsurv.simulate.discrete import censor
+from dsurv.simulate.censoring import censor
 from dsurv.simulate.events import draw_causes
 
 _BATCH_NUMBERS = 2**21
@@ -64,7 +64,7 @@ def from_model(
             "cluster=labels)."
         )
     generator = make_generator(random_state)
-    X = data if n is None else columns.resample(data, n, random_state=generator)
+    X = columns.sliceable(data) if n is None else columns.resample(data, n, random_state=generator)
     count, q = len(model.predict(X)), len(model.times_)
     uniform, step = generator.random((count, 1)), max(_BATCH_NUMBERS // q, 1)
     survived = [

@@ -19,7 +19,8 @@ from dsurv.data.checks import listed
 from dsurv.models.base import SurvivalModel
 from dsurv.simulate import Draw
 from dsurv.study.identity import digest, is_ours
-from dsurv.study.measures import OUTPUTS, Measure, NotApplicable, Trial
+from dsurv.study.measures import Measure
+from dsurv.study.trial import OUTPUTS, NotApplicable, Trial
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500
@@ -81,7 +82,7 @@ class Method:
         """An estimator that does not name the clusters' column would take it for a covariate."""
         if not (self.is_estimator and isinstance(draw, Draw)):
             return draw
-        column = getattr(draw, "cluster_column", None)
+        column = getattr(draw, "cluster_column", None)  # no field, so mypy does not see it
         if column is None or any(
             re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text) for text in self.texts
         ):
@@ -155,10 +156,8 @@ class Replicate:
                 start = perf_counter() - earlier.seconds
                 model = method.given.function(result)
             else:
-                fit, data = (
-                    method.prepare(self),
-                    (draw.X, draw.y) if method.is_ours else deepcopy((draw.X, draw.y)),
-                )
+                fit = method.prepare(self)
+                data = (draw.X, draw.y) if method.is_ours else deepcopy((draw.X, draw.y))
                 start = perf_counter()
                 model = fit(*data)
             seconds = perf_counter() - start
@@ -199,10 +198,8 @@ class Replicate:
             except NotApplicable:
                 own = [math.nan] * count
             except (Exception, SystemExit) as error:
-                own, problem = (
-                    [math.nan] * count,
-                    problem or f"In {measure}: {message_of(error)}",
-                )
+                own = [math.nan] * count
+                problem = problem or f"In {measure}: {message_of(error)}"
             values += own
         return [*values, problem, message_of(caught[0].message) if caught else ""]
 
