@@ -139,7 +139,7 @@ cdef class Aalen(RiskSets):
             self.read(row, self.x)
             kernels.axpy(self.weight[row], self.x, self.totals, self.stride)
         self.batch_times[self.batch.filled] = time
-        self.batch.add(factor, self.totals)
+        self.batch.add(factor, self.n_added, self.totals)
         return 0
 
     cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil:
@@ -189,7 +189,7 @@ cdef class Aalen(RiskSets):
                 if i < self.starts[times[lane] + 1]:
                     self.read(self.events[i], self.x)
                     self.batch.put(lane, self.x)
-            kernels.solve_spectra(&self.batch.spectra)
+            self.batch.solve()
             for lane in range(lanes):
                 i = self.starts[times[lane]] + tie
                 if i < self.starts[times[lane] + 1]:

@@ -15,6 +15,7 @@ cdef class RiskSets:
     cdef double* x
     cdef double* gains  # from adding the row `newest`, which is -1 if the factor is another
     cdef Py_ssize_t newest
+    cdef Py_ssize_t n_added  # rows in the factor at hand
     cdef int allocate(self, Triangle* factor) except -1 nogil
     cdef void read(self, Py_ssize_t row, double* x) noexcept nogil
     cdef int add(self, Triangle factor, Py_ssize_t row) except -1 nogil

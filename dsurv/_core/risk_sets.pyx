@@ -42,9 +42,11 @@ cdef class RiskSets:
             x[j + 1] = x[j + 1] * self.design.scale[j] + self.design.centre[j]
 
     cdef int add(self, Triangle factor, Py_ssize_t row) except -1 nogil:
+        if self.weight[row] == 0.0:
+            return 0
         self.read(row, self.x)
         kernels.absorb(factor, self.x, self.weight[row], self.gains)
-        self.newest = row
+        self.newest, self.n_added = row, self.n_added + 1
         return self.design.watch.spend(self.size * (8.0 * self.size + 200.0))
 
     cdef int walk(self, double ridge) except -1 nogil:
@@ -57,6 +59,7 @@ cdef class RiskSets:
             factor.pivots[i] = ridge
         for i in range(self.n_rows):
             rows[i] = i
+        self.n_added = 0
         return self.walk_range(factor, 0, self.n_times, rows, self.n_rows)
 
     cdef int walk_range(
@@ -86,7 +89,9 @@ cdef class RiskSets:
         cdef Py_ssize_t* later_rows = self.arena.indices(later)
         memcpy(copy.upper, factor.upper, (self.stride + 1) * self.stride * sizeof(double))
         memcpy(later_rows, rows + kept - later, later * sizeof(Py_ssize_t))
+        cdef Py_ssize_t n_added = self.n_added
         self.walk_range(copy, middle, high, later_rows, later)
+        self.n_added = n_added
         self.arena.release(later_rows)
         self.arena.release(copy.upper)
         return self.walk_range(factor, low, middle, rows, kept)

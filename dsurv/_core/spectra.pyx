@@ -1,4 +1,4 @@
-"""Gathers risk sets until there is one for each lane, and takes their SVDs together."""
+"""Gathers risk sets until there is one for each lane, and finds their spectra together."""
 
 cimport cython
 from libc.math cimport sqrt
@@ -8,6 +8,8 @@ from dsurv._core.dispatch cimport kernels
 
 cdef enum:
     MAX_SWEEPS = 60  # Jacobi needs about ten
+
+cdef double NULL_PIVOT = 1e-26  # of the design's squared norm
 
 
 @cython.final
@@ -22,13 +24,15 @@ cdef class Batch:
         cdef Py_ssize_t length = size * kernels.lanes
         self.arena, self.watch, self.skip, self.tolerance = arena, watch, centred, tolerance
         self.spectra.size = size - self.skip
-        self.spectra.vectors = arena.doubles(size * length)
-        self.spectra.rows, self.spectra.scratch = arena.doubles(length), arena.doubles(length)
+        self.spectra.vectors = arena.doubles(size * length + 4 * PAD)
+        self.spectra.gram = arena.doubles((size + 3) * length // 2 + 4 * PAD)
+        self.spectra.rows, self.spectra.scratch = arena.doubles(length), arena.doubles(2 * length)
         self.spectra.squares, self.spectra.kept = arena.doubles(length), arena.doubles(length)
         self.spectra.energies, self.means = arena.doubles(length), arena.doubles(length)
+        self.spectra.links = arena.doubles(length + PAD)
 
-    cdef void add(self, Triangle factor, const double* events) noexcept nogil:
-        """Fill the next lane from a risk set's factor, and its Y'dN in `events`."""
+    cdef void add(self, Triangle factor, Py_ssize_t n_rows, const double* events) noexcept nogil:
+        """Fill the next lane from the factor of `n_rows` at risk, and their Y'dN in `events`."""
         cdef:
             Py_ssize_t lane = self.filled, lanes = kernels.lanes, size = self.spectra.size
             Py_ssize_t skip = self.skip, count = 0, i, j
@@ -39,7 +43,10 @@ cdef class Batch:
             row = factor.upper + i * factor.stride
             total += factor.pivots[i] * (1.0 + kernels.dot(row, row, factor.size))
         self.norms[lane], self.at_risk[lane] = sqrt(total), factor.pivots[0]
+        self.spectra.nulls[lane] = 0.0
+        self.has_few_rows |= n_rows <= factor.size
         for i in range(skip, factor.size):
+            self.spectra.nulls[lane] += factor.pivots[i] < NULL_PIVOT * total
             if factor.pivots[i] > 0.0:  # no more of these than there are rows at risk
                 row, length = factor.upper + i * factor.stride, sqrt(factor.pivots[i] / total)
                 target = self.spectra.vectors + count * size * lanes + lane
@@ -50,12 +57,25 @@ cdef class Batch:
             self.means[lane * size + j] = factor.upper[1 + j]
         self.spectra.count = max(self.spectra.count, count)
         self.spectra.floor[lane] = self.tolerance * self.tolerance
-        self.spectra.rest[lane] = max(events[0] * (1.0 - skip * events[0] / factor.pivots[0]), 0.0)
-        self.spectra.spare[lane] = factor.pivots[0] - skip
+        self.spectra.events[lane] = events[0] * max(1.0 - skip * events[0] / factor.pivots[0], 0.0)
+        self.spectra.freedom[lane] = factor.pivots[0] - skip
         self.put(lane, events)
         self.filled += 1
 
     cdef int decompose(self) except -1 nogil:
+        cdef Py_ssize_t size = self.spectra.size, i
+        self.is_tridiagonal = size > 0 and not self.has_few_rows
+        if self.is_tridiagonal:
+            for i in range(self.filled, kernels.lanes):  # an empty lane raises no doubt
+                self.spectra.nulls[i], self.spectra.events[i] = size, 0.0
+            kernels.form_gram(&self.spectra)
+            for i in range(size, 0, -1):
+                self.watch.spend(10.0 * i * i + 300.0 * size)
+                kernels.reflect(&self.spectra, i)
+            self.is_tridiagonal = kernels.find_spectrum(&self.spectra)
+        return 0 if self.is_tridiagonal else self.rotate()
+
+    cdef int rotate(self) except -1 nogil:
         cdef Py_ssize_t count = self.spectra.count, settled = 0, round_
         for round_ in range(MAX_SWEEPS * count):
             self.watch.spend(100.0 * count * self.spectra.size)
@@ -74,6 +94,13 @@ cdef class Batch:
                 x[j + self.skip] - x[0] * self.means[lane * size + j]
             )
 
+    cdef void solve(self) noexcept nogil:
+        """Solve for the rows that were `put`, each with its lane's ridge."""
+        if self.is_tridiagonal:
+            kernels.solve_tridiagonal(&self.spectra)
+        else:
+            kernels.solve_rotated(&self.spectra)
+
     cdef void take(self, Py_ssize_t lane, double* x) noexcept nogil:
         """Read back the solution for a row, with the intercept first."""
         cdef Py_ssize_t size = self.spectra.size, j
@@ -88,3 +115,4 @@ cdef class Batch:
         memset(self.spectra.vectors, 0, self.spectra.count * length * sizeof(double))
         memset(self.spectra.rows, 0, length * sizeof(double))
         self.filled = self.spectra.count = 0
+        self.has_few_rows = False

@@ -2,6 +2,7 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport fabs, sqrt
+from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE,
@@ -15,6 +16,8 @@ include "sweep.pxi"
 include "dense.pxi"
 include "triangle.pxi"
 include "spectra.pxi"
+include "jacobi.pxi"
+include "tridiagonal.pxi"
 
 cdef Kernels table = Kernels(
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
@@ -22,6 +25,8 @@ cdef Kernels table = Kernels(
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,
     solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
     project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
-    solve_spectra=solve_spectra, exponentiate=exponentiate, add_product=add_product,
+    solve_rotated=solve_rotated, form_gram=form_gram, reflect=reflect,
+    find_spectrum=find_spectrum, solve_tridiagonal=solve_tridiagonal,
+    exponentiate=exponentiate, add_product=add_product,
 )
 capsule = PyCapsule_New(&table, "dsurv.kernels", NULL)

@@ -93,13 +93,19 @@ cdef struct Spectra:
     Py_ssize_t count
     Py_ssize_t size
     double* rows  # a right-hand side, then its solution
+    double* gram  # Y'Y's lower triangle by rows, then the reflections and T's diagonal
+    double* links  # T's entry before the diagonal, by row
+    Py_ssize_t n_values
     double* squares  # d_j^2
     double* energies  # (u_j' dN)^2
     double* kept  # 1 where d_j^2 is above the floor
     double* scratch
     double[PAD] floor
-    double[PAD] rest  # |dN|^2, then what least squares leaves of it
-    double[PAD] spare  # the number at risk, then less the rank
+    double[PAD] nulls  # how many of the factor's pivots are rounding
+    double[PAD] events  # |dN|^2
+    double[PAD] rest  # what least squares leaves of it
+    double[PAD] freedom  # the number at risk
+    double[PAD] spare  # that less the rank
     double[PAD] lowest  # the search range
     double[PAD] highest
     double[PAD] ridge
@@ -130,7 +136,11 @@ cdef struct Kernels:
     void (*project_events)(Spectra*) noexcept nogil
     void (*choose_ridge)(Spectra*, int) noexcept nogil
     void (*trace_curves)(const Spectra*, double*) noexcept nogil
-    void (*solve_spectra)(const Spectra*) noexcept nogil
+    void (*solve_rotated)(const Spectra*) noexcept nogil
+    void (*form_gram)(const Spectra*) noexcept nogil
+    void (*reflect)(const Spectra*, Py_ssize_t) noexcept nogil
+    bint (*find_spectrum)(Spectra*) noexcept nogil
+    void (*solve_tridiagonal)(const Spectra*) noexcept nogil
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t length) noexcept nogil:
