@@ -1,4 +1,4 @@
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.design import Design
 
 class Aalen:
@@ -7,9 +7,9 @@ class Aalen:
         design: Design,
         first: Indices,
         stop: Indices,
+        event: Flags,
         weight: Floats,
-        events: Indices,
-        starts: Indices,
+        n_times: int,
         standardize: bool,
     ) -> None: ...
     def fit(self, alpha: float | str) -> tuple[Floats, Floats, Floats]: ...

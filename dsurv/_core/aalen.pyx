@@ -7,7 +7,7 @@ from libc.string cimport memchr, memset
 from dsurv._core.dispatch cimport kernels
 from dsurv._core.kernels.table cimport GCV, LCURVE, PAD, Triangle
 from dsurv._core.risk_sets cimport RiskSets
-from dsurv._core.runtime cimport doubles_of, indices_of
+from dsurv._core.runtime cimport doubles_of, flags_of
 from dsurv._core.spectra cimport Batch
 
 import numpy as np
@@ -29,11 +29,10 @@ cdef double SAFE_RIDGE_PIVOT = 1e-7
 
 @cython.final
 cdef class Aalen(RiskSets):
-    """The rows events[starts[k]:starts[k + 1]] have their event at time k. Use it once."""
+    """A row with `event` has it at its last time. Use it once."""
 
-    cdef object event_arrays
-    cdef const Py_ssize_t* events
-    cdef const Py_ssize_t* starts
+    cdef Py_ssize_t* events  # those at time k are the rows events[starts[k]:starts[k + 1]]
+    cdef Py_ssize_t* starts
     cdef Batch batch
     cdef Py_ssize_t[PAD] batch_times
     cdef int rule
@@ -42,29 +41,40 @@ cdef class Aalen(RiskSets):
     cdef char* is_done
     cdef double* totals
     cdef double* per_unit  # these two take a solution back to X's units
-    cdef double* centre
+    cdef double* origin
     cdef double* increments
     cdef double* variances
     cdef double* ridges
     cdef double* factors
 
-    def __init__(self, design, first, stop, weight, events, starts, bint standardize):
-        super().__init__(design, first, stop, weight, len(starts) - 1, standardize)
-        self.event_arrays = events, starts
-        self.events, self.starts = indices_of(events, len(events)), indices_of(starts, len(starts))
+    def __init__(self, design, first, stop, event, weight, Py_ssize_t n_times, bint standardize):
+        super().__init__(design, first, stop, weight, n_times, standardize)
+        self.list_events(flags_of(event, self.n_rows))
         self.batch = Batch(
             self.size, standardize,
             STANDARDIZED_RANK_TOLERANCE if standardize else RANK_TOLERANCE, self.design.watch,
         )
         self.totals = self.arena.doubles(self.stride)
-        self.per_unit, self.centre = self.arena.doubles(self.size), self.arena.doubles(self.size)
+        self.per_unit, self.origin = self.arena.doubles(self.size), self.arena.doubles(self.size)
         cdef Py_ssize_t j
         for j in range(self.size):
             self.per_unit[j] = 1.0
             if standardize and j and self.design.scale[j - 1] > 0.0:
                 self.per_unit[j] /= self.design.scale[j - 1]
-                self.centre[j] = self.design.centre[j - 1]
+                self.origin[j] = -self.design.centre[j - 1] * self.per_unit[j]
         self.is_done = <char*>self.arena.allocate(self.n_times)
+
+    cdef int list_events(self, const char* event) except -1:
+        cdef Py_ssize_t count = 0, i
+        self.events = self.arena.indices(self.n_rows)
+        self.starts = self.arena.indices(self.n_times + 1)
+        for i in range(self.n_rows):
+            self.events[count] = i
+            count += (event[i] != 0) & (self.weight[i] > 0.0)
+            self.starts[self.stop[i]] = count
+        for i in range(self.n_times):
+            self.starts[i + 1] = max(self.starts[i + 1], self.starts[i])
+        return 0
 
     def fit(self, alpha):
         """Return each time's increment and its variance, in X's units, and its ridge.
@@ -73,8 +83,9 @@ cdef class Aalen(RiskSets):
         """
         self.rule, self.ridge = (RULES[alpha], 0.0) if alpha in RULES else (FIXED, alpha)
         cdef Py_ssize_t length = self.n_times * self.size
-        increments, variances = np.zeros((2, self.n_times, self.size))
-        ridges = np.full(self.n_times, self.ridge)
+        both, ridges = np.zeros((2, self.n_times, self.size)), np.empty(self.n_times)
+        increments, variances = both[0], both[1]
+        ridges.fill(self.ridge)
         self.increments = doubles_of(increments, length)
         self.variances = doubles_of(variances, length)
         self.ridges = doubles_of(ridges, self.n_times)
@@ -200,16 +211,20 @@ cdef class Aalen(RiskSets):
 
     cdef void record(self, Py_ssize_t time, Py_ssize_t row) noexcept nogil:
         """Add one event's solution, which is in `x`."""
-        cdef double* x = self.x
-        cdef double* increments = self.increments + time * self.size
-        cdef double* variances = self.variances + time * self.size
-        cdef double weight = self.weight[row], shift = 0.0, value
-        cdef Py_ssize_t j
-        for j in range(self.size - 1, -1, -1):
-            value = x[j] * self.per_unit[j] - (0.0 if j else shift)
-            shift += value * self.centre[j]
+        cdef const double* x = self.x
+        cdef const double* per_unit = self.per_unit
+        cdef const double* origin = self.origin
+        cdef Py_ssize_t size = self.size, j
+        cdef double* increments = self.increments + time * size
+        cdef double* variances = self.variances + time * size
+        cdef double weight = self.weight[row], intercept = x[0], value
+        for j in range(size - 1, 0, -1):
+            value = x[j] * per_unit[j]
+            intercept += x[j] * origin[j]
             increments[j] += weight * value
             variances[j] += weight * value * value
+        increments[0] += weight * intercept
+        variances[0] += weight * intercept * intercept
 
     cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size

@@ -19,3 +19,4 @@ cdef class Watch:
 
 cdef double* doubles_of(object array, Py_ssize_t size) except NULL
 cdef Py_ssize_t* indices_of(object array, Py_ssize_t size) except NULL
+cdef char* flags_of(object array, Py_ssize_t size) except NULL

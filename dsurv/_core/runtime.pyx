@@ -107,3 +107,7 @@ cdef double* doubles_of(object array, Py_ssize_t size) except NULL:
 
 cdef Py_ssize_t* indices_of(object array, Py_ssize_t size) except NULL:
     return <Py_ssize_t*>data_of(array, cnp.NPY_INTP, size)
+
+
+cdef char* flags_of(object array, Py_ssize_t size) except NULL:
+    return <char*>data_of(array, cnp.NPY_BOOL, size)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats
+from dsurv._core.event_grid import running_sums
 from dsurv.data.checks import Seed, check_choice, check_number
 from dsurv.data.sample import read_sample
 from dsurv.solvers.aalen.problem import AalenProblem
@@ -36,11 +37,11 @@ class AalenPath:
 
     @property
     def cumulative_coefs(self) -> Floats:
-        return self.increments.cumsum(axis=0)
+        return running_sums(self.increments)
 
     @property
     def variances(self) -> Floats:
-        return self.increment_variances.cumsum(axis=0)
+        return running_sums(self.increment_variances)
 
 
 class RidgeCurves(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 from dsurv._core.aalen import Aalen
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.design import Design
+from dsurv._core.event_grid import exposures
 from dsurv._core.runtime import Watch
 from dsurv.data.checks import check_flag
 from dsurv.data.event_times import spells_at_event_times
@@ -40,7 +41,7 @@ class AalenProblem:
         self.watch = Watch()
         self.columns = np.arange(X.shape[1])
         self.design = self._design()
-        if standardize and not (scale := self.design.moments()[1]).all():
+        if standardize and np.count_nonzero(scale := self.design.moments()[1]) < X.shape[1]:
             # A constant column would make every risk set singular, and so slow.
             self.columns = np.flatnonzero(scale)
             self.design = self._design()
@@ -48,12 +49,10 @@ class AalenProblem:
     def _design(self) -> Design:
         # A row counts once for each event that it is at risk of, so splitting it changes nothing.
         spells, columns = self.spells, self.columns
-        seen = np.concatenate([[0], spells.events().cumsum()])
-        share = np.maximum((seen[spells.stop] - seen[spells.first]) / seen[-1], 1e-16)
         return design_for(self.sample.covariates.values)(
             self.sample.covariates.values,
             spells.rows,
-            spells.weight * share,
+            exposures(spells),
             spells.rows[:0],
             columns,
             np.arange(len(columns) + 1),
@@ -69,15 +68,12 @@ class AalenProblem:
     def core(self, weight: Floats | None = None, only: int | None = None) -> Aalen:
         """With other weights on `spells`, or for the event time numbered `only`."""
         spells = self.spells
-        first, stop, n_times = spells.first, spells.stop, len(spells.times)
+        first, stop, event, n_times = spells.first, spells.stop, spells.event, len(spells.times)
         weight = spells.weight if weight is None else weight
-        happened = spells.event & (weight > 0)
         if only is not None:
-            happened &= stop == only + 1
+            event = event & (stop == only + 1)
             first, stop, n_times = np.clip(first - only, 0, 1), np.clip(stop - only, 0, 1), 1
-        events = np.flatnonzero(happened)
-        starts = np.bincount(stop[events], minlength=n_times + 1).cumsum()
-        return Aalen(self.design, first, stop, weight, events, starts, self.standardize)
+        return Aalen(self.design, first, stop, event, weight, n_times, self.standardize)
 
     @cached_property
     def person_time(self) -> float:

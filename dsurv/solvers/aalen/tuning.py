@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv._core.event_grid import running_sums
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import Seed
 from dsurv.data.covariates import side_by_side, submatrix
@@ -96,7 +97,7 @@ class _Brier:
 
     def totals(self, increments: Floats) -> tuple[float, float]:
         """The weighted sum of squared errors, and the sum of the weights."""
-        cumulative = np.vstack([np.zeros(increments.shape[1]), increments.cumsum(axis=0)])
+        cumulative = running_sums(increments, from_zero=True)
         hazard = np.ascontiguousarray(cumulative[self.reached] @ self.Y.T)
         has_chains = len(self.starts) < len(self.first)
         if has_chains:
