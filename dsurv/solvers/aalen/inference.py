@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.event_grid import running_sums
 from dsurv.data.clusters import Clusters
 from dsurv.data.summaries import normal_reach
-from dsurv.solvers.aalen.influence import LeastSquares
+from dsurv.solvers.aalen.influence import Influences, LeastSquares
 
 GRID_SIZE = 200  # suprema are taken over at most this many event times
 _SIMULATIONS = 4000
@@ -65,8 +66,8 @@ class Inference:
         if self.clusters is None:
             terms = fit.solutions * weights[fit.event_times] * np.sqrt(fit.event_weights)[:, None]
             return total, terms.T @ terms
-        batches = fit.influences(self.clusters, np.array([0, len(weights)]), weights)
-        return total, np.sum([shares[:, 0].T @ shares[:, 0] for shares in batches], axis=0)
+        batches = Influences(fit, np.array([len(weights)]), weights).by_cluster(self.clusters)
+        return total, np.sum([shares[0] @ shares[0].T for shares in batches], axis=0)
 
     def _moments(self, counts: Indices) -> tuple[Floats, Floats]:
         """Variances after each of `counts` times, and the covariances on the grid."""
@@ -77,12 +78,13 @@ class Inference:
         ends = np.union1d(counts, self.grid)
         on_grid = np.searchsorted(ends, self.grid)
         variance, covariance = np.zeros((len(ends), size)), np.zeros((size, *2 * self.grid.shape))
-        for shares in fit.influences(self.clusters, np.append(0, ends)):
-            np.cumsum(shares, axis=1, out=shares)
-            variance += np.einsum("cgj,cgj->gj", shares, shares)
-            for j in range(size):
-                errors = np.take(shares[:, :, j], on_grid, axis=1)
-                covariance[j] += errors.T @ errors
+        for shares in Influences(fit, ends).by_cluster(self.clusters):
+            variance += _prolonged(np.einsum("gjc,gjc->gj", shares, shares), variance.shape)
+            if len(ends) > len(on_grid):
+                places = on_grid[: np.searchsorted(on_grid, len(shares)) + 1]
+                shares = shares[np.minimum(places, len(shares) - 1)]
+            errors = shares.transpose(1, 0, 2)
+            covariance += _prolonged(errors @ errors.transpose(0, 2, 1), covariance.shape)
         return variance[np.searchsorted(ends, counts)], covariance
 
     def _shortfall(self) -> Floats:
@@ -110,7 +112,7 @@ class Inference:
 
     def bands(self, counts: Indices, level: float, generator: np.random.Generator) -> Bands:
         """NaN outside the span of the times that count for each term."""
-        usable, unseen = _running(self.fit.usable.astype(np.float64)), self._unseen()
+        usable, unseen = _running(self.fit.usable), self._unseen()
         variance, covariances = self._moments(counts)
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
         far, widened = np.empty_like(variance), variance + (unseen + self._shortfall())[counts]
@@ -163,9 +165,14 @@ class Inference:
         return Tests(*results.T), overall
 
 
-def _running(increments: Floats) -> Floats:
+def _running(increments: Floats | Flags) -> Floats:
     """Sums of the first 0, 1, ... rows."""
-    return np.concatenate([np.zeros_like(increments[:1]), increments.cumsum(axis=0)])
+    return running_sums(increments, from_zero=True)
+
+
+def _prolonged(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """Grown to `shape` by repeating the last entry along each axis."""
+    return np.pad(values, [(0, extra) for extra in np.subtract(shape, values.shape)], "edge")
 
 
 def _errors(noise: Floats, covariance: Floats) -> Floats:

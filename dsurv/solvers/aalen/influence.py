@@ -14,6 +14,7 @@ from dsurv.solvers.aalen.problem import AalenProblem
 _AT_RISK_PER_COLUMN = 3  # as in aareg: with fewer, an increment is far from normal
 _SINGULAR = 1e-7  # a pivot's share of its column's length
 _DIRECT_TIMES = 64
+_LEAST_BATCH = 256  # rows
 _BLOCK = 2**20  # numbers in a temporary array
 
 
@@ -29,6 +30,8 @@ class LeastSquares:
     increments : (K, size)
     precision : (K, size), one over the diagonal of inverse(Y'Y), or 0 where unusable
     solutions, leverages : (events, size) and (events,), for each event at weight one
+    rows, fitted : (spells, size) and (K, size), the design and the increments, standardised
+    solvers : (K, size, size), inverse(Y'Y), from a standardised row to X's units
     """
 
     def __init__(self, problem: AalenProblem, window: tuple[float, float]) -> None:
@@ -42,32 +45,32 @@ class LeastSquares:
         counted = np.logical_or.accumulate(enough[::-1])[::-1]
         counted &= (window[0] < spells.times) & (spells.times <= window[1])
         X = dense(submatrix(problem.sample.covariates.values, spells.rows, problem.columns))
-        self._rows = np.column_stack([np.ones(len(X)), (X - centre) / scale])
-        self._events = np.flatnonzero(spells.event)
-        self.event_times = spells.stop[self._events] - 1
-        self.event_weights = spells.weight[self._events]
+        self.rows = np.column_stack([np.ones(len(X)), (X - centre) / scale])
+        self.events = np.flatnonzero(spells.event)
+        self.event_times = spells.stop[self.events] - 1
+        self.event_weights = spells.weight[self.events]
         to_user = np.diag(np.append(1.0, 1 / scale))
         to_user[0, 1:] = -centre / scale
 
         # The factors become inverse(Y'Y) in place, and later give their answers in X's units.
-        self._solvers = problem.core().triangles()
+        self.solvers = problem.core().triangles()
         self.usable = np.repeat(counted[:, None], size, axis=1)
         for block in _blocks(len(counted), size**2):
-            self._solvers[block], is_estimable = _invert(self._solvers[block], to_user)
+            self.solvers[block], is_estimable = _invert(self.solvers[block], to_user)
             self.usable[block] &= is_estimable
-        x = self._rows[self._events]
+        x = self.rows[self.events]
         standardised = np.concatenate(
             [
-                np.einsum("eij,ej->ei", self._solvers[self.event_times[block]], x[block])
+                np.einsum("eij,ej->ei", self.solvers[self.event_times[block]], x[block])
                 for block in _blocks(len(x), size**2)
             ]
         )
-        self._fitted, self.leverages = self.by_time(standardised), np.sum(standardised * x, axis=1)
+        self.fitted, self.leverages = self.by_time(standardised), np.sum(standardised * x, axis=1)
         self.solutions = standardised @ to_user.T * self.usable[self.event_times]
         self.increments = self.by_time(self.solutions)
         for block in _blocks(len(counted), size**2):
-            self._solvers[block] = to_user @ self._solvers[block] * self.usable[block, :, None]
-        diagonals = np.einsum("kij,ij->ki", self._solvers, to_user)
+            self.solvers[block] = to_user @ self.solvers[block] * self.usable[block, :, None]
+        diagonals = np.einsum("kij,ij->ki", self.solvers, to_user)
         self.precision = 1 / np.where(self.usable, diagonals, np.inf)
 
     def by_time(self, values: Floats) -> Floats:
@@ -75,68 +78,137 @@ class LeastSquares:
         starts = np.searchsorted(self.event_times, np.arange(len(self.usable)))
         return np.add.reduceat(values * self.event_weights[:, None], starts)
 
-    def influences(
-        self, clusters: Clusters, edges: Indices, weights: Floats | None = None
-    ) -> Iterator[Floats]:
-        """Yield (clusters, intervals, size) for one batch of clusters after another.
 
-        That is each cluster's share of the error in the sum of `weights` times the increments,
-        over the times from one of `edges` up to the next.
+class Influences:
+    """Shares of the error in the sum of `weights` times the increments, up to each of `ends`.
+
+    A row's share is its own event's solution, less inverse(Y'Y) x x' dA at each of its times.
+    `ends` are rising counts of times, which cut them into intervals.
+    """
+
+    def __init__(self, fit: LeastSquares, ends: Indices, weights: Floats | None = None) -> None:
+        self._fit, self._edges, self._weights = fit, np.append(0, ends), weights
+        self._intervals = list(pairwise(self._edges.tolist()))
+        first, stop, size = fit.spells.first, fit.spells.stop, fit.rows.shape[1]
+        self._upper = np.triu_indices(size)
+        self._first_interval = np.searchsorted(ends, first, side="right")
+        self._last_interval = np.searchsorted(ends, stop)
+        # What a row gets in its first and its last interval, unless it is at risk throughout.
+        self._head, self._tail = np.zeros((2, *fit.rows.shape))
+        self._tail[fit.events] = fit.solutions * (
+            1 if weights is None else weights[fit.event_times]
+        )
+        entrants = np.flatnonzero(self._first_interval < self._last_interval)
+        entrants = entrants[np.argsort(first[entrants])]
+        for out, rows, numbers in (
+            (self._head, entrants, self._first_interval[entrants]),
+            (self._tail, np.arange(len(stop)), self._last_interval),
+        ):
+            cuts = pairwise(np.searchsorted(numbers, np.arange(len(ends) + 1)))
+            for (low, high), (begin, end) in zip(self._intervals, cuts, strict=True):
+                part = rows[begin:end]
+                self._subtract(out, part[(first[part] > low) | (stop[part] < high)], low, high)
+        self._forms = None
+        if 2 * ends[-1] > size * len(ends):  # or else a sum over times is no shorter than its terms
+            self._forms = np.concatenate([self._form(*interval) for interval in self._intervals])
+
+    def by_cluster(self, clusters: Clusters) -> Iterator[Floats]:
+        """Yield (ends, size, clusters) for one batch of clusters after another.
+
+        A batch leaves out the later ends, at which its shares no longer change.
         """
-        spells, size = self.spells, self._rows.shape[1]
-        weights = np.ones_like(self.increments) if weights is None else weights
-        own = np.zeros_like(self._rows)
-        own[self._events] = self.solutions * weights[self.event_times]
-        n_intervals = len(edges) - 1
-        # Large enough that going through the times again costs less than the rows do.
-        batch = max(_BLOCK // (size * n_intervals), 4 * len(self.usable) // n_intervals, 256)
+        spells, size = self._fit.spells, self._fit.rows.shape[1]
+        width = size * max(len(self._intervals), size)
+        # Clusters that leave together go together, so that most batches end early.
+        last = np.zeros(len(clusters.copies), np.intp)
+        np.maximum.at(last, clusters.of_row[spells.rows], spells.stop)
+        order = np.argsort(last, kind="stable")
+        clusters = Clusters(np.argsort(order)[clusters.of_row], clusters.copies[order])
+        batch = max(_BLOCK // width, _LEAST_BATCH)
         for rows, starts, scale in clusters.batches(spells.rows, spells.weight, batch):
-            shares = np.zeros((len(rows), n_intervals, size))
-            interval = np.searchsorted(edges, spells.stop[rows] - 1, side="right") - 1
-            inside = np.flatnonzero(interval < n_intervals)
-            shares[inside, interval[inside]] = own[rows[inside]]
-            for number, (low, high) in enumerate(pairwise(edges.tolist())):
-                self._subtract_fitted(
-                    shares[:, number], np.arange(len(rows)), rows, low, high, weights
-                )
-            shares *= scale[:, None, None]
-            yield shares if len(starts) == len(rows) else np.add.reduceat(shares, starts)
+            count = min(self._last_interval[rows].max() + 1, len(self._intervals))
+            if len(starts) == len(rows):
+                shares = self._by_row(rows, scale, count)
+            else:
+                shares = np.zeros((count, size, len(starts)))
+                for begin in range(0, len(rows), 2 * batch):  # one cluster can be very large
+                    part = slice(begin, begin + 2 * batch)
+                    low = np.searchsorted(starts, begin, side="right") - 1
+                    high = np.searchsorted(starts, part.stop)
+                    shares[:, :, low:high] += np.add.reduceat(
+                        self._by_row(rows[part], scale[part], count),
+                        np.maximum(starts[low:high] - begin, 0),
+                        axis=2,
+                    )
+            for earlier, later in pairwise(shares):
+                later += earlier
+            yield shares
 
-    def _subtract_fitted(
-        self, out: Floats, places: Indices, rows: Indices, low: int, high: int, weights: Floats
-    ) -> None:
-        """Take inverse(Y'Y) x x' dA, summed over a row's times in the range, from its place.
+    def _by_row(self, rows: Indices, scale: Floats, count: int) -> Floats:
+        """(count, size, rows): `scale` times the shares within each of the first intervals."""
+        spells, x, edges = self._fit.spells, self._fit.rows[rows], self._edges[: count + 1, None]
+        covers = (spells.first[rows] <= edges[:-1]) & (spells.stop[rows] >= edges[1:])
+        factors, size = covers * -scale, x.shape[1]
+        if self._forms is None:
+            shares = np.empty((count, size, len(rows)))
+            for number, (low, high) in enumerate(self._intervals[:count]):
+                shares[number] = self._by_times(x, factors[number, :, None], low, high).T
+        else:
+            shares = (self._forms[: count * size] @ self._pairs(x)).reshape(count, size, -1)
+            shares *= factors[:, None]
+        for values, numbers in (self._head, self._first_interval), (self._tail, self._last_interval):
+            inside = np.flatnonzero(numbers[rows] < count)
+            shares[numbers[rows[inside]], :, inside] += values[rows[inside]] * scale[inside, None]
+        return shares
+
+    def _subtract(self, out: Floats, rows: Indices, low: int, high: int) -> None:
+        """Take inverse(Y'Y) x x' dA, summed over a row's times in the range, from its row of `out`.
 
         Rows at risk throughout share one sum over the times. For the others the range is halved,
         so that the work does not grow as rows times times.
         """
-        first, stop = self.spells.first[rows], self.spells.stop[rows]
-        touches = (first < high) & (stop > low)
-        is_short = high - low <= _DIRECT_TIMES
-        covers = touches & (first <= low) & (stop >= high)
-        if not touches.any():
+        if not len(rows):
             return
-        size, fitted = self._rows.shape[1], self._fitted[low:high]
-        solvers = (self._solvers[low:high] * weights[low:high, :, None]).reshape(high - low, -1)
-
-        def subtract(chosen: Indices, left: Floats, right: Floats) -> None:
-            for block in _blocks(len(chosen), size**2):
-                matrices = (left[block] @ right).reshape(-1, size, size)
-                x = self._rows[rows[chosen[block]]]
-                out[places[chosen[block]]] -= np.einsum("rij,rj->ri", matrices, x)
-
-        if high - low <= size:  # then the sum over the times is no shorter than its terms
-            covers[:], is_short = False, True
-        elif covers.any():
-            subtract(np.flatnonzero(covers), self._rows[rows[covers]], fitted.T @ solvers)
-        partial = np.flatnonzero(touches & ~covers)
-        if is_short:
+        fit, size = self._fit, out.shape[1]
+        first, stop = fit.spells.first[rows], fit.spells.stop[rows]
+        if high - low <= max(_DIRECT_TIMES, size):
             times = np.arange(low, high)
-            at_risk = (first[partial, None] <= times) & (times < stop[partial, None])
-            subtract(partial, at_risk * (self._rows[rows[partial]] @ fitted.T), solvers)
-        else:
-            for half in pairwise([low, (low + high) // 2, high]):
-                self._subtract_fitted(out, places[partial], rows[partial], *half, weights)
+            at_risk = (first[:, None] <= times) & (times < stop[:, None])
+            out[rows] -= self._by_times(fit.rows[rows], at_risk, low, high)
+            return
+        covers = (first <= low) & (stop >= high)
+        if covers.any():
+            form, chosen = self._form(low, high), rows[covers]
+            for block in _blocks(len(chosen), size**2):
+                out[chosen[block]] -= (form @ self._pairs(fit.rows[chosen[block]])).T
+        for begin, end in pairwise([low, (low + high) // 2, high]):
+            self._subtract(out, rows[~covers & (first < end) & (stop > begin)], begin, end)
+
+    def _by_times(self, x: Floats, factors: Floats | Flags, low: int, high: int) -> Floats:
+        """(rows, size): the sum of `factors` times inverse(Y'Y) x x' dA, term by term."""
+        solvers, fitted, sums = self._solvers(low, high), self._fit.fitted[low:high], []
+        for block in _blocks(len(x), x.shape[1] ** 2):
+            matrices = (factors[block] * (x[block] @ fitted.T)) @ solvers
+            matrices = matrices.reshape(-1, x.shape[1], x.shape[1])
+            sums.append(np.einsum("rij,rj->ri", matrices, x[block]))
+        return np.concatenate(sums)
+
+    def _form(self, low: int, high: int) -> Floats:
+        """The sum of inverse(Y'Y) x x' dA over the range is this matrix times x's `_pairs`."""
+        fitted, (a, b) = self._fit.fitted[low:high], self._upper
+        terms = (fitted.T @ self._solvers(low, high)).reshape(3 * fitted.shape[1:])
+        return (terms[a, :, b] + terms[b, :, a] * (a != b)[:, None]).T
+
+    def _pairs(self, x: Floats) -> Floats:
+        """(pairs, rows): the product of every two columns."""
+        columns = np.ascontiguousarray(x.T)
+        return columns[self._upper[0]] * columns[self._upper[1]]
+
+    def _solvers(self, low: int, high: int) -> Floats:
+        solvers = self._fit.solvers[low:high]
+        if self._weights is not None:
+            solvers = solvers * self._weights[low:high, :, None]
+        return solvers.reshape(high - low, solvers.shape[1] ** 2)
 
 
 def _invert(factors: Floats, to_user: Floats) -> tuple[Floats, Flags]:
