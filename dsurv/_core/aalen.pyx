@@ -130,18 +130,21 @@ cdef class Aalen(RiskSets):
     cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil:
         cdef Py_ssize_t i, row
         if self.factors:
+            self.catch_up(factor)
             self.keep_factor(time, factor)
             return 0
         if self.is_done[time] or self.starts[time] == self.starts[time + 1]:
             self.is_done[time] = True
             return 0
-        if self.rule == FIXED and self.is_safe(factor):
+        # No row of a block can double a pivot, so one look at the factor serves them all.
+        if self.rule == FIXED and (self.lane >= 0 and self.is_block_solved or self.is_safe(factor)):
             for i in range(self.starts[time], self.starts[time + 1]):
                 self.solve(factor, self.events[i])
                 self.record(time, self.events[i])
             self.is_done[time] = True
         if self.is_done[time] or self.ridge_is_in_factor:
             return 0
+        self.catch_up(factor)
         if self.batch.filled == kernels.lanes:
             self.flush()
         memset(self.totals, 0, self.stride * sizeof(double))
@@ -152,17 +155,6 @@ cdef class Aalen(RiskSets):
         self.batch_times[self.batch.filled] = time
         self.batch.add(factor, self.n_added, self.totals)
         return 0
-
-    cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil:
-        cdef double inverse = 1.0 / self.weight[row]
-        cdef Py_ssize_t j
-        if row == self.newest:
-            for j in range(self.size):
-                self.x[j] = self.gains[j] * inverse
-        else:
-            self.read(row, self.x)
-            kernels.solve_lower(factor, self.x)
-        kernels.solve_upper(factor, self.x)
 
     cdef bint is_safe(self, Triangle factor) noexcept nogil:
         cdef double low = factor.pivots[0], high = low, mean

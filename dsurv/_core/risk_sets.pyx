@@ -8,15 +8,18 @@ halved, so that a spell is added O(log(times)) times at most.
 from libc.string cimport memcpy
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport padded
+from dsurv._core.kernels.table cimport PAD, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
+
+cdef enum:
+    ROWS_AT_ONCE = 64
 
 
 cdef class RiskSets:
     """Row i of `design` is at risk at the times first[i] <= k < stop[i], sorted by stop.
 
     A factor covers the intercept and then the columns, standardised or else in X's units.
-    Subclasses override `visit`.
+    Subclasses override `visit`, and `catch_up` there before they read the factor.
     """
 
     def __init__(self, Design design, first, stop, weight, Py_ssize_t n_times, bint standardize):
@@ -27,6 +30,10 @@ cdef class RiskSets:
         self.size = design.n_columns + 1
         self.stride = padded(self.size)
         self.x, self.gains = self.arena.doubles(self.stride), self.arena.doubles(self.stride)
+        cdef Py_ssize_t length = self.size * kernels.lanes
+        self.block.rows = self.arena.doubles(length + 4 * PAD)
+        self.block.pivots = self.arena.doubles(length)
+        self.block.upper = self.arena.doubles(length * self.size // 2 + 4 * PAD)
 
     cdef int allocate(self, Triangle* factor) except -1 nogil:
         factor.size, factor.stride = self.size, self.stride
@@ -41,49 +48,102 @@ cdef class RiskSets:
         for j in range(0 if self.standardize else self.size - 1):
             x[j + 1] = x[j + 1] * self.design.scale[j] + self.design.centre[j]
 
-    cdef int add(self, Triangle factor, Py_ssize_t row) except -1 nogil:
-        if self.weight[row] == 0.0:
+    cdef int add(self, Triangle factor, const Py_ssize_t* rows, Py_ssize_t count) except -1 nogil:
+        """Add the last of `count` rows. The others must be the next, from the last back."""
+        self.newest, self.n_added = rows[count - 1], self.n_added + 1
+        if self.n_added % ROWS_AT_ONCE == 0:  # threads share the watch, so it is touched seldom
+            self.design.watch.spend(ROWS_AT_ONCE * self.size * (4.0 * self.size + 100.0))
+        if 0 <= self.lane < kernels.lanes - 1:
+            self.lane, self.is_behind = self.lane + 1, True
             return 0
-        self.read(row, self.x)
-        kernels.absorb(factor, self.x, self.weight[row], self.gains)
-        self.newest, self.n_added = row, self.n_added + 1
-        return self.design.watch.spend(self.size * (8.0 * self.size + 200.0))
+        self.catch_up(factor)
+        if count >= kernels.lanes and self.n_added > 2 * self.size and self.start_block(
+            factor, rows + count - 1
+        ):
+            self.lane, self.is_behind, self.is_block_solved = 0, True, False
+        else:
+            self.lane = -1
+            self.read(self.newest, self.x)
+            kernels.absorb(factor, self.x, self.weight[self.newest], self.gains)
+        return 0
+
+    cdef bint start_block(self, Triangle factor, const Py_ssize_t* rows) noexcept nogil:
+        """Try a block of rows[0], rows[-1] and so on."""
+        cdef Py_ssize_t lanes = kernels.lanes, lane, j
+        for lane in range(lanes):
+            self.read(rows[-lane], self.x)
+            self.block.weight[lane] = self.weight[rows[-lane]]
+            for j in range(self.size):
+                self.block.rows[j * lanes + lane] = self.x[j]
+        return kernels.absorb_block(factor, &self.block)
+
+    cdef void catch_up(self, Triangle factor) noexcept nogil:
+        if self.is_behind:
+            kernels.take_factor(factor, &self.block, self.lane)
+            self.is_behind = False
+
+    cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil:
+        """x = inverse(Y'Y) @ the row. For the newest, adding it has done half of that."""
+        cdef Py_ssize_t j
+        if row != self.newest:
+            self.catch_up(factor)
+            self.read(row, self.x)
+            kernels.solve_lower(factor, self.x)
+            kernels.solve_upper(factor, self.x)
+        elif self.lane < 0:
+            for j in range(self.size):
+                self.x[j] = self.gains[j] / self.weight[row]
+            kernels.solve_upper(factor, self.x)
+        else:
+            if not self.is_block_solved:
+                kernels.solve_block(self.size, &self.block)
+                self.is_block_solved = True
+            for j in range(self.size):
+                self.x[j] = self.block.rows[j * kernels.lanes + self.lane]
 
     cdef int walk(self, double ridge) except -1 nogil:
         """Visit every time, last first, with `ridge` added to the penalised columns."""
         cdef Triangle factor
         self.allocate(&factor)
         cdef Py_ssize_t* rows = self.arena.indices(self.n_rows)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t count = 0, i
         for i in range(self.standardize, self.size):
             factor.pivots[i] = ridge
         for i in range(self.n_rows):
-            rows[i] = i
+            rows[count] = i
+            count += self.weight[i] > 0.0
         self.n_added = 0
-        return self.walk_range(factor, 0, self.n_times, rows, self.n_rows)
+        return self.walk_range(factor, 0, self.n_times, rows, count)
 
     cdef int walk_range(
         self, Triangle factor, Py_ssize_t low, Py_ssize_t high, Py_ssize_t* rows, Py_ssize_t count
     ) except -1 nogil:
         """`rows` holds all that are at risk in the range but not in `factor`; both are used up."""
-        cdef Py_ssize_t middle = (low + high) // 2, kept = 0, later = 0, time, i
+        cdef Py_ssize_t middle = (low + high) // 2, kept = 0, later = 0, n_covering = 0, time, i
+        cdef Py_ssize_t[ROWS_AT_ONCE] covering
         cdef bint has_entries = False
-        self.newest = -1
+        self.newest, self.lane, self.is_behind = -1, -1, False
         for i in range(count):
             if self.first[rows[i]] <= low and self.stop[rows[i]] >= high:
-                self.add(factor, rows[i])
+                covering[n_covering] = rows[i]
+                n_covering += 1
             elif self.first[rows[i]] < high:
                 has_entries |= self.first[rows[i]] > low
                 later += self.stop[rows[i]] > middle
                 rows[kept] = rows[i]
                 kept += 1
+            if n_covering == ROWS_AT_ONCE or i == count - 1:
+                while n_covering:
+                    self.add(factor, covering, n_covering)
+                    n_covering -= 1
         if not has_entries:
             for time in range(high - 1, low - 1, -1):
                 while kept and self.stop[rows[kept - 1]] > time:
+                    self.add(factor, rows, kept)
                     kept -= 1
-                    self.add(factor, rows[kept])
                 self.visit(time, factor)
             return 0
+        self.catch_up(factor)
         cdef Triangle copy
         self.allocate(&copy)
         cdef Py_ssize_t* later_rows = self.arena.indices(later)

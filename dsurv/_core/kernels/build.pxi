@@ -6,7 +6,8 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE,
-    Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle, column, columns_of, padded,
+    Block, Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle,
+    column, columns_of, padded,
 )
 
 include "functions.pxi"
@@ -26,6 +27,7 @@ cdef Kernels table = Kernels(
     solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
     project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
     solve_rotated=solve_rotated, form_gram=form_gram, reflect=reflect,
+    absorb_block=absorb_block, solve_block=solve_block, take_factor=take_factor,
     find_spectrum=find_spectrum, solve_tridiagonal=solve_tridiagonal,
     exponentiate=exponentiate, add_product=add_product,
 )

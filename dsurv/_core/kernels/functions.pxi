@@ -15,6 +15,7 @@ cdef extern from "vector.h" nogil:
     vec larger(vec, vec)
     vec smaller(vec, vec)
     vec root(vec)
+    vec running_lanes(vec)
     double sum_lanes(vec)
     double max_lanes(vec)
 

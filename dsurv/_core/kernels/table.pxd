@@ -87,6 +87,13 @@ cdef struct Triangle:
     Py_ssize_t size
     Py_ssize_t stride
 
+cdef struct Block:
+    # Rows on their way into a Triangle. Every array holds one entry per lane for each of its own.
+    double* rows  # then their solutions
+    double* upper  # U above its diagonal, by rows
+    double* pivots
+    double[PAD] weight
+
 cdef struct Spectra:
     # Every array holds one entry per lane for each of its own. Designs are scaled to norm one.
     double* vectors  # `count` of length `size`: the factor's rows, then d_j v_j
@@ -132,6 +139,9 @@ cdef struct Kernels:
     void (*absorb)(Triangle, double*, double, double*) noexcept nogil
     void (*solve_lower)(Triangle, double*) noexcept nogil
     void (*solve_upper)(Triangle, double*) noexcept nogil
+    bint (*absorb_block)(Triangle, const Block*) noexcept nogil
+    void (*solve_block)(Py_ssize_t, const Block*) noexcept nogil
+    void (*take_factor)(Triangle, const Block*, Py_ssize_t) noexcept nogil
     bint (*rotate)(const Spectra*, Py_ssize_t) noexcept nogil
     void (*project_events)(Spectra*) noexcept nogil
     void (*choose_ridge)(Spectra*, int) noexcept nogil

@@ -59,3 +59,74 @@ cdef void solve_upper(Triangle factor, double* x) noexcept nogil:
         b = b - row[stride + i + 3] * d - row[stride + i + 2] * c
         x[i] = a - row[i + 3] * d - row[i + 2] * c - row[i + 1] * b
         x[i + 1], x[i + 2], x[i + 3] = b, c, d
+
+
+cdef inline vec absorb_column(
+    vec x, double entry, vec lead, vec pull, vec inverse, double* out
+) noexcept nogil:
+    cdef vec rest = x - lead * entry, change = running_lanes(pull * rest)
+    store(out, entry + change * inverse)
+    return rest - lead * change * inverse
+
+
+cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
+    """As `absorb` for a row in each lane, in turn, by running sums over the lanes.
+
+    The factor stays as it is: each lane gets the one that its row leaves. Sums lose digits to a
+    row that outweighs all before it, so this returns False if one has a leverage above a half.
+    """
+    cdef double* x = block.rows
+    cdef double* out = block.upper
+    cdef const double* row
+    cdef vec zero = splat(0.0), weight = load(block.weight), most = 2.0 * weight
+    cdef vec lead = load(x), pull, gain, total, inverse, rest, change, following = zero
+    cdef double pivot
+    cdef Py_ssize_t i, j
+    for i in range(factor.size):
+        pivot = factor.pivots[i]
+        if pivot == 0.0:
+            lead = if_less(splat(1e-120), weight * lead * lead, lead, zero)
+        pull = weight * lead
+        gain = pull * lead
+        total = running_lanes(gain)
+        inverse = splat(1.0) / (total + (pivot + 1e-200))
+        weight = weight + weight * gain / ((pivot + 1e-200) + (total - gain))
+        store(block.pivots + i * LANES, pivot + total)
+        store(x + i * LANES, lead * inverse)
+        row = factor.upper + i * factor.stride
+        if i + 1 < factor.size:
+            following = absorb_column(load(x + (i + 1) * LANES), row[i + 1], lead, pull, inverse, out)
+            out += LANES
+        for j in range(i + 2, factor.size):
+            store(x + j * LANES, absorb_column(load(x + j * LANES), row[j], lead, pull, inverse, out))
+            out += LANES
+        lead = following
+    return max_lanes(if_less(weight, most, zero, splat(1.0))) == 0.0
+
+
+cdef void solve_block(Py_ssize_t size, const Block* block) noexcept nogil:
+    """After `absorb_block`, finish inverse(U' D U) @ x for each lane's own row and factor."""
+    cdef const double* row = block.upper + size * (size - 1) // 2 * LANES
+    cdef double* x = block.rows + (size - 1) * LANES
+    cdef vec a, b
+    cdef Py_ssize_t length, j
+    for length from LANES <= length < size * LANES by LANES:
+        row -= length
+        a, b = load(x - LANES), splat(0.0)
+        for j from length - LANES >= j >= LANES by 2 * LANES:
+            a = a - load(row + j) * load(x + j)
+            b = b - load(row + j - LANES) * load(x + j - LANES)
+        if j == 0:
+            a = a - load(row) * load(x)
+        x -= LANES
+        store(x, a + b)
+
+
+cdef void take_factor(Triangle factor, const Block* block, Py_ssize_t lane) noexcept nogil:
+    cdef const double* entry = block.upper + lane
+    cdef Py_ssize_t i, j
+    for i in range(factor.size):
+        factor.pivots[i] = block.pivots[i * LANES + lane]
+        for j in range(i + 1, factor.size):
+            factor.upper[i * factor.stride + j] = entry[0]
+            entry += LANES

@@ -40,6 +40,13 @@ static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
 #define root _mm512_sqrt_pd
 #define sum_lanes _mm512_reduce_add_pd
 #define max_lanes _mm512_reduce_max_pd
+/* Each lane plus all those before it. */
+static CYTHON_INLINE vec running_lanes(vec v) {
+    const __m512i zero = _mm512_setzero_si512();
+    v += (vec)_mm512_alignr_epi64((__m512i)v, zero, 7);
+    v += (vec)_mm512_alignr_epi64((__m512i)v, zero, 6);
+    return v + (vec)_mm512_alignr_epi64((__m512i)v, zero, 4);
+}
 #else
 static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
     const vec_bits less = IS_LESS(a, b);
@@ -50,7 +57,17 @@ static CYTHON_INLINE vec if_less(vec a, vec b, vec yes, vec no) {
 #define larger _mm256_max_pd
 #define smaller _mm256_min_pd
 #define root _mm256_sqrt_pd
+static CYTHON_INLINE vec running_lanes(vec v) {
+    v += _mm256_unpacklo_pd(_mm256_setzero_pd(), v);
+    return v + _mm256_permute_pd(_mm256_permute2f128_pd(v, v, 0x08), 0xF);
+}
 #else
+static CYTHON_INLINE vec running_lanes(vec v) {
+#if LANES == 2
+    v += (vec){0.0, v[0]};
+#endif
+    return v;
+}
 static CYTHON_INLINE vec larger(vec a, vec b) { return if_less(b, a, a, b); }
 static CYTHON_INLINE vec smaller(vec a, vec b) { return if_less(a, b, a, b); }
 static CYTHON_INLINE vec root(vec v) {
