@@ -1,5 +1,6 @@
 """What every estimator shares: how it reads X, and its score."""
 
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Rows
-from dsurv.data.checks import check_flag
+from dsurv.data.checks import check_flag, check_same_index
 from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.covariates import column_names
 from dsurv.data.frailty import Intercepts, read_intercepts
@@ -17,6 +18,7 @@ from dsurv.data.outcome import label_codes, read_labels
 from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
 from dsurv.terms.encoder import Encoder
+from dsurv.terms.formula import MAX_COLUMNS
 
 
 class Data(NamedTuple):
@@ -50,13 +52,25 @@ class SurvivalModel(BaseEstimator):
     cluster: Any
     frailty: Any = None
     frailty_sd: float | None = None
+    _most_columns = MAX_COLUMNS
 
     def predict(self, X: Any) -> Floats:
         raise NotImplementedError
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's C of `predict(X)`."""
+        check_same_index(X=X, sample_weight=sample_weight)
         return concordance_index(y, self.predict(X), sample_weight=sample_weight)
+
+    def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:
+        """Write the fitted model to a file for `dsurv.load`, replacing any that is there.
+
+        The file holds no training rows. With `include_data=True`, `AalenRidge` adds its own, which
+        its intervals and tests need; the other models need none.
+        """
+        from dsurv.models.saving import save  # which imports every estimator
+
+        save(self, path, check_flag("include_data", include_data))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -72,7 +86,7 @@ class SurvivalModel(BaseEstimator):
                     f"{parameter} must name a column of a DataFrame X, but is {name!r}."
                 )
         skipped = [name for name in named.values() if name is not None]
-        encoder, cluster = Encoder(self.formula, skipped, allows_curves), None
+        encoder, cluster = Encoder(self.formula, skipped, allows_curves, self._most_columns), None
         sample = read_sample(X, y, sample_weight, encoder.fit)
         if self.cluster is not None:
             labels = read_labels(f"The cluster column {self.cluster!r}", X[self.cluster])

@@ -9,15 +9,15 @@ from scipy.special import chdtrc, ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
-from dsurv.data.checks import check_number
+from dsurv.data.checks import check_output_size
 from dsurv.data.covariates import dense
 from dsurv.data.links import get_link
-from dsurv.data.summaries import normal_reach
+from dsurv.data.summaries import critical_value
 from dsurv.models import multinomial
 from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
-from dsurv.solvers.regression import fit_regression
+from dsurv.solvers.regression import MAX_COLUMNS, fit_regression
 
 _RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
 
@@ -65,6 +65,8 @@ class HazardRegression(HazardModel):
     deviance_, log_likelihood_, aic_, bic_ : float; BIC counts the person-periods
     df_ : float, the effective number of parameters
     """
+
+    _most_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -226,6 +228,8 @@ class HazardRegression(HazardModel):
             )
         predictor = self._predictor(self._linear(X), periods)
         if self._competes:
+            pairs = self._effects.n_causes**2 * len(periods)
+            check_output_size("The intervals", len(rows), pairs, "Predict in batches.")
             slots = periods + len(self.times_) * np.arange(self._effects.n_causes)[:, None]
             predictor, variance = multinomial.own_log_odds(
                 predictor, lambda k, other: self._covariance(rows, slots[k], slots[other])
@@ -233,7 +237,7 @@ class HazardRegression(HazardModel):
         else:
             variance = self._covariance(rows, periods, periods)
         variance[~np.isfinite(predictor)] = np.nan
-        margin = _critical(level) * np.sqrt(np.maximum(variance, 0.0))
+        margin = critical_value(level) * np.sqrt(np.maximum(variance, 0.0))
         hazard = get_link(self._link).hazard
         return (
             self._of_cause(hazard(predictor - margin), cause),
@@ -272,14 +276,10 @@ class HazardRegression(HazardModel):
         return covariance
 
 
-def _critical(level: float) -> float:
-    return normal_reach(check_number("level", level, 0, 1 - 1e-12, above=True))
-
-
 def _with_interval(
     estimate: Floats, variance: Floats, level: float, index: pd.Index
 ) -> pd.DataFrame:
     error = np.sqrt(np.maximum(variance, 0.0))
-    margin = _critical(level) * error
+    margin = critical_value(level) * error
     columns = {"estimate": estimate, "std_error": error}
     return pd.DataFrame(columns | {"lower": estimate - margin, "upper": estimate + margin}, index)

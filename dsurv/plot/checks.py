@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from dsurv import metrics
-from dsurv.data.checks import Seed, make_generator
+from dsurv.data.checks import Seed, check_same_index, make_generator
 from dsurv.data.outcome import find_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.plot.curves import of_one_cause
@@ -30,7 +30,7 @@ def residuals(
 
     Only quantile residuals are normal under a true model, so judge the others by the envelope.
     """
-    hazard, generator = model.predict_hazard(X), make_generator(random_state)
+    hazard, generator = model.predict_hazard(X, history=y), make_generator(random_state)
     options: dict[str, Any] = {"kind": kind, "random_state": generator}
     values = np.sort(metrics.residuals(y, hazard, model.times_, **options))
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
@@ -63,6 +63,7 @@ def calibration(
 
     For competing risks, it is the hazard of `cause`, or by default of any event.
     """
+    check_same_index(X=X, sample_weight=sample_weight)
     causes, name = getattr(model, "causes_", None), "hazard"
     of_cause: dict[str, Any] = {}
     if cause is not None:
@@ -70,7 +71,7 @@ def calibration(
         of_cause, name = {"cause": cause}, of_one_cause(name, cause)
     bins = metrics.calibration(
         y,
-        model.predict_hazard(X, **of_cause),
+        model.predict_hazard(X, history=y, **of_cause),
         model.times_,
         cause=cause,
         causes=causes,

@@ -45,7 +45,7 @@ class Likelihood:
     def __init__(
         self, problem: Problem, design: Design, basis_size: int = DEFAULT_BASIS_SIZE
     ) -> None:
-        self.problem, self.design = problem, design
+        self.problem, self.design, self.moments = problem, design, problem.moments(design)
         spells, baseline = problem.spells, problem.baseline
         self.n_cells, self.hazards = spells.n_cells, spells.hazards
         self.limits = np.zeros(spells.n_causes * len(spells.times))
@@ -121,6 +121,25 @@ class Likelihood:
         """About the standard error of a standardised column's slope."""
         return sqrt(self.information / self.problem.spells.sample_size)
 
+    def spreads(self) -> Floats:
+        """By group: the sd of a slope under no effect, as a share of `slope_error`.
+
+        It is less for a rare cause, and where a frailty absorbs what varies between clusters.
+        """
+        problem, groups = self.problem, self.problem.groups
+        if problem.intercepts is not None:
+            solver = self.solver()
+            self.solve(solver, np.zeros((1, len(groups)), bool), 0.0, 0.1)
+            assert solver.frailty is not None
+            shares = solver.frailty.shares(self.design)
+        elif len(self.hazards) > 1:
+            causes = np.array([problem.link.information(own) for own in self.hazards])
+            shares = causes.repeat(len(problem.column_groups.order))[groups.order] / causes.mean()
+        else:
+            return np.ones(len(groups))
+        sizes = np.diff(groups.starts)
+        return np.sqrt(np.bincount(np.arange(len(groups)).repeat(sizes), shares) / sizes)
+
     def tolerance(self, precision: float) -> float:
         """The slope that leaves a fit within about `precision` standard errors."""
         return max(0.1 * precision * self.slope_error, self.slope_floor)
@@ -157,7 +176,7 @@ class Likelihood:
         elif self.limits.any():
             baselines, df = np.tile(self.limits, (len(baselines), 1)), df + self.n_limits
             baselines[:, self.limits == 0] = fits.baselines
-        baselines = self.problem.effects.uncentre(baselines, fits.coefs, self.design.moments()[0])
+        baselines = self.problem.effects.uncentre(baselines, fits.coefs, self.moments[0])
         deviances = 2 * self.n_cells * np.maximum(fits.loss, 0.0)
         return Fits(fits.coefs, baselines, deviances, df, fits.variances)
 

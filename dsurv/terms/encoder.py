@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from dsurv._core.arrays import Floats, Rows
-from dsurv.data.checks import check_length, listed
+from dsurv.data.checks import check_length, check_output_size, listed
 from dsurv.data.covariates import (
     Covariates,
     Groups,
@@ -27,13 +27,15 @@ from dsurv.terms.columns import (
     check_text_is_factor,
     code_factors,
     coded_names,
+    coded_width,
     label,
     levels_in_use,
     read_columns,
     with_levels,
 )
 from dsurv.terms.curves import Curves
-from dsurv.terms.formula import ParsedFormula, Term
+from dsurv.terms.formula import MAX_COLUMNS, ParsedFormula, Term
+from dsurv.terms.stored_formula import StoredFormula
 
 
 class Encoder:
@@ -46,14 +48,37 @@ class Encoder:
     names : of the matrix's columns
     """
 
-    def __init__(self, formula: str | None, skipped: list[Any], allows_curves: bool) -> None:
+    def __init__(
+        self,
+        formula: str | None,
+        skipped: list[Any],
+        allows_curves: bool,
+        most_columns: int = MAX_COLUMNS,
+    ) -> None:
+        self._most_columns = most_columns  # of those that it codes
         self._text, self._skipped, self._allows_curves = formula, skipped, allows_curves
         self.inputs: list[Any] | None = None
         self.levels: dict[Any, pd.Index] = {}
         self.names: list[Any] = []
-        self.formula: ParsedFormula | None = None
+        self.formula: ParsedFormula | StoredFormula | None = None
         self.curves: Curves | None = None
         self._terms: list[Term] | None = None  # None where each column is its own
+
+    @classmethod
+    def from_parts(
+        cls,
+        inputs: list[Any] | None,
+        levels: dict[Any, pd.Index],
+        terms: list[Term],
+        formula: StoredFormula | None,
+        curves: Curves | None,
+    ) -> Self:
+        """A fitted encoder. `terms` leaves out those that `curves` adds."""
+        encoder = cls(None, [], curves is not None)
+        encoder.inputs, encoder.levels = inputs, levels
+        encoder.formula, encoder.curves = formula, curves
+        encoder._set_terms(terms + (curves.terms if curves else []))
+        return encoder
 
     @property
     def terms(self) -> list[Term]:
@@ -76,36 +101,45 @@ class Encoder:
             self.names = names or [f"x{j}" for j in range(covariates.values.shape[1])]
             return covariates
         check_length("X", X, "y", len(weight))
-        if self._text is not None:
-            self.formula = ParsedFormula(self._text, self.inputs)
-            self.inputs = self.formula.variables
+        self.formula = formula = (
+            None if self._text is None else ParsedFormula(self._text, self.inputs)
+        )
+        if formula:
+            self.inputs = formula.variables
         used = weight > 0
         n_subjects = len(weight) if outcome.subject is None else outcome.subject.max() + 1
         columns, texts = read_columns(X, self.inputs)
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):
-                if name in texts and not (self.formula and name in self.formula.declared):
+                if name in texts and not (formula and name in formula.declared):
                     check_text_is_factor(name, column, n_subjects)
                 self.levels[name] = levels_in_use(label(name), column, used)
             columns[name] = self._as_fitted(name, column if used.all() else column[used])
+        width = formula.least_width(columns) if formula else coded_width(columns)
+        if width > max(self._most_columns, len(columns)):
+            raise ValueError(
+                f"X would have {width:,.0f} columns or more once it is coded, past the limit of "
+                f"{self._most_columns:,} for this model. Merge levels, or drop terms."
+            )
+        check_output_size("X, once it is coded,", len(used), int(width), "Merge levels.")
         values = self._matrix(columns, int(used.sum()))
         if not used.all():  # rows without weight shape nothing, and their values are never used
             values, kept = np.zeros((len(used), values.shape[1])), values
             values[used] = kept
         self._set_terms(
-            self.formula.terms()
-            if self.formula
+            formula.terms()
+            if formula
             else [Term(name, coded_names(name, own)) for name, own in columns.items()]
         )
         check_magnitudes(values, self.names)
-        if self.formula and self.formula.specials:
+        if formula and formula.specials:
             if not self._allows_curves:
                 raise ValueError(
                     "formula has s() or tv(), which are for discrete-time models. Here every "
                     "effect varies with time already; for a curve, use bs(x, df=4)."
                 )
-            self.curves = Curves(
-                self.formula.specials, self.terms, values, make_spells(outcome, weight)
+            self.curves = Curves.fit(
+                formula.specials, self.terms, values, make_spells(outcome, weight)
             )
             self._set_terms(self.terms + self.curves.terms)
             values = self.curves.extend(values)
@@ -135,7 +169,10 @@ class Encoder:
             {name: self._as_fitted(name, columns[name]) for name in columns}, len(X)
         )
         check_magnitudes(values, self.names)
-        return values if self.curves is None else self.curves.extend(values)
+        if self.curves is not None:
+            values = self.curves.extend(values)
+            check_magnitudes(values, self.names)  # a curve goes on without limit past its data
+        return values
 
     def per_column(self, parameter: str, given: Any, default: Any) -> Any:
         """From a value for each term, in order or by name, to one for each column."""

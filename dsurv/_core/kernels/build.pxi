@@ -5,7 +5,7 @@ from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE, SLOPE_ALONE,
     Block, Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle,
     column, columns_of, padded,
 )
