@@ -14,6 +14,7 @@ from dsurv.data.checks import (
     check_one_spelling,
     check_same_index,
     first_row,
+    has_any,
     is_missing,
     listed,
     plain,
@@ -63,7 +64,7 @@ def make_target(
     labels = None if subject is None else read_labels("subject", subject)
     outcome = _checked(time, event, entry, labels, cause)
     fields: dict[str, NDArray[Any]] = {"event": outcome.event, "time": outcome.time}
-    if np.ndim(entry) or outcome.entry.any():
+    if not _is_scalar(entry) or entry:
         fields["entry"] = outcome.entry
     if labels is not None:
         fields["subject"] = labels
@@ -81,8 +82,8 @@ def read_outcome(y: Any) -> Outcome:
     names = y.dtype.names if isinstance(y, np.ndarray) else None
     if names and {"event", "time"} <= set(names) <= {"event", "time", "entry", "subject", "cause"}:
         return _checked(
-            y["time"],
-            y["event"],
+            y["time"].copy(),  # a field is neither contiguous nor aligned, which slows every pass
+            y["event"].copy(),
             y["entry"] if "entry" in names else 0,
             y["subject"] if "subject" in names else None,
             y["cause"] if "cause" in names else None,
@@ -103,13 +104,13 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
         raise TypeError("time holds True and False. Were time and event given the other way round?")
     events = _event_flags(event)
     check_length("event", events, "time", len(times))
-    if np.ndim(entry):
+    if not _is_scalar(entry):
         entries = as_finite("entry", entry, _AS_DURATION)
         check_length("entry", entries, "time", len(times))
     else:
-        entries = np.full(len(times), as_finite("entry", [entry], _AS_DURATION)[0])
+        entries = as_finite("entry", [entry], _AS_DURATION).repeat(len(times))
     for name, column in (("time", times), ("entry", entries)):
-        if column.min() < 0:
+        if has_any(column < 0):
             row = first_row(column < 0)
             raise ValueError(
                 f"{name} is negative in row {row} ({column[row]:g}). "
@@ -124,6 +125,10 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
     if cause is None:
         return Outcome(times, events, entries, codes)
     return Outcome(times, events, entries, codes, *_read_causes(cause, events))
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, int) or not np.ndim(value)  # which is slow for Python's numbers
 
 
 def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
@@ -175,7 +180,7 @@ def find_cause(causes: NDArray[Any] | None, cause: Any) -> int:
 
 
 def check_nonempty_spells(entry: Floats, time: Floats) -> None:
-    if (time <= entry).any():
+    if has_any(time <= entry):
         row = first_row(time <= entry)
         raise ValueError(
             f"time must be after entry, but row {row} has time {time[row]:g} and entry "
@@ -191,7 +196,7 @@ def _event_flags(event: Any) -> Flags:
     example = next((item for item in column[:1].tolist() if isinstance(item, str)), 1)
     codes = as_finite("event", column, _RECODE.format(example))
     unknown = (codes != 0) & (codes != 1)
-    if unknown.any():
+    if has_any(unknown):
         row = first_row(unknown)
         value = int(codes[row]) if codes[row].is_integer() else float(codes[row])
         raise ValueError(f"event must be 0 or 1, but row {row} is {value}. {_RECODE.format(value)}")

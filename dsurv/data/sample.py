@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_length, check_same_index, check_weights
+from dsurv.data.checks import check_length, check_same_index, check_weights, has_any
 from dsurv.data.covariates import Covariates, read_covariates
 from dsurv.data.outcome import Outcome, read_outcome
 
@@ -37,7 +37,7 @@ def read_sample(
     check_same_index(X=X, sample_weight=sample_weight)
     outcome = read_outcome(y)
     weight = check_weights(sample_weight, len(outcome.time))
-    if not (outcome.event & (weight > 0)).any():
+    if not has_any(outcome.event & (weight > 0)):
         raise ValueError(
             "event is False in every row that has weight, so no hazard can be estimated. "
             "Check that True or 1 marks the event, and not the censoring."
