@@ -8,11 +8,12 @@ from dsurv._core.aalen import Aalen
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.design import Design
 from dsurv._core.event_grid import exposures
+from dsurv._core.row_view import RowView
 from dsurv._core.runtime import Watch
+from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import check_flag
 from dsurv.data.event_times import spells_at_event_times
 from dsurv.data.sample import Sample
-from dsurv.solvers.problem import design_for
 
 MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
 MAX_RAW_MAGNITUDE = 1e50
@@ -49,8 +50,9 @@ class AalenProblem:
     def _design(self) -> Design:
         # A row counts once for each event that it is at risk of, so splitting it changes nothing.
         spells, columns = self.spells, self.columns
-        return design_for(self.sample.covariates.values)(
-            self.sample.covariates.values,
+        X = self.sample.covariates.values
+        return (RowView if isinstance(X, np.ndarray) else SparseDesign)(
+            X,
             spells.rows,
             exposures(spells),
             spells.rows[:0],

@@ -1,0 +1,3 @@
+from dsurv._core.design import Design
+
+class RowView(Design): ...
