@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv._core.brier import squared_errors
 from dsurv._core.event_grid import running_sums
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import Seed
@@ -94,6 +95,7 @@ class _Brier:
         self.is_over = self.reached[:, None] > self.stop
         self.has_begun = self.reached[:, None] > self.first
         self.lasted, self.weight = censoring.known_status(chains.episodes, moments)
+        self.total, self.has_entries = float(self.weight.sum()), self.first.any()
 
     def totals(self, increments: Floats) -> tuple[float, float]:
         """The weighted sum of squared errors, and the sum of the weights."""
@@ -102,16 +104,12 @@ class _Brier:
         has_chains = len(self.starts) < len(self.first)
         if has_chains:
             np.copyto(hazard, self._at(cumulative, self.stop), where=self.is_over)
-        if self.first.any():
+        if self.has_entries:
             hazard -= self._at(cumulative, self.first)
             hazard *= self.has_begun
         if has_chains:
             hazard = np.add.reduceat(hazard, self.starts, axis=1)
-        highest = np.zeros(hazard.shape[1])
-        for row in hazard:
-            row[:] = np.maximum(highest, row, out=highest)
-        errors = np.exp(-hazard, out=hazard) - self.lasted
-        return float(np.vdot(errors, errors * self.weight)), float(self.weight.sum())
+        return squared_errors(np.ascontiguousarray(hazard), self.lasted, self.weight), self.total
 
     def _at(self, cumulative: Floats, counts: Indices) -> Floats:
         """Each row's cumulative hazard at a time of its own."""

@@ -1,0 +1,3 @@
+from dsurv._core.arrays import Flags, Floats
+
+def squared_errors(hazard: Floats, lasted: Flags, weight: Floats) -> float: ...
