@@ -14,6 +14,7 @@ import numpy as np
 
 cdef enum:
     FIXED = -1
+    RUN = 8 * PAD  # times that go to one part: whole batches, so that results do not depend on it
 
 RULES = {"lcurve": LCURVE, "gcv": GCV}
 
@@ -35,6 +36,7 @@ cdef class Aalen(RiskSets):
     cdef Py_ssize_t* starts
     cdef Batch batch
     cdef Py_ssize_t[PAD] batch_times
+    cdef Py_ssize_t part, n_parts, n_batched
     cdef int rule
     cdef double ridge
     cdef bint ridge_is_in_factor
@@ -76,16 +78,22 @@ cdef class Aalen(RiskSets):
             self.starts[i + 1] = max(self.starts[i + 1], self.starts[i])
         return 0
 
-    def fit(self, alpha):
+    def blank_results(self):
+        both = np.zeros((2, self.n_times, self.size))
+        return both[0], both[1], np.empty(self.n_times)
+
+    def fit(self, alpha, results=None, Py_ssize_t part=0, Py_ssize_t n_parts=1):
         """Return each time's increment and its variance, in X's units, and its ridge.
 
-        `alpha` is a ridge, or the name of the rule that chooses one at each time.
+        `alpha` is a ridge, or the name of the rule that chooses one at each time. Under a rule,
+        `n_parts` fits can share the times, and fill the same `results` from `blank_results`.
         """
         self.rule, self.ridge = (RULES[alpha], 0.0) if alpha in RULES else (FIXED, alpha)
+        self.part, self.n_parts = part, n_parts
         cdef Py_ssize_t length = self.n_times * self.size
-        both, ridges = np.zeros((2, self.n_times, self.size)), np.empty(self.n_times)
-        increments, variances = both[0], both[1]
-        ridges.fill(self.ridge)
+        increments, variances, ridges = results = results or self.blank_results()
+        if self.rule == FIXED:
+            ridges.fill(self.ridge)
         self.increments = doubles_of(increments, length)
         self.variances = doubles_of(variances, length)
         self.ridges = doubles_of(ridges, self.n_times)
@@ -97,7 +105,7 @@ cdef class Aalen(RiskSets):
             if memchr(self.is_done, 0, self.n_times):
                 self.walk(0.0)
                 self.flush()
-        return increments, variances, ridges
+        return results
 
     def triangles(self):
         """Return each time's upper triangular R, with R'R = Y'Y."""
@@ -143,6 +151,9 @@ cdef class Aalen(RiskSets):
                 self.record(time, self.events[i])
             self.is_done[time] = True
         if self.is_done[time] or self.ridge_is_in_factor:
+            return 0
+        self.n_batched += 1
+        if self.n_parts > 1 and (self.n_batched - 1) // RUN % self.n_parts != self.part:
             return 0
         self.catch_up(factor)
         if self.batch.filled == kernels.lanes:

@@ -8,7 +8,7 @@ halved, so that a spell is added O(log(times)) times at most.
 from libc.string cimport memcpy
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport PAD, padded
+from dsurv._core.kernels.table cimport padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 cdef enum:
@@ -31,9 +31,8 @@ cdef class RiskSets:
         self.stride = padded(self.size)
         self.x, self.gains = self.arena.doubles(self.stride), self.arena.doubles(self.stride)
         cdef Py_ssize_t length = self.size * kernels.lanes
-        self.block.rows = self.arena.doubles(length + 4 * PAD)
-        self.block.pivots = self.arena.doubles(length)
-        self.block.upper = self.arena.doubles(length * self.size // 2 + 4 * PAD)
+        self.block.rows, self.block.pivots = self.arena.doubles(length), self.arena.doubles(length)
+        self.block.upper = self.arena.doubles(length * self.size // 2)
 
     cdef int allocate(self, Triangle* factor) except -1 nogil:
         factor.size, factor.stride = self.size, self.stride

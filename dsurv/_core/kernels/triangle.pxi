@@ -62,9 +62,10 @@ cdef void solve_upper(Triangle factor, double* x) noexcept nogil:
 
 
 cdef inline vec absorb_column(
-    vec x, double entry, vec lead, vec pull, vec inverse, double* out
+    const double* x, double entry, vec lead, vec pull, vec inverse, double* out
 ) noexcept nogil:
-    cdef vec rest = x - lead * entry, change = running_lanes(pull * rest)
+    """Update an entry of U into `out`, and return what is left of its column of the rows."""
+    cdef vec rest = load(x) - lead * entry, change = running_lanes(pull * rest)
     store(out, entry + change * inverse)
     return rest - lead * change * inverse
 
@@ -79,7 +80,7 @@ cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
     cdef double* out = block.upper
     cdef const double* row
     cdef vec zero = splat(0.0), weight = load(block.weight), most = 2.0 * weight
-    cdef vec lead = load(x), pull, gain, total, inverse, rest, change, following = zero
+    cdef vec lead = load(x), pull, gain, total, inverse, following = zero
     cdef double pivot
     cdef Py_ssize_t i, j
     for i in range(factor.size):
@@ -94,11 +95,11 @@ cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
         store(block.pivots + i * LANES, pivot + total)
         store(x + i * LANES, lead * inverse)
         row = factor.upper + i * factor.stride
-        if i + 1 < factor.size:
-            following = absorb_column(load(x + (i + 1) * LANES), row[i + 1], lead, pull, inverse, out)
+        if i + 1 < factor.size:  # the next lead stays in a register
+            following = absorb_column(x + (i + 1) * LANES, row[i + 1], lead, pull, inverse, out)
             out += LANES
         for j in range(i + 2, factor.size):
-            store(x + j * LANES, absorb_column(load(x + j * LANES), row[j], lead, pull, inverse, out))
+            store(x + j * LANES, absorb_column(x + j * LANES, row[j], lead, pull, inverse, out))
             out += LANES
         lead = following
     return max_lanes(if_less(weight, most, zero, splat(1.0))) == 0.0
@@ -113,9 +114,11 @@ cdef void solve_block(Py_ssize_t size, const Block* block) noexcept nogil:
     for length from LANES <= length < size * LANES by LANES:
         row -= length
         a, b = load(x - LANES), splat(0.0)
-        for j from length - LANES >= j >= LANES by 2 * LANES:
+        j = length - LANES
+        while j > 0:
             a = a - load(row + j) * load(x + j)
             b = b - load(row + j - LANES) * load(x + j - LANES)
+            j -= 2 * LANES
         if j == 0:
             a = a - load(row) * load(x)
         x -= LANES

@@ -11,8 +11,10 @@ from dsurv.data.checks import Seed, check_choice, check_number
 from dsurv.data.sample import read_sample
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS, RidgeSearch, search_ridge
+from dsurv.solvers.threads import count_threads, map_threads
 
 _CURVE_POINTS = 300
+_STEPS_PER_THREAD = 10_000  # event times by columns: a millisecond or more
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ def aalen_path(
     sample_weight : array-like, (n,), optional
         Frequencies: weight 2 is the row twice.
     n_jobs : int, optional
-        Threads for the folds. Results do not depend on it.
+        Threads for the folds, or for a large fit by "lcurve" or "gcv". Results do not depend
+        on it.
     random_state : int, Generator or None
         Seeds the folds.
     """
@@ -101,13 +104,30 @@ def fit_path(
         alpha = float(search.alphas[np.argmin(search.brier)])
     if alpha == "gcv":
         _check_counts(problem)
-    increments, variances, alphas = problem.core().fit(alpha)
+    increments, variances, alphas = _fit_in_parts(problem, alpha, n_jobs)
     width = problem.sample.covariates.values.shape[1] + 1
     if increments.shape[1] < width:
         both = np.zeros((2, len(alphas), width))
         both[:, :, problem.terms] = increments, variances
         increments, variances = both
     return AalenPath(problem.spells.times, increments, variances, alphas, search)
+
+
+def _fit_in_parts(
+    problem: AalenProblem, alpha: float | str, n_jobs: int | None
+) -> tuple[Floats, Floats, Floats]:
+    """Each thread walks all the risk sets, which is cheap beside choosing its share of ridges."""
+    core, steps = problem.core(), len(problem.spells.times) * len(problem.columns)
+    n_parts = min(count_threads(n_jobs), steps // _STEPS_PER_THREAD)
+    if n_parts < 2 or not isinstance(alpha, str):
+        return core.fit(alpha)
+    results = core.blank_results()
+    return map_threads(
+        lambda part: (problem.core() if part else core).fit(alpha, results, part, n_parts),
+        range(n_parts),
+        n_parts,
+        problem.watch,
+    )[0]
 
 
 def _check_counts(problem: AalenProblem) -> None:
