@@ -5,6 +5,7 @@ from libc.math cimport exp, log, sqrt
 from libc.string cimport memchr, memset
 
 from dsurv._core.dispatch cimport kernels
+from dsurv._core.event_grid cimport accumulate
 from dsurv._core.kernels.table cimport GCV, LCURVE, PAD, Triangle
 from dsurv._core.risk_sets cimport RiskSets
 from dsurv._core.runtime cimport doubles_of, flags_of
@@ -45,7 +46,7 @@ cdef class Aalen(RiskSets):
     cdef double* per_unit  # these two take a solution back to X's units
     cdef double* origin
     cdef double* increments
-    cdef double* variances
+    cdef double* variances  # NULL where they are not wanted
     cdef double* ridges
     cdef double* factors
 
@@ -98,14 +99,28 @@ cdef class Aalen(RiskSets):
         self.variances = doubles_of(variances, length)
         self.ridges = doubles_of(ridges, self.n_times)
         with nogil:
-            if self.ridge > 0.0:
-                self.ridge_is_in_factor = True
-                self.walk(self.ridge)
-                self.ridge_is_in_factor = False
-            if memchr(self.is_done, 0, self.n_times):
-                self.walk(0.0)
-                self.flush()
+            self.find_increments()
         return results
+
+    def fit_cumulative(self, double ridge, out):
+        """Fill `out` with the sums of the first 0, 1, ... increments. It can serve many fits."""
+        cdef Py_ssize_t length = (self.n_times + 1) * self.size
+        cdef double* sums = doubles_of(out, length)
+        self.rule, self.ridge, self.increments = FIXED, ridge, sums + self.size
+        with nogil:
+            memset(sums, 0, length * sizeof(double))
+            self.find_increments()
+            accumulate(self.increments, self.n_times, self.size, sums)
+
+    cdef int find_increments(self) except -1 nogil:
+        if self.ridge > 0.0:
+            self.ridge_is_in_factor = True
+            self.walk(self.ridge)
+            self.ridge_is_in_factor = False
+        if memchr(self.is_done, 0, self.n_times):
+            self.walk(0.0)
+            self.flush()
+        return 0
 
     def triangles(self):
         """Return each time's upper triangular R, with R'R = Y'Y."""
@@ -216,18 +231,19 @@ cdef class Aalen(RiskSets):
         """Add one event's solution, which is in `x`."""
         cdef const double* x = self.x
         cdef const double* per_unit = self.per_unit
-        cdef const double* origin = self.origin
         cdef Py_ssize_t size = self.size, j
-        cdef double* increments = self.increments + time * size
-        cdef double* variances = self.variances + time * size
-        cdef double weight = self.weight[row], intercept = x[0], value
-        for j in range(size - 1, 0, -1):
-            value = x[j] * per_unit[j]
-            intercept += x[j] * origin[j]
-            increments[j] += weight * value
-            variances[j] += weight * value * value
-        increments[0] += weight * intercept
-        variances[0] += weight * intercept * intercept
+        cdef double* out = self.increments + time * size
+        cdef double weight = self.weight[row], intercept = x[0]
+        for j in range(1, size):
+            intercept += x[j] * self.origin[j]
+        for j in range(1, size):
+            out[j] += weight * x[j] * per_unit[j]
+        out[0] += weight * intercept
+        if self.variances:
+            out = self.variances + time * size
+            for j in range(1, size):
+                out[j] += weight * (x[j] * per_unit[j]) ** 2
+            out[0] += weight * intercept * intercept
 
     cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size

@@ -60,14 +60,22 @@ def exposures(spells):
 def running_sums(increments, bint from_zero=False):
     """`increments.cumsum(axis=0)`, which NumPy does a column at a time; or after a row of zeros."""
     increments = np.ascontiguousarray(increments, np.float64)
-    cdef Py_ssize_t n, width, i
+    cdef Py_ssize_t n, width
     n, width = increments.shape
     sums = np.empty((n + 1, width))
+    sums[0] = 0.0
     cdef const double* steps = doubles_of(increments, n * width)
     cdef double* out = doubles_of(sums, (n + 1) * width)
     with nogil:
-        for i in range(width):
-            out[i] = 0.0
-        for i in range(n * width):
-            out[i + width] = out[i] + steps[i]
+        accumulate(steps, n, width, out)
     return sums if from_zero else sums[1:]
+
+
+cdef void accumulate(
+    const double* steps, Py_ssize_t n, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Row i + 1 of `out` is its row i plus that of `steps`, which may be those very rows."""
+    cdef Py_ssize_t i, j
+    for i from 0 <= i < n * width by width:
+        for j in range(i, i + width):
+            out[j + width] = out[j] + steps[j]

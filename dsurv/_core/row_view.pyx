@@ -20,7 +20,7 @@ cdef extern from *:
     void prefetch(const void*) noexcept nogil
 
 cdef enum:
-    ROWS_AHEAD = 8  # rows are mostly read from the last back
+    ROWS_AHEAD = 16  # rows are mostly read from the last back
 
 
 cdef class RowView(Design):
@@ -74,11 +74,13 @@ cdef class RowView(Design):
         cdef const char* values = self.data + self.row_stride * self.rows[row]
         cdef const char* soon = self.data + self.row_stride * self.rows[max(row - ROWS_AHEAD, 0)]
         cdef const Py_ssize_t* offsets = self.offsets
+        cdef const double* centre = self.centre
+        cdef const double* factors = self.factors
+        cdef Py_ssize_t p = self.n_columns, j
         cdef bint is_single = self.is_single
-        cdef Py_ssize_t j
-        for j in range(self.n_columns):
+        for j in range(p):
             prefetch(soon + offsets[j])
-            out[j] = (number(values + offsets[j], is_single) - self.centre[j]) * self.factors[j]
+            out[j] = (number(values + offsets[j], is_single) - centre[j]) * factors[j]
 
 
 cdef inline double number(const char* address, bint is_single) noexcept nogil:

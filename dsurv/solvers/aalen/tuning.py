@@ -7,7 +7,6 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.brier import squared_errors
-from dsurv._core.event_grid import running_sums
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import Seed
 from dsurv.data.covariates import side_by_side, submatrix
@@ -41,7 +40,11 @@ def search_ridge(
         fitted, held_out = resample()
         brier = _Brier(problem, Chains(outcome, held_out), moments, censoring)
         fitted = fitted[problem.spells.rows]
-        return np.array([brier.totals(problem.core(fitted).fit(alpha)[0]) for alpha in alphas])
+        cumulative, totals = np.empty((len(problem.spells.times) + 1, len(problem.terms))), []
+        for alpha in alphas:
+            problem.core(fitted).fit_cumulative(alpha, cumulative)
+            totals.append(brier.totals(cumulative))
+        return np.array(totals)
 
     resamples = make_resamples(
         cv,
@@ -97,9 +100,8 @@ class _Brier:
         self.lasted, self.weight = censoring.known_status(chains.episodes, moments)
         self.total, self.has_entries = float(self.weight.sum()), self.first.any()
 
-    def totals(self, increments: Floats) -> tuple[float, float]:
+    def totals(self, cumulative: Floats) -> tuple[float, float]:
         """The weighted sum of squared errors, and the sum of the weights."""
-        cumulative = running_sums(increments, from_zero=True)
         hazard = np.ascontiguousarray(cumulative[self.reached] @ self.Y.T)
         has_chains = len(self.starts) < len(self.first)
         if has_chains:
