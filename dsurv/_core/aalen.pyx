@@ -80,7 +80,8 @@ cdef class Aalen(RiskSets):
         return 0
 
     def blank_results(self):
-        both = np.zeros((2, self.n_times, self.size))
+        both = np.empty((2, self.n_times, self.size))
+        both.fill(0.0)  # np.zeros would fault twice on each page: to read it, then to write it
         return both[0], both[1], np.empty(self.n_times)
 
     def fit(self, alpha, results=None, Py_ssize_t part=0, Py_ssize_t n_parts=1):
