@@ -43,6 +43,7 @@ cdef class Aalen(RiskSets):
     cdef bint ridge_is_in_factor
     cdef char* is_done
     cdef double* totals
+    cdef double* tied  # a time's events, one in each lane
     cdef double* per_unit  # these two take a solution back to X's units
     cdef double* origin
     cdef double* increments
@@ -58,6 +59,7 @@ cdef class Aalen(RiskSets):
             STANDARDIZED_RANK_TOLERANCE if standardize else RANK_TOLERANCE, self.design.watch,
         )
         self.totals = self.arena.doubles(self.stride)
+        self.tied = self.arena.doubles(self.size * kernels.lanes)
         self.per_unit, self.origin = self.arena.doubles(self.size), self.arena.doubles(self.size)
         cdef Py_ssize_t j
         for j in range(self.size):
@@ -162,9 +164,7 @@ cdef class Aalen(RiskSets):
             return 0
         # No row of a block can double a pivot, so one look at the factor serves them all.
         if self.rule == FIXED and (self.lane >= 0 and self.is_block_solved or self.is_safe(factor)):
-            for i in range(self.starts[time], self.starts[time + 1]):
-                self.solve(factor, self.events[i])
-                self.record(time, self.events[i])
+            self.solve(time, factor)
             self.is_done[time] = True
         if self.is_done[time] or self.ridge_is_in_factor:
             return 0
@@ -182,6 +182,23 @@ cdef class Aalen(RiskSets):
         self.batch_times[self.batch.filled] = time
         self.batch.add(factor, self.n_added, self.totals)
         return 0
+
+    cdef void solve(self, Py_ssize_t time, Triangle factor) noexcept nogil:
+        cdef Py_ssize_t lanes = kernels.lanes, end = self.starts[time + 1], step, lane, i
+        cdef const double* solution
+        if end == self.starts[time] + 1 and self.events[end - 1] == self.newest:
+            solution = self.solve_newest(factor, &step)
+            self.record(time, self.newest, solution, step)
+            return
+        self.catch_up(factor)
+        for i from self.starts[time] <= i < end by lanes:
+            if end - i < lanes:
+                memset(self.tied, 0, self.size * lanes * sizeof(double))
+            for lane in range(min(lanes, end - i)):
+                self.read_into_lane(self.events[i + lane], self.tied + lane)
+            kernels.solve_rows(factor, self.tied)
+            for lane in range(min(lanes, end - i)):
+                self.record(time, self.events[i + lane], self.tied + lane, lanes)
 
     cdef bint is_safe(self, Triangle factor) noexcept nogil:
         cdef double low = factor.pivots[0], high = low, mean
@@ -224,27 +241,25 @@ cdef class Aalen(RiskSets):
                 i = self.starts[times[lane]] + tie
                 if i < self.starts[times[lane] + 1]:
                     self.batch.take(lane, self.x)
-                    self.record(times[lane], self.events[i])
+                    self.record(times[lane], self.events[i], self.x, 1)
         self.batch.clear()
         return 0
 
-    cdef void record(self, Py_ssize_t time, Py_ssize_t row) noexcept nogil:
-        """Add one event's solution, which is in `x`."""
-        cdef const double* x = self.x
+    cdef void record(
+        self, Py_ssize_t time, Py_ssize_t row, const double* x, Py_ssize_t step
+    ) noexcept nogil:
+        """Add one event's solution, whose entries are `step` apart."""
         cdef const double* per_unit = self.per_unit
         cdef Py_ssize_t size = self.size, j
         cdef double* out = self.increments + time * size
-        cdef double weight = self.weight[row], intercept = x[0]
-        for j in range(1, size):
-            intercept += x[j] * self.origin[j]
-        for j in range(1, size):
-            out[j] += weight * x[j] * per_unit[j]
-        out[0] += weight * intercept
-        if self.variances:
-            out = self.variances + time * size
-            for j in range(1, size):
-                out[j] += weight * (x[j] * per_unit[j]) ** 2
-            out[0] += weight * intercept * intercept
+        cdef double* variances = self.variances + time * size if self.variances else NULL
+        cdef double weight = self.weight[row], intercept = x[0], value
+        for j in range(size - 1, -1, -1):
+            value = x[j * step] * per_unit[j] if j else intercept
+            intercept += x[j * step] * self.origin[j]
+            out[j] += weight * value
+            if variances:
+                variances[j] += weight * value * value
 
     cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size

@@ -22,10 +22,11 @@ cdef class RiskSets:
     cdef bint is_block_solved
     cdef int allocate(self, Triangle* factor) except -1 nogil
     cdef void read(self, Py_ssize_t row, double* x) noexcept nogil
+    cdef void read_into_lane(self, Py_ssize_t row, double* lane) noexcept nogil
     cdef int add(self, Triangle factor, const Py_ssize_t* rows, Py_ssize_t count) except -1 nogil
     cdef bint start_block(self, Triangle factor, const Py_ssize_t* rows) noexcept nogil
     cdef void catch_up(self, Triangle factor) noexcept nogil
-    cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil
+    cdef const double* solve_newest(self, Triangle factor, Py_ssize_t* step) noexcept nogil
     cdef int walk(self, double ridge) except -1 nogil
     cdef int walk_range(
         self, Triangle factor, Py_ssize_t low, Py_ssize_t high, Py_ssize_t* rows, Py_ssize_t count

@@ -47,6 +47,12 @@ cdef class RiskSets:
         for j in range(0 if self.standardize else self.size - 1):
             x[j + 1] = x[j + 1] * self.design.scale[j] + self.design.centre[j]
 
+    cdef void read_into_lane(self, Py_ssize_t row, double* lane) noexcept nogil:
+        cdef Py_ssize_t lanes = kernels.lanes, j
+        self.read(row, self.x)
+        for j in range(self.size):
+            lane[j * lanes] = self.x[j]
+
     cdef int add(self, Triangle factor, const Py_ssize_t* rows, Py_ssize_t count) except -1 nogil:
         """Add the last of `count` rows. The others must be the next, from the last back."""
         self.newest, self.n_added = rows[count - 1], self.n_added + 1
@@ -68,12 +74,10 @@ cdef class RiskSets:
 
     cdef bint start_block(self, Triangle factor, const Py_ssize_t* rows) noexcept nogil:
         """Try a block of rows[0], rows[-1] and so on."""
-        cdef Py_ssize_t lanes = kernels.lanes, lane, j
-        for lane in range(lanes):
-            self.read(rows[-lane], self.x)
+        cdef Py_ssize_t lane
+        for lane in range(kernels.lanes):
+            self.read_into_lane(rows[-lane], self.block.rows + lane)
             self.block.weight[lane] = self.weight[rows[-lane]]
-            for j in range(self.size):
-                self.block.rows[j * lanes + lane] = self.x[j]
         return kernels.absorb_block(factor, &self.block)
 
     cdef void catch_up(self, Triangle factor) noexcept nogil:
@@ -81,24 +85,21 @@ cdef class RiskSets:
             kernels.take_factor(factor, &self.block, self.lane)
             self.is_behind = False
 
-    cdef void solve(self, Triangle factor, Py_ssize_t row) noexcept nogil:
-        """x = inverse(Y'Y) @ the row. For the newest, adding it has done half of that."""
+    cdef const double* solve_newest(self, Triangle factor, Py_ssize_t* step) noexcept nogil:
+        """inverse(Y'Y) @ the newest row, with entries `step` apart. Adding it did half of that."""
+        cdef double inverse = 1.0 / self.weight[self.newest]
         cdef Py_ssize_t j
-        if row != self.newest:
-            self.catch_up(factor)
-            self.read(row, self.x)
-            kernels.solve_lower(factor, self.x)
-            kernels.solve_upper(factor, self.x)
-        elif self.lane < 0:
+        if self.lane < 0:
             for j in range(self.size):
-                self.x[j] = self.gains[j] / self.weight[row]
+                self.x[j] = self.gains[j] * inverse
             kernels.solve_upper(factor, self.x)
-        else:
-            if not self.is_block_solved:
-                kernels.solve_block(self.size, &self.block)
-                self.is_block_solved = True
-            for j in range(self.size):
-                self.x[j] = self.block.rows[j * kernels.lanes + self.lane]
+            step[0] = 1
+            return self.x
+        if not self.is_block_solved:
+            kernels.solve_block(self.size, &self.block)
+            self.is_block_solved = True
+        step[0] = kernels.lanes
+        return self.block.rows + self.lane
 
     cdef int walk(self, double ridge) except -1 nogil:
         """Visit every time, last first, with `ridge` added to the penalised columns."""

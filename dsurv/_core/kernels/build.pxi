@@ -24,7 +24,7 @@ cdef Kernels table = Kernels(
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,
-    solve_lower=solve_lower, solve_upper=solve_upper, rotate=rotate,
+    solve_rows=solve_rows, solve_upper=solve_upper, rotate=rotate,
     project_events=project_events, choose_ridge=choose_ridge, trace_curves=trace_curves,
     solve_rotated=solve_rotated, form_gram=form_gram, reflect=reflect,
     absorb_block=absorb_block, solve_block=solve_block, take_factor=take_factor,

@@ -1,5 +1,7 @@
 # The choice of a ridge from the spectrum of a risk set, with an event time in each lane.
 
+cdef double RANGE_BELOW = 1e-6  # the search runs from this times the least d_j^2
+cdef double RANGE_ABOVE = 100.0  # to this times the largest
 cdef double GRID_STEP = 0.25  # in log(ridge); the criteria's peaks are several steps wide
 cdef double GOLDEN = 0.6180339887498949
 
@@ -46,8 +48,8 @@ cdef void weigh_events(Spectra* spectra, Py_ssize_t count, vec floor) noexcept n
     spectra.n_values = count
     store(spectra.spare, spare)
     store(spectra.rest, if_less(rest, 1e-12 * events, zero, rest))
-    store(spectra.lowest, 1e-6 * low)
-    store(spectra.highest, 100.0 * larger(high, low))
+    store(spectra.lowest, RANGE_BELOW * low)
+    store(spectra.highest, RANGE_ABOVE * larger(high, low))
 
 
 cdef inline Curves curves_at(const Spectra* spectra, vec ridge) noexcept nogil:
@@ -81,8 +83,11 @@ cdef void choose_ridge(Spectra* spectra, int rule) noexcept nogil:
     """Scan a grid, as the criteria can have several peaks, then narrow in on the best."""
     cdef vec low = log_positive(load(spectra.lowest)), high = log_positive(load(spectra.highest))
     cdef vec best = high, most = merit(spectra, rule, high), trial, value, other, wins
-    cdef Py_ssize_t step
-    for step in range(1, <Py_ssize_t>(max_lanes(high - low) / GRID_STEP) + 2):
+    cdef Py_ssize_t first = 1, step
+    # Above every d_j^2 the curvature is negative, so a positive one at the lower end beats it.
+    if rule == LCURVE and max_lanes(-merit(spectra, rule, low)) < 0.0:
+        first = <Py_ssize_t>(max_lanes(log_positive(splat(RANGE_ABOVE))) / GRID_STEP)
+    for step in range(first, <Py_ssize_t>(max_lanes(high - low) / GRID_STEP) + 2):
         trial = larger(high - step * GRID_STEP, low)
         value = merit(spectra, rule, trial)
         other = most + 1e-11 * magnitude(most)  # on a flat curve the strongest ridge stays

@@ -140,7 +140,7 @@ cdef struct Kernels:
     void (*backward)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     double (*standardize)(double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     void (*absorb)(Triangle, double*, double, double*) noexcept nogil
-    void (*solve_lower)(Triangle, double*) noexcept nogil
+    void (*solve_rows)(Triangle, double*) noexcept nogil
     void (*solve_upper)(Triangle, double*) noexcept nogil
     bint (*absorb_block)(Triangle, const Block*) noexcept nogil
     void (*solve_block)(Py_ssize_t, const Block*) noexcept nogil

@@ -31,19 +31,6 @@ cdef void absorb(Triangle factor, double* x, double weight, double* gains) noexc
             store(row + j, old * keep + new * take)
 
 
-cdef void solve_lower(Triangle factor, double* x) noexcept nogil:
-    """x = inverse(U' D) @ x, where x is padded with zeros."""
-    cdef const double* row
-    cdef double lead
-    cdef Py_ssize_t i, j
-    for i in range(factor.size - 1):
-        row, lead = factor.upper + i * factor.stride, x[i]
-        for j from (i + 1) & -LANES <= j < factor.size by LANES:
-            store(x + j, load(x + j) - load(row + j) * lead)
-    for i in range(factor.size):
-        x[i] /= factor.pivots[i]
-
-
 cdef void solve_upper(Triangle factor, double* x) noexcept nogil:
     """x = inverse(U) @ x. Four rows at a time, each of which waits for one product only."""
     cdef Py_ssize_t stride = factor.stride, i, j
@@ -105,24 +92,25 @@ cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
     return max_lanes(if_less(weight, most, zero, splat(1.0))) == 0.0
 
 
+cdef inline void substitute(
+    double* x, Py_ssize_t count, const double* row, bint is_by_lane
+) noexcept nogil:
+    """Take from x's first entry the `count` after it times `row`, in two sums by turns."""
+    cdef vec one = load(x), other = splat(0.0), entry
+    cdef Py_ssize_t j
+    for j in range(count, 0, -1):
+        entry = load(row + (j - 1) * LANES) if is_by_lane else splat(row[j - 1])
+        one, other = other - entry * load(x + j * LANES), one
+    store(x, one + other)
+
+
 cdef void solve_block(Py_ssize_t size, const Block* block) noexcept nogil:
     """After `absorb_block`, finish inverse(U' D U) @ x for each lane's own row and factor."""
-    cdef const double* row = block.upper + size * (size - 1) // 2 * LANES
-    cdef double* x = block.rows + (size - 1) * LANES
-    cdef vec a, b
-    cdef Py_ssize_t length, j
-    for length from LANES <= length < size * LANES by LANES:
-        row -= length
-        a, b = load(x - LANES), splat(0.0)
-        j = length - LANES
-        while j > 0:
-            a = a - load(row + j) * load(x + j)
-            b = b - load(row + j - LANES) * load(x + j - LANES)
-            j -= 2 * LANES
-        if j == 0:
-            a = a - load(row) * load(x)
-        x -= LANES
-        store(x, a + b)
+    cdef const double* entry = block.upper + size * (size - 1) // 2 * LANES
+    cdef Py_ssize_t i
+    for i in range(size - 2, -1, -1):
+        entry -= (size - 1 - i) * LANES
+        substitute(block.rows + i * LANES, size - 1 - i, entry, True)
 
 
 cdef void take_factor(Triangle factor, const Block* block, Py_ssize_t lane) noexcept nogil:
@@ -133,3 +121,17 @@ cdef void take_factor(Triangle factor, const Block* block, Py_ssize_t lane) noex
         for j in range(i + 1, factor.size):
             factor.upper[i * factor.stride + j] = entry[0]
             entry += LANES
+
+
+cdef void solve_rows(Triangle factor, double* x) noexcept nogil:
+    """x = inverse(U' D U) @ x, for a row in each lane."""
+    cdef const double* row
+    cdef vec a
+    cdef Py_ssize_t size = factor.size, i, j
+    for i in range(size):
+        row, a = factor.upper + i * factor.stride, load(x + i * LANES)
+        for j in range(i + 1, size):
+            store(x + j * LANES, load(x + j * LANES) - a * row[j])
+        store(x + i * LANES, a / splat(factor.pivots[i]))
+    for i in range(size - 2, -1, -1):
+        substitute(x + i * LANES, size - 1 - i, factor.upper + i * factor.stride + i + 1, False)
