@@ -162,7 +162,7 @@ cdef class Aalen(RiskSets):
         if self.is_done[time] or self.starts[time] == self.starts[time + 1]:
             self.is_done[time] = True
             return 0
-        # No row of a block can double a pivot, so one look at the factor serves them all.
+        # A block moves no pivot far, so one look at the factor serves all its rows.
         if self.rule == FIXED and (self.lane >= 0 and self.is_block_solved or self.is_safe(factor)):
             self.solve(time, factor)
             self.is_done[time] = True
@@ -180,7 +180,7 @@ cdef class Aalen(RiskSets):
             self.read(row, self.x)
             kernels.axpy(self.weight[row], self.x, self.totals, self.stride)
         self.batch_times[self.batch.filled] = time
-        self.batch.add(factor, self.n_added, self.totals)
+        self.batch.add(factor, self.n_at_risk, self.totals)
         return 0
 
     cdef void solve(self, Py_ssize_t time, Triangle factor) noexcept nogil:
@@ -201,15 +201,9 @@ cdef class Aalen(RiskSets):
                 self.record(time, self.events[i + lane], self.tied + lane, lanes)
 
     cdef bint is_safe(self, Triangle factor) noexcept nogil:
-        cdef double low = factor.pivots[0], high = low, mean
-        cdef Py_ssize_t j
-        for j in range(1, self.size):
-            mean = factor.upper[j]
-            low = min(low, factor.pivots[j])
-            high = max(high, factor.pivots[j] + factor.pivots[0] * mean * mean)
         if self.ridge_is_in_factor:
-            return low > SAFE_RIDGE_PIVOT * high
-        return self.ridge == 0.0 and low > SAFE_PIVOT * high
+            return self.least_pivot(factor) > SAFE_RIDGE_PIVOT
+        return self.ridge == 0.0 and self.least_pivot(factor) > SAFE_PIVOT
 
     cdef int flush(self) except -1 nogil:
         """Finish the times that wait in the batch, a tied event from each at a time."""
@@ -252,14 +246,17 @@ cdef class Aalen(RiskSets):
         cdef const double* per_unit = self.per_unit
         cdef Py_ssize_t size = self.size, j
         cdef double* out = self.increments + time * size
-        cdef double* variances = self.variances + time * size if self.variances else NULL
         cdef double weight = self.weight[row], intercept = x[0], value
-        for j in range(size - 1, -1, -1):
-            value = x[j * step] * per_unit[j] if j else intercept
+        for j in range(1, size):
             intercept += x[j * step] * self.origin[j]
-            out[j] += weight * value
-            if variances:
-                variances[j] += weight * value * value
+            out[j] += weight * x[j * step] * per_unit[j]
+        out[0] += weight * intercept
+        if self.variances:
+            out = self.variances + time * size
+            for j in range(1, size):
+                value = x[j * step] * per_unit[j]
+                out[j] += weight * value * value
+            out[0] += weight * intercept * intercept
 
     cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size

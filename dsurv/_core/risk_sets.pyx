@@ -1,8 +1,8 @@
 """Visits the risk set of every event time with a triangular factor of its design.
 
-Rows are only ever added to a factor, since taking one out loses digits. Walking back in time
-does that by itself until someone's entry is passed. A range of times with entries inside is
-halved, so that a spell is added O(log(times)) times at most.
+Walking back in time only adds rows, until someone's entry is passed. Taking a row out loses
+digits unless the rest outweigh it. So a range of times with entries inside is halved until those
+at risk throughout do, or it has no entries. A spell is added O(log(times)) times at most.
 """
 
 from libc.string cimport memcpy
@@ -14,11 +14,21 @@ from dsurv._core.runtime cimport doubles_of, indices_of
 cdef enum:
     ROWS_AT_ONCE = 64
 
+# Rows are taken out only from a factor whose pivots are far above rounding, and stay within a
+# small multiple of what the rows that never leave give them.
+cdef double FIRM_PIVOT = 1e-6
+cdef double MOST_GROWTH = 8.0
+
+
+cdef inline Py_ssize_t row_of(Py_ssize_t move) noexcept nogil:
+    return move if move >= 0 else ~move
+
 
 cdef class RiskSets:
     """Row i of `design` is at risk at the times first[i] <= k < stop[i], sorted by stop.
 
     A factor covers the intercept and then the columns, standardised or else in X's units.
+    A move is a row's number to add it, or the complement ~row to take it out.
     Subclasses override `visit`, and `catch_up` there before they read the factor.
     """
 
@@ -34,10 +44,13 @@ cdef class RiskSets:
         self.block.rows, self.block.pivots = self.arena.doubles(length), self.arena.doubles(length)
         self.block.upper = self.arena.doubles(length * self.size // 2)
 
-    cdef int allocate(self, Triangle* factor) except -1 nogil:
+    cdef int allocate(self, Triangle* factor, const double* source) except -1 nogil:
+        """An empty factor, or a copy of the one whose `upper` is `source`."""
         factor.size, factor.stride = self.size, self.stride
         factor.upper = self.arena.doubles((self.stride + 1) * self.stride)
         factor.pivots = factor.upper + self.stride * self.stride
+        if source:
+            memcpy(factor.upper, source, (self.stride + 1) * self.stride * sizeof(double))
         return 0
 
     cdef void read(self, Py_ssize_t row, double* x) noexcept nogil:
@@ -53,31 +66,33 @@ cdef class RiskSets:
         for j in range(self.size):
             lane[j * lanes] = self.x[j]
 
-    cdef int add(self, Triangle factor, const Py_ssize_t* rows, Py_ssize_t count) except -1 nogil:
-        """Add the last of `count` rows. The others must be the next, from the last back."""
-        self.newest, self.n_added = rows[count - 1], self.n_added + 1
-        if self.n_added % ROWS_AT_ONCE == 0:  # threads share the watch, so it is touched seldom
+    cdef int move(self, Triangle factor, const Py_ssize_t* moves, Py_ssize_t count) except -1 nogil:
+        """Make the last of `count` moves. The others must be the next, from the last back."""
+        self.newest = moves[count - 1]
+        self.n_at_risk += 1 if self.newest >= 0 else -1
+        self.n_moves += 1
+        if self.n_moves % ROWS_AT_ONCE == 0:  # threads share the watch, so it is touched seldom
             self.design.watch.spend(ROWS_AT_ONCE * self.size * (4.0 * self.size + 100.0))
         if 0 <= self.lane < kernels.lanes - 1:
             self.lane, self.is_behind = self.lane + 1, True
             return 0
         self.catch_up(factor)
-        if count >= kernels.lanes and self.n_added > 2 * self.size and self.start_block(
-            factor, rows + count - 1
+        if count >= kernels.lanes and self.n_at_risk > 2 * self.size and self.start_block(
+            factor, moves + count - 1
         ):
             self.lane, self.is_behind, self.is_block_solved = 0, True, False
         else:
             self.lane = -1
-            self.read(self.newest, self.x)
-            kernels.absorb(factor, self.x, self.weight[self.newest], self.gains)
+            self.read(row_of(self.newest), self.x)
+            kernels.absorb(factor, self.x, self.weight_of(self.newest), self.gains)
         return 0
 
-    cdef bint start_block(self, Triangle factor, const Py_ssize_t* rows) noexcept nogil:
-        """Try a block of rows[0], rows[-1] and so on."""
+    cdef bint start_block(self, Triangle factor, const Py_ssize_t* moves) noexcept nogil:
+        """Try a block of moves[0], moves[-1] and so on."""
         cdef Py_ssize_t lane
         for lane in range(kernels.lanes):
-            self.read_into_lane(rows[-lane], self.block.rows + lane)
-            self.block.weight[lane] = self.weight[rows[-lane]]
+            self.read_into_lane(row_of(moves[-lane]), self.block.rows + lane)
+            self.block.weight[lane] = self.weight_of(moves[-lane])
         return kernels.absorb_block(factor, &self.block)
 
     cdef void catch_up(self, Triangle factor) noexcept nogil:
@@ -101,10 +116,20 @@ cdef class RiskSets:
         step[0] = kernels.lanes
         return self.block.rows + self.lane
 
+    cdef double least_pivot(self, Triangle factor) noexcept nogil:
+        """As a share of the largest, to which each column's mean is added."""
+        cdef double low = factor.pivots[0], high = low, mean
+        cdef Py_ssize_t j
+        for j in range(1, self.size):
+            mean = factor.upper[j]
+            low = min(low, factor.pivots[j])
+            high = max(high, factor.pivots[j] + factor.pivots[0] * mean * mean)
+        return low / (high + 1e-300)
+
     cdef int walk(self, double ridge) except -1 nogil:
         """Visit every time, last first, with `ridge` added to the penalised columns."""
         cdef Triangle factor
-        self.allocate(&factor)
+        self.allocate(&factor, NULL)
         cdef Py_ssize_t* rows = self.arena.indices(self.n_rows)
         cdef Py_ssize_t count = 0, i
         for i in range(self.standardize, self.size):
@@ -112,49 +137,101 @@ cdef class RiskSets:
         for i in range(self.n_rows):
             rows[count] = i
             count += self.weight[i] > 0.0
-        self.n_added = 0
-        return self.walk_range(factor, 0, self.n_times, rows, count)
+        return self.walk_range(factor, 0, Span(0, self.n_times, rows, count))
 
-    cdef int walk_range(
-        self, Triangle factor, Py_ssize_t low, Py_ssize_t high, Py_ssize_t* rows, Py_ssize_t count
-    ) except -1 nogil:
-        """`rows` holds all that are at risk in the range but not in `factor`; both are used up."""
-        cdef Py_ssize_t middle = (low + high) // 2, kept = 0, later = 0, n_covering = 0, time, i
-        cdef Py_ssize_t[ROWS_AT_ONCE] covering
-        cdef bint has_entries = False
-        self.newest, self.lane, self.is_behind = -1, -1, False
-        for i in range(count):
-            if self.first[rows[i]] <= low and self.stop[rows[i]] >= high:
-                covering[n_covering] = rows[i]
-                n_covering += 1
-            elif self.first[rows[i]] < high:
-                has_entries |= self.first[rows[i]] > low
-                later += self.stop[rows[i]] > middle
-                rows[kept] = rows[i]
-                kept += 1
-            if n_covering == ROWS_AT_ONCE or i == count - 1:
-                while n_covering:
-                    self.add(factor, covering, n_covering)
-                    n_covering -= 1
-        if not has_entries:
-            for time in range(high - 1, low - 1, -1):
-                while kept and self.stop[rows[kept - 1]] > time:
-                    self.add(factor, rows, kept)
-                    kept -= 1
-                self.visit(time, factor)
+    cdef int walk_range(self, Triangle factor, Py_ssize_t n_at_risk, Span span) except -1 nogil:
+        """`factor` holds `n_at_risk` rows, and `span` the others. Both are used up."""
+        self.n_at_risk, self.newest, self.lane, self.is_behind = n_at_risk, -1, -1, False
+        if not self.add_covering(factor, &span):
+            self.sweep(factor, span, NULL)
             return 0
         self.catch_up(factor)
+        n_at_risk = self.n_at_risk
+        if span.count < 3 * n_at_risk and self.least_pivot(factor) > FIRM_PIVOT:
+            span.high = self.sweep_with_entries(factor, span)
+        cdef Py_ssize_t middle = (span.low + span.high) // 2, later = 0
+        if span.high == span.low:
+            return 0
+        while later < span.count and self.stop[span.rows[span.count - 1 - later]] > middle:
+            later += 1
         cdef Triangle copy
-        self.allocate(&copy)
+        self.allocate(&copy, factor.upper)
         cdef Py_ssize_t* later_rows = self.arena.indices(later)
-        memcpy(copy.upper, factor.upper, (self.stride + 1) * self.stride * sizeof(double))
-        memcpy(later_rows, rows + kept - later, later * sizeof(Py_ssize_t))
-        cdef Py_ssize_t n_added = self.n_added
-        self.walk_range(copy, middle, high, later_rows, later)
-        self.n_added = n_added
+        memcpy(later_rows, span.rows + span.count - later, later * sizeof(Py_ssize_t))
+        self.walk_range(copy, n_at_risk, Span(middle, span.high, later_rows, later))
         self.arena.release(later_rows)
         self.arena.release(copy.upper)
-        return self.walk_range(factor, low, middle, rows, kept)
+        span.high = middle
+        return self.walk_range(factor, n_at_risk, span) if middle > span.low else 0
+
+    cdef int add_covering(self, Triangle factor, Span* span) except -1 nogil:
+        """Add the rows at risk throughout, and keep those at risk in part. Do any enter?"""
+        cdef Py_ssize_t kept = 0, n_covering = 0, row, i
+        cdef Py_ssize_t[ROWS_AT_ONCE] covering
+        cdef bint has_entries = False
+        for i in range(span.count):
+            row = span.rows[i]
+            if self.first[row] <= span.low and self.stop[row] >= span.high:
+                covering[n_covering] = row
+                n_covering += 1
+            elif self.first[row] < span.high:
+                has_entries |= self.first[row] > span.low
+                span.rows[kept] = row
+                kept += 1
+            if n_covering == ROWS_AT_ONCE or i == span.count - 1:
+                while n_covering:
+                    self.move(factor, covering, n_covering)
+                    n_covering -= 1
+        span.count = kept
+        return has_entries
+
+    cdef Py_ssize_t sweep(self, Triangle factor, Span moves, const double* floor) except -1 nogil:
+        """Make the moves as they fall due, and visit the times. Those below the result are left.
+
+        With a `floor`, it gives up once a pivot has strayed too far from that.
+        """
+        cdef Py_ssize_t time, j
+        for time in range(moves.high - 1, moves.low - 1, -1):
+            while moves.count and self.due(moves.rows[moves.count - 1]) > time:
+                self.move(factor, moves.rows, moves.count)
+                moves.count -= 1
+                for j in range(self.size if floor and self.lane <= 0 else 0):
+                    if not 0.5 * floor[j] < factor.pivots[j] < MOST_GROWTH * floor[j]:
+                        return time + 1
+            self.visit(time, factor)
+        return moves.low
+
+    cdef Py_ssize_t sweep_with_entries(self, Triangle factor, Span span) except -1 nogil:
+        """As `sweep`, on a copy of the factor, taking each row out as its entry is passed."""
+        cdef Py_ssize_t width = span.high - span.low, added = span.count, row, i
+        # The entrants by a counting sort, and then merged with the rows from the last back.
+        cdef Py_ssize_t* moves = self.arena.indices(2 * span.count + width + 1)
+        cdef Py_ssize_t* starts = moves + 2 * span.count
+        for i in range(span.count):
+            starts[max(self.first[span.rows[i]] - span.low, 0) + 1] += 1
+        starts[1] = 0
+        for i in range(width):
+            starts[i + 1] += starts[i]
+        cdef Py_ssize_t removed = starts[width], count = added + removed
+        for i in range(span.count):
+            row = span.rows[i]
+            if self.first[row] > span.low:
+                moves[starts[self.first[row] - span.low]] = ~row
+                starts[self.first[row] - span.low] += 1
+        while added:
+            if removed and self.due(moves[removed - 1]) >= self.stop[span.rows[added - 1]]:
+                removed -= 1
+                moves[added + removed] = moves[removed]
+            else:
+                added -= 1
+                moves[added + removed] = span.rows[added]
+        cdef Triangle copy
+        self.allocate(&copy, factor.upper)
+        self.lane = -1
+        span.high = self.sweep(copy, Span(span.low, span.high, moves, count), factor.pivots)
+        self.arena.release(copy.upper)
+        self.arena.release(moves)
+        return span.high
 
     cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil:
         return 0

@@ -8,6 +8,7 @@ cdef void absorb(Triangle factor, double* x, double weight, double* gains) noexc
     """Add weight * x x' by Gentleman's rotations, which need no square root. x is overwritten.
 
     Afterwards U @ inverse(U' D U) @ x is `gains` / weight, which is half of a solve for free.
+    A negative weight takes a row out, as long as every pivot stays well above zero.
     """
     cdef double* row
     cdef double lead, pivot, inverse, keep, take
@@ -66,7 +67,7 @@ cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
     cdef double* x = block.rows
     cdef double* out = block.upper
     cdef const double* row
-    cdef vec zero = splat(0.0), weight = load(block.weight), most = 2.0 * weight
+    cdef vec zero = splat(0.0), weight = load(block.weight), most = 2.0 * magnitude(weight)
     cdef vec lead = load(x), pull, gain, total, inverse, following = zero
     cdef double pivot
     cdef Py_ssize_t i, j
@@ -89,7 +90,7 @@ cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
             store(x + j * LANES, absorb_column(x + j * LANES, row[j], lead, pull, inverse, out))
             out += LANES
         lead = following
-    return max_lanes(if_less(weight, most, zero, splat(1.0))) == 0.0
+    return max_lanes(if_less(magnitude(weight), most, zero, splat(1.0))) == 0.0
 
 
 cdef inline void substitute(

@@ -156,7 +156,10 @@ class Influences:
         else:
             shares = (self._forms[: count * size] @ self._pairs(x)).reshape(count, size, -1)
             shares *= factors[:, None]
-        for values, numbers in (self._head, self._first_interval), (self._tail, self._last_interval):
+        for values, numbers in (
+            (self._head, self._first_interval),
+            (self._tail, self._last_interval),
+        ):
             inside = np.flatnonzero(numbers[rows] < count)
             shares[numbers[rows[inside]], :, inside] += values[rows[inside]] * scale[inside, None]
         return shares
