@@ -107,6 +107,8 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
     if not _is_scalar(entry):
         entries = as_finite("entry", entry, _AS_DURATION)
         check_length("entry", entries, "time", len(times))
+    elif isinstance(entry, int) and not entry:
+        entries = np.zeros(len(times))
     else:
         entries = as_finite("entry", [entry], _AS_DURATION).repeat(len(times))
     for name, column in (("time", times), ("entry", entries)):
@@ -193,6 +195,8 @@ def _event_flags(event: Any) -> Flags:
     column = as_column("event", event)
     if column.dtype.kind == "b":
         return column
+    if column.dtype.kind in "iuf" and not has_any((ones := column == 1) != column):
+        return ones
     example = next((item for item in column[:1].tolist() if isinstance(item, str)), 1)
     codes = as_finite("event", column, _RECODE.format(example))
     unknown = (codes != 0) & (codes != 1)
