@@ -153,7 +153,7 @@ cdef class Aalen(RiskSets):
             row += 5
         return table
 
-    cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil:
+    cdef int visit(self, Py_ssize_t time, const Triangle* factor) except -1 nogil:
         cdef Py_ssize_t i, row
         if self.factors:
             self.catch_up(factor)
@@ -183,7 +183,7 @@ cdef class Aalen(RiskSets):
         self.batch.add(factor, self.n_at_risk, self.totals)
         return 0
 
-    cdef void solve(self, Py_ssize_t time, Triangle factor) noexcept nogil:
+    cdef void solve(self, Py_ssize_t time, const Triangle* factor) noexcept nogil:
         cdef Py_ssize_t lanes = kernels.lanes, end = self.starts[time + 1], step, lane, i
         cdef const double* solution
         if end == self.starts[time] + 1 and self.events[end - 1] == self.newest:
@@ -200,7 +200,7 @@ cdef class Aalen(RiskSets):
             for lane in range(min(lanes, end - i)):
                 self.record(time, self.events[i + lane], self.tied + lane, lanes)
 
-    cdef bint is_safe(self, Triangle factor) noexcept nogil:
+    cdef bint is_safe(self, const Triangle* factor) noexcept nogil:
         if self.ridge_is_in_factor:
             return self.least_pivot(factor) > SAFE_RIDGE_PIVOT
         return self.ridge == 0.0 and self.least_pivot(factor) > SAFE_PIVOT
@@ -258,7 +258,7 @@ cdef class Aalen(RiskSets):
                 out[j] += weight * value * value
             out[0] += weight * intercept * intercept
 
-    cdef void keep_factor(self, Py_ssize_t time, Triangle factor) noexcept nogil:
+    cdef void keep_factor(self, Py_ssize_t time, const Triangle* factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size
         cdef double length
         cdef Py_ssize_t i, j

@@ -39,14 +39,20 @@ cdef class RiskSets:
     cdef int allocate(self, Triangle* factor, const double* source) except -1 nogil
     cdef void read(self, Py_ssize_t row, double* x) noexcept nogil
     cdef void read_into_lane(self, Py_ssize_t row, double* lane) noexcept nogil
-    cdef int move(self, Triangle factor, const Py_ssize_t* moves, Py_ssize_t count) except -1 nogil
-    cdef bint start_block(self, Triangle factor, const Py_ssize_t* moves) noexcept nogil
-    cdef void catch_up(self, Triangle factor) noexcept nogil
-    cdef const double* solve_newest(self, Triangle factor, Py_ssize_t* step) noexcept nogil
-    cdef double least_pivot(self, Triangle factor) noexcept nogil
+    cdef int move(
+        self, const Triangle* factor, const Py_ssize_t* moves, Py_ssize_t count
+    ) except -1 nogil
+    cdef bint start_block(self, const Triangle* factor, const Py_ssize_t* moves) noexcept nogil
+    cdef void catch_up(self, const Triangle* factor) noexcept nogil
+    cdef const double* solve_newest(self, const Triangle* factor, Py_ssize_t* step) noexcept nogil
+    cdef double least_pivot(self, const Triangle* factor) noexcept nogil
     cdef int walk(self, double ridge) except -1 nogil
-    cdef int walk_range(self, Triangle factor, Py_ssize_t n_at_risk, Span span) except -1 nogil
-    cdef int add_covering(self, Triangle factor, Span* span) except -1 nogil
-    cdef Py_ssize_t sweep(self, Triangle factor, Span moves, const double* floor) except -1 nogil
-    cdef Py_ssize_t sweep_with_entries(self, Triangle factor, Span span) except -1 nogil
-    cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil
+    cdef int walk_range(
+        self, const Triangle* factor, Py_ssize_t n_at_risk, Span span
+    ) except -1 nogil
+    cdef int add_covering(self, const Triangle* factor, Span* span) except -1 nogil
+    cdef Py_ssize_t sweep(
+        self, const Triangle* factor, Span moves, const double* floor
+    ) except -1 nogil
+    cdef Py_ssize_t sweep_with_entries(self, const Triangle* factor, Span span) except -1 nogil
+    cdef int visit(self, Py_ssize_t time, const Triangle* factor) except -1 nogil

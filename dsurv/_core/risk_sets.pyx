@@ -66,7 +66,9 @@ cdef class RiskSets:
         for j in range(self.size):
             lane[j * lanes] = self.x[j]
 
-    cdef int move(self, Triangle factor, const Py_ssize_t* moves, Py_ssize_t count) except -1 nogil:
+    cdef int move(
+        self, const Triangle* factor, const Py_ssize_t* moves, Py_ssize_t count
+    ) except -1 nogil:
         """Make the last of `count` moves. The others must be the next, from the last back."""
         self.newest = moves[count - 1]
         self.n_at_risk += 1 if self.newest >= 0 else -1
@@ -87,7 +89,7 @@ cdef class RiskSets:
             kernels.absorb(factor, self.x, self.weight_of(self.newest), self.gains)
         return 0
 
-    cdef bint start_block(self, Triangle factor, const Py_ssize_t* moves) noexcept nogil:
+    cdef bint start_block(self, const Triangle* factor, const Py_ssize_t* moves) noexcept nogil:
         """Try a block of moves[0], moves[-1] and so on."""
         cdef Py_ssize_t lane
         for lane in range(kernels.lanes):
@@ -95,12 +97,12 @@ cdef class RiskSets:
             self.block.weight[lane] = self.weight_of(moves[-lane])
         return kernels.absorb_block(factor, &self.block)
 
-    cdef void catch_up(self, Triangle factor) noexcept nogil:
+    cdef void catch_up(self, const Triangle* factor) noexcept nogil:
         if self.is_behind:
             kernels.take_factor(factor, &self.block, self.lane)
             self.is_behind = False
 
-    cdef const double* solve_newest(self, Triangle factor, Py_ssize_t* step) noexcept nogil:
+    cdef const double* solve_newest(self, const Triangle* factor, Py_ssize_t* step) noexcept nogil:
         """inverse(Y'Y) @ the newest row, with entries `step` apart. Adding it did half of that."""
         cdef double inverse = 1.0 / self.weight[self.newest]
         cdef Py_ssize_t j
@@ -116,7 +118,7 @@ cdef class RiskSets:
         step[0] = kernels.lanes
         return self.block.rows + self.lane
 
-    cdef double least_pivot(self, Triangle factor) noexcept nogil:
+    cdef double least_pivot(self, const Triangle* factor) noexcept nogil:
         """As a share of the largest, to which each column's mean is added."""
         cdef double low = factor.pivots[0], high = low, mean
         cdef Py_ssize_t j
@@ -137,9 +139,11 @@ cdef class RiskSets:
         for i in range(self.n_rows):
             rows[count] = i
             count += self.weight[i] > 0.0
-        return self.walk_range(factor, 0, Span(0, self.n_times, rows, count))
+        return self.walk_range(&factor, 0, Span(0, self.n_times, rows, count))
 
-    cdef int walk_range(self, Triangle factor, Py_ssize_t n_at_risk, Span span) except -1 nogil:
+    cdef int walk_range(
+        self, const Triangle* factor, Py_ssize_t n_at_risk, Span span
+    ) except -1 nogil:
         """`factor` holds `n_at_risk` rows, and `span` the others. Both are used up."""
         self.n_at_risk, self.newest, self.lane, self.is_behind = n_at_risk, -1, -1, False
         if not self.add_covering(factor, &span):
@@ -158,13 +162,13 @@ cdef class RiskSets:
         self.allocate(&copy, factor.upper)
         cdef Py_ssize_t* later_rows = self.arena.indices(later)
         memcpy(later_rows, span.rows + span.count - later, later * sizeof(Py_ssize_t))
-        self.walk_range(copy, n_at_risk, Span(middle, span.high, later_rows, later))
+        self.walk_range(&copy, n_at_risk, Span(middle, span.high, later_rows, later))
         self.arena.release(later_rows)
         self.arena.release(copy.upper)
         span.high = middle
         return self.walk_range(factor, n_at_risk, span) if middle > span.low else 0
 
-    cdef int add_covering(self, Triangle factor, Span* span) except -1 nogil:
+    cdef int add_covering(self, const Triangle* factor, Span* span) except -1 nogil:
         """Add the rows at risk throughout, and keep those at risk in part. Do any enter?"""
         cdef Py_ssize_t kept = 0, n_covering = 0, row, i
         cdef Py_ssize_t[ROWS_AT_ONCE] covering
@@ -185,7 +189,9 @@ cdef class RiskSets:
         span.count = kept
         return has_entries
 
-    cdef Py_ssize_t sweep(self, Triangle factor, Span moves, const double* floor) except -1 nogil:
+    cdef Py_ssize_t sweep(
+        self, const Triangle* factor, Span moves, const double* floor
+    ) except -1 nogil:
         """Make the moves as they fall due, and visit the times. Those below the result are left.
 
         With a `floor`, it gives up once a pivot has strayed too far from that.
@@ -201,7 +207,7 @@ cdef class RiskSets:
             self.visit(time, factor)
         return moves.low
 
-    cdef Py_ssize_t sweep_with_entries(self, Triangle factor, Span span) except -1 nogil:
+    cdef Py_ssize_t sweep_with_entries(self, const Triangle* factor, Span span) except -1 nogil:
         """As `sweep`, on a copy of the factor, taking each row out as its entry is passed."""
         cdef Py_ssize_t width = span.high - span.low, added = span.count, row, i
         # The entrants by a counting sort, and then merged with the rows from the last back.
@@ -228,10 +234,10 @@ cdef class RiskSets:
         cdef Triangle copy
         self.allocate(&copy, factor.upper)
         self.lane = -1
-        span.high = self.sweep(copy, Span(span.low, span.high, moves, count), factor.pivots)
+        span.high = self.sweep(&copy, Span(span.low, span.high, moves, count), factor.pivots)
         self.arena.release(copy.upper)
         self.arena.release(moves)
         return span.high
 
-    cdef int visit(self, Py_ssize_t time, Triangle factor) except -1 nogil:
+    cdef int visit(self, Py_ssize_t time, const Triangle* factor) except -1 nogil:
         return 0

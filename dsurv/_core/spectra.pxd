@@ -13,7 +13,9 @@ cdef class Batch:
     cdef double[PAD] norms
     cdef double[PAD] at_risk
     cdef double* means
-    cdef void add(self, Triangle factor, Py_ssize_t n_rows, const double* events) noexcept nogil
+    cdef void add(
+        self, const Triangle* factor, Py_ssize_t n_rows, const double* events
+    ) noexcept nogil
     cdef int decompose(self) except -1 nogil
     cdef int rotate(self) except -1 nogil
     cdef void put(self, Py_ssize_t lane, const double* x) noexcept nogil

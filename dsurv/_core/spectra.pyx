@@ -31,7 +31,9 @@ cdef class Batch:
         self.spectra.energies, self.means = arena.doubles(length), arena.doubles(length)
         self.spectra.links = arena.doubles(length + PAD)
 
-    cdef void add(self, Triangle factor, Py_ssize_t n_rows, const double* events) noexcept nogil:
+    cdef void add(
+        self, const Triangle* factor, Py_ssize_t n_rows, const double* events
+    ) noexcept nogil:
         """Fill the next lane from the factor of `n_rows` at risk, and their Y'dN in `events`."""
         cdef:
             Py_ssize_t lane = self.filled, lanes = kernels.lanes, size = self.spectra.size

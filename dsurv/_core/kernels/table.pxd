@@ -139,12 +139,12 @@ cdef struct Kernels:
     void (*forward)(const double*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     void (*backward)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     double (*standardize)(double*, const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
-    void (*absorb)(Triangle, double*, double, double*) noexcept nogil
-    void (*solve_rows)(Triangle, double*) noexcept nogil
-    void (*solve_upper)(Triangle, double*) noexcept nogil
-    bint (*absorb_block)(Triangle, const Block*) noexcept nogil
+    void (*absorb)(const Triangle*, double*, double, double*) noexcept nogil
+    void (*solve_rows)(const Triangle*, double*) noexcept nogil
+    void (*solve_upper)(const Triangle*, double*) noexcept nogil
+    bint (*absorb_block)(const Triangle*, const Block*) noexcept nogil
     void (*solve_block)(Py_ssize_t, const Block*) noexcept nogil
-    void (*take_factor)(Triangle, const Block*, Py_ssize_t) noexcept nogil
+    void (*take_factor)(const Triangle*, const Block*, Py_ssize_t) noexcept nogil
     bint (*rotate)(const Spectra*, Py_ssize_t) noexcept nogil
     void (*project_events)(Spectra*) noexcept nogil
     void (*choose_ridge)(Spectra*, int) noexcept nogil

@@ -4,7 +4,7 @@
 cdef double[PAD] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
-cdef void absorb(Triangle factor, double* x, double weight, double* gains) noexcept nogil:
+cdef void absorb(const Triangle* factor, double* x, double weight, double* gains) noexcept nogil:
     """Add weight * x x' by Gentleman's rotations, which need no square root. x is overwritten.
 
     Afterwards U @ inverse(U' D U) @ x is `gains` / weight, which is half of a solve for free.
@@ -32,7 +32,7 @@ cdef void absorb(Triangle factor, double* x, double weight, double* gains) noexc
             store(row + j, old * keep + new * take)
 
 
-cdef void solve_upper(Triangle factor, double* x) noexcept nogil:
+cdef void solve_upper(const Triangle* factor, double* x) noexcept nogil:
     """x = inverse(U) @ x. Four rows at a time, each of which waits for one product only."""
     cdef Py_ssize_t stride = factor.stride, i, j
     cdef const double* row
@@ -58,7 +58,7 @@ cdef inline vec absorb_column(
     return rest - lead * change * inverse
 
 
-cdef bint absorb_block(Triangle factor, const Block* block) noexcept nogil:
+cdef bint absorb_block(const Triangle* factor, const Block* block) noexcept nogil:
     """As `absorb` for a row in each lane, in turn, by running sums over the lanes.
 
     The factor stays as it is: each lane gets the one that its row leaves. Sums lose digits to a
@@ -114,7 +114,7 @@ cdef void solve_block(Py_ssize_t size, const Block* block) noexcept nogil:
         substitute(block.rows + i * LANES, size - 1 - i, entry, True)
 
 
-cdef void take_factor(Triangle factor, const Block* block, Py_ssize_t lane) noexcept nogil:
+cdef void take_factor(const Triangle* factor, const Block* block, Py_ssize_t lane) noexcept nogil:
     cdef const double* entry = block.upper + lane
     cdef Py_ssize_t i, j
     for i in range(factor.size):
@@ -124,7 +124,7 @@ cdef void take_factor(Triangle factor, const Block* block, Py_ssize_t lane) noex
             entry += LANES
 
 
-cdef void solve_rows(Triangle factor, double* x) noexcept nogil:
+cdef void solve_rows(const Triangle* factor, double* x) noexcept nogil:
     """x = inverse(U' D U) @ x, for a row in each lane."""
     cdef const double* row
     cdef vec a
