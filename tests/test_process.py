@@ -17,6 +17,7 @@ NUMERICAL = [
     "test_lasso.py",
     "test_boosting.py",
     "test_aalen.py",
+    "test_aalen_shortcuts.py",
     "test_effects.py",
 ]
 

@@ -5,10 +5,15 @@ from dsurv._core.runtime cimport doubles_of, flags_of, indices_of
 import numpy as np
 
 
+cdef _ready(array):
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
 def number_times(rows, time, event, weight, double rounding):
     """Return the distinct event times, and for each of `rows` its event, its weight, and how many
     of those times it reaches. `rows` sorts `time`, where values within `rounding` are tied.
     """
+    time, event, weight = _ready(time), _ready(event), _ready(weight)
     cdef Py_ssize_t n = len(rows), n_all = len(time), count = 0, start = 0, end, i
     arrays = np.empty(n), np.empty(n, np.bool_), np.empty(n), np.empty(n, np.intp)
     cdef:

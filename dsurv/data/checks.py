@@ -84,8 +84,8 @@ def first_row(offending: Flags) -> int:
 
 
 def has_any(values: NDArray[Any]) -> bool:
-    """`values.any()`, in a quarter of the time where they are few."""
-    return np.count_nonzero(values) > 0
+    """`values.any()`, without the wrapper that is most of its cost on few values."""
+    return bool(np.count_nonzero(values))
 
 
 def is_missing(value: Any) -> bool:

@@ -20,9 +20,7 @@ def spells_at_event_times(outcome: Outcome, weight: Floats) -> Spells:
     rows = outcome.time.argsort()
     if np.count_nonzero(weight) < len(weight):
         rows = rows[weight[rows] > 0]
-    times, event, weight, stop = number_times(
-        rows, *map(np.ascontiguousarray, (outcome.time, outcome.event, weight)), ROUNDING
-    )
+    times, event, weight, stop = number_times(rows, outcome.time, outcome.event, weight, ROUNDING)
     if np.count_nonzero(outcome.entry):
         first = np.minimum(times_reached(times, outcome.entry[rows]), stop - event)
         kept: Indices | slice = np.flatnonzero(first < stop)

@@ -91,7 +91,7 @@ cdef struct Triangle:
     Py_ssize_t stride
 
 cdef struct Block:
-    # Rows on their way into a Triangle. Every array holds one entry per lane for each of its own.
+    # Rows on their way into a factor. Every array holds one entry per lane for each of its own.
     double* rows  # then their solutions
     double* upper  # U above its diagonal, by rows
     double* pivots
