@@ -1,4 +1,4 @@
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.design import Design
 
 class Aalen:
@@ -7,11 +7,19 @@ class Aalen:
         design: Design,
         first: Indices,
         stop: Indices,
+        event: Flags,
         weight: Floats,
-        events: Indices,
-        starts: Indices,
+        n_times: int,
         standardize: bool,
     ) -> None: ...
-    def fit(self, alpha: float | str) -> tuple[Floats, Floats, Floats]: ...
+    def blank_results(self) -> tuple[Floats, Floats, Floats]: ...
+    def fit(
+        self,
+        alpha: float | str,
+        results: tuple[Floats, Floats, Floats] | None = None,
+        part: int = 0,
+        n_parts: int = 1,
+    ) -> tuple[Floats, Floats, Floats]: ...
+    def fit_cumulative(self, ridge: float, out: Floats) -> None: ...
     def triangles(self) -> Floats: ...
     def curves(self, count: int) -> Floats: ...
