@@ -2,13 +2,14 @@
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
-from libc.math cimport INFINITY, erfc, exp, expm1, isfinite
+from libc.math cimport INFINITY, exp, expm1, isfinite
 from libc.string cimport memcpy
 
 from dsurv._core.boost cimport Booster
+from dsurv._core.curves cimport escape
 from dsurv._core.design cimport Design
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CLOGLOG, LOGIT
+from dsurv._core.kernels.table cimport CLOGLOG
 from dsurv._core.newton cimport Newton
 from dsurv._core.path cimport Path
 from dsurv._core.runtime cimport Arena, doubles_of
@@ -92,30 +93,28 @@ cdef class Model:
     cdef int predict(
         self, const double* rows, Py_ssize_t n_rows, double* out, bint survival
     ) except -1 nogil:
-        cdef double score, left
+        cdef double score
         cdef Py_ssize_t i, t
         for i in range(n_rows):
-            score, left = kernels.dot(rows + i * self.p, self.coef, self.p), 1.0
+            score = kernels.dot(rows + i * self.p, self.coef, self.p)
             if not isfinite(score):
                 with gil:
                     raise ValueError(f"Row {i} of rows holds a missing or infinite value.")
             for t in range(self.q):
-                if survival:
-                    left *= escape(self.link, self.baseline[t] + score)
-                    out[i * self.q + t] = left
-                else:
-                    out[i * self.q + t] = hazard(self.link, self.baseline[t] + score)
+                out[t] = self.baseline[t] + score
+            if survival:
+                escape(self.link, out, out, self.q)
+                for t in range(1, self.q):
+                    out[t] *= out[t - 1]
+            elif self.link == CLOGLOG:
+                for t in range(self.q):
+                    out[t] = -expm1(-exp(out[t]))
+            else:  # the other links are symmetric
+                for t in range(self.q):
+                    out[t] = -out[t]
+                escape(self.link, out, out, self.q)
+            out += self.q
         return 0
-
-
-cdef double hazard(int link, double eta) noexcept nogil:
-    return -expm1(-exp(eta)) if link == CLOGLOG else escape(link, -eta)
-
-
-cdef double escape(int link, double eta) noexcept nogil:
-    if link == LOGIT:
-        return 1.0 / (1.0 + exp(eta))
-    return exp(-exp(eta)) if link == CLOGLOG else 0.5 * erfc(eta * 0.7071067811865476)
 
 
 def _read(X, y, options, defaults):

@@ -187,3 +187,25 @@ def test_a_prediction_counts_the_columns_that_the_formula_makes(monkeypatch):
     monkeypatch.setattr("dsurv.data.checks.MAX_OUTPUT", 500)
     with pytest.raises(ValueError, match="once it is coded"):
         model.predict(frame)
+
+
+@pytest.mark.parametrize(
+    "formula", ["a * b * `c d` + f + g", "flag:a + flag + one", "f + k:a", "."]
+)
+def test_a_plain_formula_is_coded_as_formulaic_codes_it(formula, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(90, 3)), columns=["a", "b", "c d"]).assign(
+        f=np.resize(["u", "v", "w"], 90),
+        g=pd.Categorical(rng.integers(4, size=90), [3, 0, 9, 1, 2], ordered=True),
+        flag=rng.random(90) < 0.5,
+        k=rng.integers(9, size=90),
+        one="x",
+    )
+    y = make_target(rng.integers(1, 5, 90), rng.integers(2, size=90))
+    quick = HazardRegression(formula=formula).fit(X, y)
+    assert quick._encoder.formula._lacks_spec
+    predicted = quick.predict(X)
+    monkeypatch.setattr("dsurv.terms.formula._is_plain", lambda *_: False)
+    slow = HazardRegression(formula=formula).fit(X, y)
+    assert quick._encoder.terms == slow._encoder.terms
+    assert np.array_equal(predicted, slow.predict(X))

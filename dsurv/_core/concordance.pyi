@@ -1,3 +1,12 @@
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 
-def count_controls(ranks: Indices, changes: Floats, n_ranks: int) -> Floats: ...
+def count_pairs(
+    moments: Floats,
+    late: Indices,
+    scores: Floats,
+    weight: Floats,
+    event: Flags,
+    outlasts_ties: Flags,
+    rounding: float,
+    risk_rounding: float,
+) -> Floats: ...

@@ -87,3 +87,16 @@ def bin_totals(values, weights, edges):
             out[place] += weight[i]
             out[n_edges + 1 + place] += weight[i] * value[i]
     return totals
+
+
+def counts_below(edges, values):
+    """`searchsorted`, without the branches that unordered values mispredict."""
+    cdef Py_ssize_t n_edges = len(edges), n = len(values), i
+    counts = np.zeros(n, np.intp)
+    cdef const double* edge = doubles_of(edges, n_edges)
+    cdef const double* value = doubles_of(values, n)
+    cdef Py_ssize_t* out = indices_of(counts, n)
+    with nogil:
+        for i in range(n if n_edges else 0):
+            out[i] = count_below(edge, n_edges, value[i])
+    return counts

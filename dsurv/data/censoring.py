@@ -3,10 +3,10 @@
 import numpy as np
 
 from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.brier import known_status, score_status
+from dsurv._core.segments import counts_below
 from dsurv.data.episodes import Episodes
 from dsurv.data.event_times import ROUNDING, times_reached
-
-_MOST_LOG_WEIGHT = 20.0
 
 
 class Censoring:
@@ -32,6 +32,8 @@ class Censoring:
         self._logs = np.concatenate([[0], steps.cumsum()])
 
     def _reached(self, moments: Floats) -> Indices:
+        if not moments.any():  # as entries usually are, and nobody is censored at 0
+            return np.zeros(len(moments), np.intp)
         return times_reached(self.times, moments)
 
     def _before(self, moments: Floats) -> Indices:
@@ -51,17 +53,21 @@ class Censoring:
         The weight is zero before entry and after censoring. Otherwise it is one over the chance
         of being followed from entry up to the moment, or up to an earlier event.
         """
-        column = moments[:, None]
-        lasted = ~(episodes.event & (episodes.time <= column * (1 + ROUNDING)))
-        is_known = (episodes.entry * (1 + ROUNDING) < column) & (
-            episodes.event | (episodes.time * (1 + ROUNDING) >= column)
-        )
-        weight = np.maximum(self.log_until(episodes.time), self.log_until(column))
-        np.subtract(self.log_after(episodes.entry), weight, out=weight)
-        np.exp(np.clip(weight, 0, _MOST_LOG_WEIGHT, out=weight), out=weight)
-        weight *= episodes.weight
-        weight *= is_known
-        return lasted, weight
+        return known_status(*self._status_inputs(episodes, moments))
+
+    def squared_errors(
+        self, episodes: Episodes, moments: Floats, predicted: Floats, is_case: Flags | None
+    ) -> Floats:
+        """At each moment, the weighted sum of squared errors and the sum of the weights.
+
+        `predicted` is (episodes, moments): survival, or else the chance of an event with `is_case`.
+        """
+        return score_status(*self._status_inputs(episodes, moments), predicted, is_case)
+
+    def _status_inputs(self, episodes: Episodes, moments: Floats) -> tuple[Floats, Floats, float]:
+        entered, until = self.log_after(episodes.entry), self.log_until(episodes.time)
+        by_moment = np.array([moments, self.log_until(moments)])
+        return np.array([*episodes, entered, until]), by_moment, ROUNDING
 
     def draw(self, since: Floats, generator: np.random.Generator) -> Floats:
         """Times of censoring for those followed up to `since`; inf where there is none."""
@@ -74,8 +80,8 @@ class Censoring:
 
 def _search(times: Floats, moments: Floats) -> Indices:
     """`searchsorted`, in an order that spares the cache where there are many times."""
-    if len(times) < 2**10 or moments.ndim > 1:
-        return np.searchsorted(times, moments)
+    if len(times) < 2**10:
+        return counts_below(times, moments)
     order, places = np.argsort(moments), np.empty(len(moments), np.intp)
     places[order] = np.searchsorted(times, moments[order])
     return places

@@ -26,7 +26,7 @@ class Episodes(NamedTuple):
 
 def rows_by_subject(outcome: Outcome, weight: Floats) -> Indices:
     """The rows that have weight, by subject and then in time."""
-    rows = np.flatnonzero(weight)
+    rows = np.arange(len(weight)) if weight.all() else np.flatnonzero(weight)
     if outcome.subject is None:
         return rows
     return rows[subject_order(outcome.subject[rows], outcome.entry[rows])]
@@ -52,6 +52,10 @@ class Chains:
                 | (np.diff(outcome.subject[rows]) != 0)
                 | (outcome.entry[following] > outcome.time[this] * (1 + ROUNDING))
             )
+        elif len(rows) == len(weight):  # each row is an episode
+            self.starts = self.last_rows = rows
+            self.episodes = Episodes(outcome.entry, outcome.time, outcome.event, weight)
+            return
         self.starts, self.last_rows = np.flatnonzero(np.roll(self.is_last, 1)), rows[self.is_last]
         self.episodes = Episodes(
             outcome.entry[rows[self.starts]],
@@ -62,6 +66,8 @@ class Chains:
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """A value for each episode, repeated for each of its `rows`."""
+        if len(self.starts) == len(self.rows):
+            return values
         return np.repeat(values, np.diff(self.starts, append=len(self.rows)))
 
 

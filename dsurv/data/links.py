@@ -8,7 +8,8 @@ from statistics import NormalDist
 import numpy as np
 from scipy.special import expit, ndtr
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Floats
+from dsurv._core.curves import escapes
 from dsurv.data.checks import check_choice
 
 
@@ -16,9 +17,12 @@ from dsurv.data.checks import check_choice
 class Link:
     name: str
     hazard: Callable[[Floats], Floats]
-    escape: Callable[[Floats], Floats]  # 1 - hazard, without the cancellation
     predictor: Callable[[float], float]
     density: Callable[[float], float]  # the hazard's derivative
+
+    def escape(self, predictor: Floats) -> Floats:
+        """1 - hazard, without the cancellation."""
+        return escapes(self.name, predictor)
 
     def predictors(self, hazards: list[float]) -> Floats:
         """For each cause. Under the logit, its odds are against surviving them all."""
@@ -29,36 +33,22 @@ class Link:
         return self.density(self.predictor(hazard)) ** 2 / (hazard * (1 - hazard))
 
 
-def _rate(eta: Floats) -> Floats:
-    return np.exp(np.minimum(eta, 700.0))
-
-
 _LINKS = {
     "logit": Link(
         "logit",
         expit,
-        lambda eta: expit(-eta),
         lambda hazard: log(hazard) - log1p(-hazard),
         lambda eta: exp(eta) / (1 + exp(eta)) ** 2,
     ),
     "cloglog": Link(
         "cloglog",
-        lambda eta: -np.expm1(-_rate(eta)),
-        lambda eta: np.exp(-_rate(eta)),
+        lambda eta: -np.expm1(-np.exp(np.minimum(eta, 700.0))),
         lambda hazard: log(-log1p(-hazard)),
         lambda eta: exp(eta - exp(eta)),
     ),
-    "probit": Link("probit", ndtr, lambda eta: ndtr(-eta), NormalDist().inv_cdf, NormalDist().pdf),
+    "probit": Link("probit", ndtr, NormalDist().inv_cdf, NormalDist().pdf),
 }
 
 
 def get_link(name: object) -> Link:
     return _LINKS[check_choice("link", name, _LINKS)]
-
-
-def running_survival(escapes: Floats, start: Indices | None) -> Floats:
-    """Turn 1 - hazard, from column 1 on, into survival given each row's `start`, in place."""
-    escapes[:, 0] = 1.0
-    if start is not None:
-        escapes[np.arange(escapes.shape[1]) <= start[:, None]] = 1.0
-    return np.cumprod(escapes, axis=1, out=escapes)

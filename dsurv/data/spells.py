@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv.data.checks import first_row
+from dsurv.data.checks import first_row, has_any
 from dsurv.data.outcome import Outcome, check_nonempty_spells
 
 MAX_PERIODS = 100_000
@@ -94,8 +94,7 @@ class Spells:
 def whole_periods(name: str, values: Floats) -> Floats:
     """Round off floating-point error, and refuse anything more."""
     rounded = np.rint(values)
-    fractional = np.abs(values - rounded) > 1e-9
-    if fractional.any():
+    if has_any(rounded != values) and has_any(fractional := np.abs(values - rounded) > 1e-9):
         row = first_row(fractional)
         raise ValueError(
             f"{name} must be a whole period for a discrete-time model, but row {row} is "
@@ -110,8 +109,10 @@ def in_whole_periods(outcome: Outcome) -> Outcome:
     return outcome._replace(time=time, entry=entry)
 
 
-def make_spells(outcome: Outcome, weight: Floats) -> Spells:
-    (time, event, entry, *_), rows = in_whole_periods(outcome), np.flatnonzero(weight)
+def make_spells(outcome: Outcome, weight: Floats, *, to_sweep: bool = True) -> Spells:
+    """Unless they are `to_sweep`, the spells keep the rows' order."""
+    time, event, entry, *_ = in_whole_periods(outcome)
+    rows = np.arange(len(weight)) if weight.all() else np.flatnonzero(weight)
     if len(rows) < len(weight):
         time, entry, event, weight = time[rows], entry[rows], event[rows], weight[rows]
     origin, end = entry.min(), time.max()
@@ -133,9 +134,11 @@ def make_spells(outcome: Outcome, weight: Floats) -> Spells:
             f"{n_causes} causes in each of {n_periods:,} periods are past the limit of "
             f"{MAX_HAZARDS:,} in all. Give time in a coarser unit, or merge rare causes."
         )
-    key = (first * n_periods + stop) * 2 - event
-    # A narrow type gets NumPy's radix sort.
-    order = np.argsort(key.astype(np.min_scalar_type(key.max())), kind="stable")
+    order: Indices | slice = slice(None)
+    if to_sweep:
+        key = (first * n_periods + stop) * 2 - event
+        # A narrow type gets NumPy's radix sort.
+        order = key.astype(np.min_scalar_type(key.max())).argsort(kind="stable")
     return Spells(
         np.arange(int(origin) + 1, int(end) + 1),
         rows[order],

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.concordance import count_controls
+from dsurv._core.arrays import Flags, Floats
+from dsurv._core.concordance import count_pairs
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import (
     as_finite,
@@ -63,7 +63,7 @@ def concordance_index(
     outcome = read_discrete_outcome(y) if method == "discrete" else read_outcome(y)
     scores, weight = _read_risk(outcome, risk, sample_weight)
     if method == "discrete":
-        spells = make_spells(outcome, weight)
+        spells = make_spells(outcome, weight, to_sweep=False)
         concordant, comparable = _pairs_by_period(outcome, scores, weight, spells)
         counted = (comparable > 0) & (spells.times <= end)
         shares = _period_weights(spells, counted)
@@ -74,14 +74,13 @@ def concordance_index(
         if method == "uno":
             entered, inflation = _uno_weights(outcome, weight)
         case_weight = entered * inflation * (outcome.time <= end)
-        cases, counts = _count_pairs(own, scores, entered, ~own.event)
-        totals = counts @ (case_weight * inflation)[cases]
-        if (competing := outcome.event & ~own.event & (weight > 0)).any():
+        totals = _count_pairs(own, scores, entered, ~own.event) @ (case_weight * inflation)
+        if cause is not None and (competing := outcome.event & ~own.event & (weight > 0)).any():
             stays = _after_competing_events(own, competing, weight)
-            cases, counts = _count_pairs(
+            counts = _count_pairs(
                 stays, scores, entered * np.where(competing, inflation, own.event), competing
             )
-            totals += counts @ case_weight[cases]
+            totals += counts @ case_weight
         concordant, comparable = totals
     if not comparable > 0:
         until = "" if max_time is None else f" up to max_time={max_time:g}"
@@ -89,7 +88,7 @@ def concordance_index(
         raise ValueError(
             f"y has no event{which}{until} that another row outlasts, so there is no pair to order."
         )
-    return float(np.clip(concordant / comparable, 0, 1))
+    return min(max(float(concordant / comparable), 0.0), 1.0)
 
 
 def auc(
@@ -104,7 +103,7 @@ def auc(
     """
     outcome = read_discrete_outcome(y)
     scores, weight = _read_risk(outcome, risk, sample_weight)
-    spells = make_spells(outcome, weight)
+    spells = make_spells(outcome, weight, to_sweep=False)
     periods = spells.times if times is None else read_periods(times)
     concordant, comparable = _pairs_by_period(outcome, scores, weight, spells, cause)
     areas = np.clip(concordant / np.where(comparable > 0, comparable, np.nan), 0, 1)
@@ -163,7 +162,8 @@ def _pairs_by_period(
 ) -> Floats:
     own = outcome._replace(event=events_of(outcome, cause))
     goes_on = ~(own.event | censored_rows(outcome, weight))
-    cases, counts = _count_pairs(own, scores, weight, goes_on)
+    cases = np.flatnonzero(own.event & (weight > 0))
+    counts = _count_pairs(own, scores, weight, goes_on)[:, cases]
     periods = (outcome.time[cases] - spells.times[0]).astype(np.intp)
     return np.array([np.bincount(periods, n * weight[cases], len(spells.times)) for n in counts])
 
@@ -179,40 +179,31 @@ def _period_weights(spells: Spells, counted: Flags) -> Floats:
     return (hazard / (1 - hazard))[counted] * np.exp(2 * (logs - logs[:1]))
 
 
-def _count_pairs(
-    outcome: Outcome, scores: Floats, weight: Floats, outlasts_ties: Flags
-) -> tuple[Indices, Floats]:
-    """The rows with an event, and for each the weight of its lower controls and of them all.
+def _count_pairs(outcome: Outcome, scores: Floats, weight: Floats, outlasts_ties: Flags) -> Floats:
+    """For each row with an event, the weight of its lower controls and of them all.
 
     `outlasts_ties` marks the rows that are still controls for an event at their own time.
     """
-    rows = np.flatnonzero(weight)
-    time, entry, scores = outcome.time[rows], outcome.entry[rows], scores[rows]
-    cases = np.flatnonzero(outcome.event[rows])
-    late = np.flatnonzero(entry > time.min() * (1 - ROUNDING))
-    moments = _ranks(np.concatenate([time, entry[late]]), relative=ROUNDING)
-    # Backwards in time, three steps to a moment: those who outlast it join the controls and its
-    # entrants leave them, then its events are cases, and then the others join.
-    steps = 3 * (moments.max() - moments)
-    joins = steps[: len(rows)] + 2 * ~outlasts_ties[rows]
-    keys = np.concatenate([joins, np.maximum(steps[len(rows) :], joins[late]), steps[cases] + 1])
-    # A narrow type gets NumPy's radix sort. The order within a step does not matter.
-    keys = keys.astype(np.min_scalar_type(keys.max()))
-    order = np.argsort(keys, kind="stable" if keys.itemsize <= 2 else None)
-    ranks = _ranks(scores / 2, absolute=_RISK_ROUNDING * np.abs(scores).max() / 2)
-    counts = count_controls(
-        np.concatenate([ranks, ranks[late], ranks[cases]])[order],
-        np.concatenate([weight[rows], -weight[rows[late]], np.zeros(len(cases))])[order],
-        int(ranks.max()) + 1,
+    time, entry, event, n = outcome.time, outcome.entry, outcome.event, len(weight)
+    rows = None if weight.all() else np.flatnonzero(weight)
+    if rows is not None:
+        time, entry, event, scores = time[rows], entry[rows], event[rows], scores[rows]
+        weight, outlasts_ties = weight[rows], outlasts_ties[rows]
+    late = (entry > time.min() * (1 - ROUNDING)).nonzero()[0]
+    moments = np.concatenate([time, entry[late]])
+    # The copies are contiguous, which the caller's own arrays may not be.
+    counts = count_pairs(
+        moments,
+        late,
+        scores.copy(),
+        weight.copy(),
+        event.copy(),
+        outlasts_ties,
+        ROUNDING,
+        _RISK_ROUNDING,
     )
-    places = np.flatnonzero(order >= len(rows) + len(late))
-    return rows[cases[order[places] - len(rows) - len(late)]], counts[:, places]
-
-
-def _ranks(values: Floats, relative: float = 0.0, absolute: float = 0.0) -> Indices:
-    """Dense ranks, in which values that differ only by rounding are tied."""
-    order = np.argsort(values)
-    rising = values[order]
-    ranks = np.zeros(len(values), np.intp)
-    ranks[order[1:]] = np.cumsum(np.diff(rising) > absolute + relative * rising[1:])
-    return ranks
+    if rows is None:
+        return counts
+    every = np.zeros((2, n))
+    every[:, rows] = counts
+    return every

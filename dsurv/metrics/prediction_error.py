@@ -13,7 +13,6 @@ from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_times
 from dsurv.metrics.causes import events_of, layers_of
 from dsurv.metrics.predictions import (
-    BLOCK_CELLS,
     check_columns,
     log_chance,
     read_cells,
@@ -69,16 +68,11 @@ def brier_score(
         )
     frequency = check_weights(sample_weight, len(outcome.time))
     subjects, last_rows, episodes = first_episodes(outcome, frequency)
-    censoring = Censoring(episodes)
-    errors, weights = np.zeros(len(moments)), np.zeros(len(moments))
-    step = max(2 * BLOCK_CELLS // len(moments), 64)
-    for start in range(0, len(subjects), step):
-        block = slice(start, start + step)
-        lasted, weight = censoring.known_status(episodes.take(block), moments)
-        status = lasted if cause is None else ~lasted & is_case[last_rows[block]]
-        misses = np.subtract(predicted[subjects[block]].T, status, order="C")
-        errors += np.einsum("ij,ij,ij->i", misses, misses, weight)
-        weights += weight.sum(axis=1)
+    if len(subjects) < len(predicted):
+        predicted = predicted[subjects]
+    errors, weights = Censoring(episodes).squared_errors(
+        episodes, moments, predicted, None if cause is None else is_case[last_rows]
+    )
     _check_followed(episodes, moments, weights)
     return errors / weights
 

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
@@ -121,7 +120,7 @@ class AalenRidge(CurveModel):
 
         Only least squares has a `std_error`, as it would leave out a ridge's bias.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         table = pd.DataFrame(
             {"estimate": np.append(self.intercept_, self.coef_)}, self._index("Intercept")
         )
@@ -190,7 +189,7 @@ class AalenRidge(CurveModel):
 
         `attrs["time"]` is that event time.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         number = int(np.argmin(np.abs(self.times_ - check_number("time", time))))
         curves = ridge_curves(AalenProblem(self._training_sample(), self._standardize), number)
         table = pd.DataFrame(curves._asdict())
@@ -225,7 +224,7 @@ class AalenRidge(CurveModel):
         self, min_time: float | None, max_time: float | None
     ) -> tuple[LeastSquares, Indices]:
         """The fit, and where its coefficients belong among the terms."""
-        check_is_fitted(self)
+        self._check_fitted()
         start = 0.0 if min_time is None else check_number("min_time", min_time)
         end = np.inf if max_time is None else check_number("max_time", max_time, start)
         problem = AalenProblem(self._training_sample(), True)

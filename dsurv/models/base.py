@@ -108,12 +108,16 @@ class SurvivalModel(BaseEstimator):
         if inputs and all(isinstance(name, str) for name in inputs):
             self.feature_names_in_ = np.array(inputs, dtype=object)
 
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "_encoder"):  # scikit-learn's own look takes longer than a prediction
+            check_is_fitted(self)
+
     def _index(self, *first: str) -> pd.Index:
-        check_is_fitted(self)
+        self._check_fitted()
         return pd.Index([*first, *self.coef_names_], tupleize_cols=False)
 
     def _new_rows(self, X: Any) -> Rows:
-        check_is_fitted(self)
+        self._check_fitted()
         return self._encoder.transform(X)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import (
@@ -92,7 +91,7 @@ class CurveModel(SurvivalModel):
         self, X: Any, horizon: float | None = None, *, given: Any = None, spells: Any = None
     ) -> Floats:
         """The mean of min(T, horizon), on the scale of `time`; by default up to the last one."""
-        check_is_fitted(self)
+        self._check_fitted()
         if np.iterable(horizon):
             raise TypeError(f"horizon must be one time, not {horizon!r}.")
         end = self._end if horizon is None else self._moments("horizon", horizon)[0]
@@ -134,7 +133,7 @@ class CurveModel(SurvivalModel):
 
     def _counts(self, times: Any, name: str = "times") -> Indices:
         """How many of `times_` lie at or before each of `times`."""
-        check_is_fitted(self)
+        self._check_fitted()
         if times is None:
             return np.arange(1, len(self.times_) + 1)
         return times_reached(self.times_, self._moments(name, times))

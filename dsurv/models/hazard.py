@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logsumexp
-from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv._core.curves import running_survival
 from dsurv.data.checks import check_length, check_output_size, listed
 from dsurv.data.covariates import dense
 from dsurv.data.effects import by_cause
-from dsurv.data.links import get_link, running_survival
+from dsurv.data.links import get_link
 from dsurv.data.outcome import find_cause
 from dsurv.data.periods import read_discrete_outcome, read_moments
 from dsurv.data.spells import whole_periods
@@ -52,7 +52,7 @@ class HazardModel(CurveModel):
         For one `cause`, it is that cause's cumulative incidence by the last period.
         """
         if cause is not None:
-            check_is_fitted(self)
+            self._check_fitted()
             return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
         features = dense(self._linear(X).features)
         scores = features[:, :: self._effects.depth].astype(np.float64, copy=False)
@@ -103,7 +103,7 @@ class HazardModel(CurveModel):
 
     def marginal(self) -> Self:
         """A copy that knows no cluster, so that every prediction is averaged over the frailty."""
-        check_is_fitted(self)
+        self._check_fitted()
         model = copy(self)
         if self.cluster_effects_ is not None:
             model.cluster_effects_ = self.cluster_effects_[:0]
@@ -147,7 +147,7 @@ class HazardModel(CurveModel):
         return for_each_cause(names, self.causes_)
 
     def _curve(self, term: str, at: Any) -> tuple[Curve, Floats]:
-        check_is_fitted(self)
+        self._check_fitted()
         curves = self._encoder.curves.by_name if self._encoder.curves else {}
         found = [name for name in (term, f"s({term})", f"tv({term})") if name in curves]
         if len(found) != 1:

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.curves import running_survival
 from dsurv.data.episodes import starts_of_runs
-from dsurv.data.links import Link, running_survival
+from dsurv.data.links import Link
 from dsurv.data.outcome import Outcome, subject_order
 
 _REACH = 6.0  # in sds

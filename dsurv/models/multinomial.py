@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from dsurv._core.arrays import Floats, Indices
-from dsurv.data.links import running_survival
+from dsurv._core.curves import running_survival
 
 
 def _chances(predictor: Floats) -> tuple[Floats, Floats]:
@@ -15,7 +15,7 @@ def _chances(predictor: Floats) -> tuple[Floats, Floats]:
     odds, none = np.exp(predictor - top[:, None]), np.exp(-top)
     total = odds.sum(axis=1) + none
     odds /= total[:, None]
-    return odds, none / total
+    return odds, np.ascontiguousarray(none / total)
 
 
 def hazards(predictor: Floats) -> Floats:

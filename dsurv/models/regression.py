@@ -135,7 +135,7 @@ class HazardRegression(HazardModel):
         "s(x)" tests for a bend and "tv(x)" for any change with time. Theirs are approximate: they
         use only as many directions as the smoothing leaves, `edf`, rounded up.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         (coef, covariance), terms, rows, end = self._fit.standardised, self._encoder.terms, [], 0
         for term in terms * self._effects.n_causes:
             own = slice(end, end := end + len(term.column_names))

@@ -58,7 +58,7 @@ def life_table(
     check_same_index(by=by, sample_weight=sample_weight)
     outcome = read_discrete_outcome(y)
     weight = check_weights(sample_weight, len(y))
-    spells = make_spells(outcome, weight)
+    spells = make_spells(outcome, weight, to_sweep=False)
     codes, groups = _read_groups(by, len(y), spells.rows)
     shape = (int(codes.max()) + 1, len(spells.times) + 1)
     causes = [] if outcome.causes is None else outcome.causes.tolist()
@@ -66,7 +66,9 @@ def life_table(
     check_output_size("The life table", shape[0] * shape[1], n_columns, "Give by fewer groups.")
 
     def count(places: Indices, amounts: Any) -> Floats:
-        totals = np.bincount(codes * shape[1] + places, amounts, shape[0] * shape[1])
+        totals = np.bincount(
+            codes * shape[1] + places if groups else places, amounts, shape[0] * shape[1]
+        )
         return np.asarray(totals, np.float64).reshape(shape)[:, 1:]
 
     def surviving(amounts: Any) -> Floats:
@@ -76,7 +78,9 @@ def life_table(
     events = count(spells.stop, spells.weight * spells.event)
     censored = count(spells.stop, spells.weight * censored_rows(outcome, weight)[spells.rows])
     # Weights may not cancel exactly, so heads say where nobody is left.
-    survivors = np.where(surviving(None) > 0, np.maximum(surviving(spells.weight), 0), 0.0)
+    survivors = surviving(None)
+    if sample_weight is not None:
+        survivors = np.where(survivors > 0, np.maximum(surviving(spells.weight), 0), 0.0)
     at_risk = events + survivors
     counts = {"at_risk": at_risk, "events": events, "censored": censored}
     count_type = np.int64 if sample_weight is None else np.float64

@@ -119,6 +119,8 @@ def levels_in_use(what: str, factor: pd.Categorical, used: Flags | slice) -> pd.
 
 def with_levels(what: str, column: Column, levels: pd.Index) -> pd.Categorical:
     """The column on the fitted levels."""
+    if isinstance(column, pd.Categorical) and column.categories.identical(levels):
+        return column
     factor = pd.Categorical(column)
     # Given a bare `object`, pandas swaps the warnings filters, which is not thread-safe.
     objects = np.dtype(object)

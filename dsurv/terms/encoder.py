@@ -246,4 +246,4 @@ class Encoder:
     def _matrix(self, columns: dict[Any, Column], n: int) -> Floats:
         if self.formula is None:
             return code_factors(columns, n)[0]
-        return self.formula.evaluate(pd.DataFrame(columns, index=range(n), copy=False))
+        return self.formula.matrix(columns, n)

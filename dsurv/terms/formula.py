@@ -1,7 +1,9 @@
 """Formulas, which formulaic parses and evaluates once s() and tv() are taken out."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from formulaic.transforms import C, stateful_transform
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import check_count, check_number, listed
-from dsurv.terms.columns import Column, levels_in_use, with_levels
+from dsurv.terms.columns import Column, code_factors, coded_names, levels_in_use, with_levels
 
 MAX_BASIS = 50
 MAX_COLUMNS = 200_000
@@ -75,11 +77,13 @@ class ParsedFormula:
     def __init__(self, text: str, columns: list[Any]) -> None:
         if not isinstance(text, str):
             raise TypeError(f"formula must be text, such as 'age + C(region)', not {text!r}.")
-        self._columns = [name for name in columns if isinstance(name, str)]
+        self._columns = tuple(name for name in columns if isinstance(name, str))
         self.specials: list[Special] = []
-        terms = [self._unwrap(term) for term in self._parse(text)]
+        terms = [self._unwrap(term) for term in _parse(text, self._columns)]
         # The baseline is the intercept, so factors always need their reference level.
-        self._spec: Any = SimpleFormula(dict.fromkeys([*Formula("1"), *terms]))
+        self._spec: Any = SimpleFormula(dict.fromkeys([*_parse("1", ()), *terms]))
+        self._terms = [term for term in self._spec if term.degree]
+        self._names: list[list[Any]] = []  # of each term's columns
         factors = [factor for term in self._spec for factor in term.factors]
         self.variables = self._variables(factors)
         self._has_code = any(
@@ -88,26 +92,6 @@ class ParsedFormula:
         )
         self.declared = self._variables([f for f in factors if f.expr.startswith("C(")])
 
-    def _parse(self, text: str) -> list[Any]:
-        context = {"__formulaic_variables_available__": self._columns}
-        try:
-            check_expansion(text, len(self._columns))
-            parsed = Formula.from_spec(text, context=context)
-        except (FormulaicError, SyntaxError) as error:
-            reason = str(error).split("\n")[0].rstrip(".")
-            raise ValueError(
-                f"formula {text!r} cannot be read: {reason}. Put a name with spaces or signs "
-                "in backticks, as in `age (years)`. Inside brackets, write a product as I(a * b)."
-            ) from None
-        except ValueError as error:
-            raise ValueError(f"formula is too large: {error}.") from None
-        if not isinstance(parsed, SimpleFormula):
-            raise ValueError(
-                f"formula must list only the covariates, with no outcome and no '|', but is "
-                f"{text!r}. Give the outcome as y, from make_target."
-            )
-        return list(parsed)
-
     def _unwrap(self, term: Any) -> Any:
         matches = [SPECIAL.fullmatch(factor.expr) for factor in term.factors]
         match = next(filter(None, matches), None)
@@ -115,7 +99,9 @@ class ParsedFormula:
             return term
         kind, inner, options = match.groups()
         has_stray_option = "," in re.sub(r"\(.*\)|`.*`", "", inner)
-        terms = [] if has_stray_option else [own for own in self._parse(inner) if own.degree]
+        terms = (
+            [] if has_stray_option else [own for own in _parse(inner, self._columns) if own.degree]
+        )
         if len(matches) > 1 or len(terms) != 1 or SPECIAL.fullmatch(inner):
             raise ValueError(
                 f"formula has {term}, but {kind}() takes one plain term and stands alone, as in "
@@ -143,7 +129,7 @@ class ParsedFormula:
         return [name for name in self._columns if name in found]
 
     def least_width(self, columns: dict[Any, Column]) -> float:
-        """About how many columns `evaluate` and the curves will make, without making them."""
+        """About how many columns `matrix` and the curves will make, without making them."""
 
         def width(factor: Any) -> float:
             declared = re.match(r"C\(`?([^`,()]*)`?[,)]", factor.expr)
@@ -165,9 +151,25 @@ class ParsedFormula:
         except OverflowError:
             return np.inf
 
-    def evaluate(self, frame: pd.DataFrame) -> Floats:
-        """The matrix without its intercept. The first call fixes levels, knots and the like."""
-        is_first = isinstance(self._spec, SimpleFormula)
+    def matrix(self, columns: dict[Any, Column], n: int) -> Floats:
+        """Without the intercept. The first call fixes levels, knots and the like."""
+        products = [term.factors for term in self._terms]
+        if not self._lacks_spec or not all(_is_plain(own, columns) for own in products):
+            return self._evaluate(pd.DataFrame(columns, index=range(n), copy=False))
+        # With nothing to evaluate or to contrast, formulaic would take longer than a small fit.
+        coded = {
+            ":".join(own.expr for own in factors): _product(factors, columns)
+            for factors in products
+        }
+        self._names = [coded_names(*pair) for pair in coded.items()]
+        return np.hstack([np.ones((n, 1)), code_factors(coded, n)[0]]).copy("C")[:, 1:]
+
+    @property
+    def _lacks_spec(self) -> bool:
+        return isinstance(self._spec, SimpleFormula)
+
+    def _evaluate(self, frame: pd.DataFrame) -> Floats:
+        is_first = self._lacks_spec
         settings = {"na_action": "ignore", "output": "numpy"} if is_first else {}
         try:
             with np.errstate(all="ignore"):  # what is not finite is reported by name later
@@ -183,6 +185,8 @@ class ParsedFormula:
         values = np.asarray(matrix, dtype=np.float64)[:, 1:]
         if is_first:
             self._spec = matrix.model_spec
+            self._terms = [part.term for part in self._spec.structure[1:]]
+            self._names = [list(part.columns) for part in self._spec.structure[1:]]
             for code, (kind, _) in self._spec.encoder_state.items():
                 if kind.value == "categorical" and code not in frame and not code.startswith("C("):
                     raise ValueError(f"formula has {code}. Write a factor as C({code}).")
@@ -195,7 +199,7 @@ class ParsedFormula:
             return
         slack = np.nan_to_num(1e-9 * np.abs(values[:1000]).max(axis=0))
         for row in {0, len(frame) // 2, len(frame) - 1}:
-            alone = self.evaluate(frame[row : row + 1].reset_index(drop=True))[0]
+            alone = self._evaluate(frame[row : row + 1].reset_index(drop=True))[0]
             is_close = np.abs(alone - values[row]) <= 1e-9 * np.abs(values[row]) + slack
             if (differs := np.isfinite(values[row]) & ~is_close).any():
                 names = [name for term in self.terms() for name in term.column_names]
@@ -206,15 +210,55 @@ class ParsedFormula:
                 )
 
     def terms(self) -> list[Term]:
-        return [Term(str(part.term), list(part.columns)) for part in self._spec.structure[1:]]
+        return [
+            Term(str(term), names) for term, names in zip(self._terms, self._names, strict=True)
+        ]
 
     def factors(self) -> list[list[Any]]:
         """formulaic's factors of each of `terms`."""
-        return [list(part.term.factors) for part in self._spec.structure[1:]]
+        return [list(term.factors) for term in self._terms]
 
     def learned(self, call: str) -> dict[str, Any] | None:
         """What a call such as center(x) took from the data, in formulaic's terms."""
         return self._spec.transform_state.get(call)
+
+
+@lru_cache(maxsize=32)  # a loop of small fits would spend most of its time here
+def _parse(text: str, columns: tuple[str, ...]) -> tuple[Any, ...]:
+    context = {"__formulaic_variables_available__": list(columns)}
+    try:
+        check_expansion(text, len(columns))
+        parsed = Formula.from_spec(text, context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).split("\n")[0].rstrip(".")
+        raise ValueError(
+            f"formula {text!r} cannot be read: {reason}. Put a name with spaces or signs "
+            "in backticks, as in `age (years)`. Inside brackets, write a product as I(a * b)."
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"formula is too large: {error}.") from None
+    if not isinstance(parsed, SimpleFormula):
+        raise ValueError(
+            f"formula must list only the covariates, with no outcome and no '|', but is "
+            f"{text!r}. Give the outcome as y, from make_target."
+        )
+    return tuple(parsed)
+
+
+def _is_plain(factors: Sequence[Any], columns: dict[Any, Column]) -> bool:
+    """Whether a term is one column, or a product of columns of numbers."""
+    return all(
+        own.eval_method.value == "lookup"
+        and ":" not in own.expr
+        and (len(factors) == 1 or not isinstance(columns[own.expr], pd.Categorical))
+        for own in factors
+    )
+
+
+def _product(factors: Sequence[Any], columns: dict[Any, Column]) -> Column:
+    first, *others = (columns[own.expr] for own in factors)
+    with np.errstate(all="ignore"):  # what is not finite is reported by name later
+        return reduce(np.multiply, others, first.astype(np.float64)) if others else first
 
 
 def _special(kind: str, term: str, text: str) -> Special:

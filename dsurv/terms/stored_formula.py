@@ -16,7 +16,7 @@ from formulaic.parser.types import Factor, Term, Token
 from formulaic.utils.code import sanitize_variable_names
 
 from dsurv._core.arrays import Floats
-from dsurv.terms.columns import MAX_LEVELS
+from dsurv.terms.columns import MAX_LEVELS, Column
 from dsurv.terms.expressions import MAX_LENGTH, Expression, learning_calls, parse, without_backticks
 from dsurv.terms.formula import MAX_COLUMNS, SPECIAL, ParsedFormula, check_expansion
 from dsurv.terms.transforms import OPTIONS
@@ -100,8 +100,8 @@ class StoredFormula:
         if [len(own.columns) for own in self._spec.structure[1:]] != widths:
             raise ValueError("formula does not give the columns that the coefficients belong to.")
 
-    def evaluate(self, frame: pd.DataFrame) -> Floats:
-        values = []
+    def matrix(self, columns: dict[Any, Column], n: int) -> Floats:
+        frame, values = pd.DataFrame(columns, index=range(n), copy=False), []
         with np.errstate(all="ignore"):  # what is not finite is reported by name later
             for kind, text, expression in self.parts:
                 try:

@@ -21,6 +21,7 @@ include "jacobi.pxi"
 include "tridiagonal.pxi"
 
 cdef Kernels table = Kernels(
+    escape=escape,
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,

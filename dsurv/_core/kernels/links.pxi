@@ -68,3 +68,22 @@ cdef inline Cell failed(int link, vec eta) noexcept nogil:
     cdef Cell cell = logit_survived(-eta) if link == LOGIT else probit_survived(-eta)
     cell.slope = -cell.slope
     return cell
+
+
+cdef inline vec exp_or_zero(vec x) noexcept nogil:
+    return if_less(x, splat(-600.0), splat(0.0), exp_clamped(x))
+
+
+cdef void escape(int link, const double* eta, double* out, Py_ssize_t length) noexcept nogil:
+    """The chance of surviving a cell, over a padded length; eta may be infinite."""
+    cdef Py_ssize_t i
+    cdef vec x
+    cdef Cell cell
+    for i from 0 <= i < length by LANES:
+        x = smaller(larger(load(eta + i), splat(-1000.0)), splat(1000.0))
+        if link == LOGIT:
+            x = if_less(x, splat(600.0), logit_survived_odds(exp_clamped(x)).chance, splat(0.0))
+        else:
+            cell = probit_survived(x) if link == PROBIT else cloglog_survived_rate(exp_clamped(x))
+            x = cell.chance * exp_or_zero(-cell.loss)
+        store(out + i, x)

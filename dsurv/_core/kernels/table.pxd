@@ -129,6 +129,7 @@ cdef struct Kernels:
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
     void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
     void (*add_product)(double, const double*, const double*, double*, Py_ssize_t) noexcept nogil
+    void (*escape)(int, const double*, double*, Py_ssize_t) noexcept nogil
     void (*exponentiate)(double*, Py_ssize_t) noexcept nogil
     double (*track)(const double*, double*, const double*, Py_ssize_t) noexcept nogil
     void (*dots)(Columns, const double*, Py_ssize_t, double*) noexcept nogil
