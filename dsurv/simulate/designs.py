@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import (
@@ -16,7 +15,6 @@ from dsurv.data.checks import (
     listed,
     make_generator,
 )
-from dsurv.data.covariates import dense
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
 from dsurv.simulate.arguments import read_baseline
@@ -121,7 +119,9 @@ def design(
         check_output_size("X", n * q, width, "Draw fewer rows or periods.")
         is_new = (generator.random((n, q)) < change) | (np.arange(q) == 0)
         fresh = rows(int(is_new.sum()))
-        fresh = np.asarray(dense(fresh) if issparse(fresh) else fresh, dtype=np.float64)
+        fresh = np.asarray(
+            fresh.toarray() if hasattr(fresh, "toarray") else fresh, dtype=np.float64
+        )
         X = fresh[is_new.cumsum().reshape(n, q) - 1]
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:
