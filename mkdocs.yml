@@ -35,6 +35,7 @@ nav:
       - cython.md
   - Reference:
       - api.md
+      - model-format.md
       - validation.md
       - benchmarks.md
       - internals.md

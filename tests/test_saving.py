@@ -717,7 +717,7 @@ def test_files_of_format_1_still_open(kind):
 
 
 def test_the_manual_names_every_field(path):
-    manual = (Path(__file__).parents[1] / "docs" / "saving.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[1] / "docs" / "model-format.md").read_text(encoding="utf-8")
     names = set()
     for case in CASES:
         fitted(case).save(path, include_data=True)

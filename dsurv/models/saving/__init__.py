@@ -1,4 +1,4 @@
-"""Model files. docs/saving.md defines the format."""
+"""Model files. docs/model-format.md defines the format."""
 
 import os
 from io import BytesIO
