@@ -8,6 +8,7 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t* bounds
     cdef int* rows
     cdef double* lifts
+    cdef Py_ssize_t* spans  # where each column's entries in the last block start and stop
     cdef double* scratch
     cdef Py_ssize_t room
     cdef int keep(
@@ -15,6 +16,7 @@ cdef class SparseDesign(Design):
         Py_ssize_t count, bint has_zeros,
     ) except -1 nogil
     cdef Py_ssize_t find(self, Py_ssize_t home, Py_ssize_t row) noexcept nogil
+    cdef Py_ssize_t skip(self, Py_ssize_t home, Py_ssize_t at, Py_ssize_t row) noexcept nogil
     cdef double* reserve(self, Py_ssize_t size) except NULL nogil
     cdef int add_products(
         self, const Py_ssize_t* homes, Py_ssize_t old, Py_ssize_t count, Py_ssize_t begin,

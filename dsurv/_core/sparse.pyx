@@ -49,7 +49,7 @@ cdef class SparseDesign(Design):
             raise ValueError("A sparse X can have at most two billion rows.")
         self.is_sparse, self.n_stored = True, total
         self.bounds, self.lifts = self.arena.indices(p + 1), self.arena.doubles(p)
-        self.values = self.arena.doubles(total)
+        self.spans, self.values = self.arena.indices(2 * p), self.arena.doubles(total)
         self.rows = <int*>self.arena.allocate(total * sizeof(int))
         with nogil:
             for g in range(n_groups):
@@ -119,6 +119,14 @@ cdef class SparseDesign(Design):
             middle = (low + high) // 2
             low, high = (middle + 1, high) if self.rows[middle] < row else (low, middle)
         return low
+
+    cdef Py_ssize_t skip(self, Py_ssize_t home, Py_ssize_t at, Py_ssize_t row) noexcept nogil:
+        """As `find`, going on from the entry `at` where that lies before it."""
+        if at <= self.bounds[home] or self.rows[at - 1] >= row:
+            at = self.bounds[home]
+        while at < self.bounds[home + 1] and self.rows[at] < row:
+            at += 1
+        return at
 
     cdef void combine(
         self, const Py_ssize_t* homes, Py_ssize_t count, const double* coef,
@@ -190,12 +198,16 @@ cdef class SparseDesign(Design):
         """Over a block of rows, add the products of the lifted columns from `old` on.
 
         Those with `lines` go to `cross`, and the weighted ones among themselves to the lower
-        triangle of `gram`, or else to `diagonal`.
+        triangle of `gram`, or else to `diagonal`. It is quickest on one block after another.
         """
         cdef Py_ssize_t total = 0, j, i, k, row
         cdef double value
-        for j in range(count if gram else 0):
-            total += self.find(homes[j], begin + rows) - self.find(homes[j], begin)
+        cdef Py_ssize_t* spans = self.spans
+        for j in range(0 if gram else old, count):
+            i = self.skip(homes[j], spans[2 * homes[j] + 1], begin)
+            spans[2 * homes[j]] = i
+            spans[2 * homes[j] + 1] = self.skip(homes[j], i, begin + rows)
+            total += spans[2 * homes[j] + 1] - i
         self.watch.spend(100.0 * count + 4.0 * total * (lines.count + total / <double>rows))
         # Each row's entries so far, as a list that runs backwards; entries count from 1.
         cdef double* earlier = self.reserve(3 * (total + 1) + rows)
@@ -204,7 +216,7 @@ cdef class SparseDesign(Design):
         cdef Py_ssize_t* last = link + total + 1
         total = 0
         for j in range(0 if gram else old, count):
-            for i in range(self.find(homes[j], begin), self.find(homes[j], begin + rows)):
+            for i in range(spans[2 * homes[j]], spans[2 * homes[j] + 1]):
                 row, value = self.rows[i] - begin, self.values[i]
                 if gram:
                     total += 1
