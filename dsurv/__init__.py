@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from dsurv.tables import life_table as life_table
     from dsurv.tables import to_person_period as to_person_period
 
-__version__ = "0.2.0"
+__version__ = "0.1.0"
 
 # Imported on first use, so that the array-level functions never load scikit-learn or pandas.
 _HOMES = {
