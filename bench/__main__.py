@@ -1,51 +1,50 @@
 import argparse
-import platform
-from pathlib import Path
+from time import perf_counter
 
-from bench import (
-    aalen,
-    aalen_levels,
-    boosting,
-    competing,
-    evaluation,
-    frailty,
-    lasso,
-    regression,
-    scaling,
-    selection,
-    studies,
-)
-from bench.peers import install
-
-SUITES = {
-    "lasso": lasso.run,
-    "boosting": boosting.run,
-    "regression": regression.run,
-    "frailty": frailty.run,
-    "competing": competing.run,
-    "evaluation": evaluation.run,
-    "aalen": aalen.run,
-    "aalen-levels": aalen_levels.run,
-    "workers": scaling.run,
-    "studies": studies.run,
-    "selection": selection.run,
-    "uncertainty": selection.run_uncertainty,
-}
+from bench import peers, report, table
+from bench.suites import SIMULATIONS, TIMED
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="Time dsurv beside its peers.")
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
-    parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="skip the other workloads")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        default=list(TIMED),
+        help=f"by default {', '.join(TIMED)}; also {', '.join(SIMULATIONS)}",
+    )
+    parser.add_argument("--only", nargs="+", metavar="CASE", help="skip the other cases")
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
+    if unknown := set(options.suites) - {*TIMED, *SIMULATIONS}:
         parser.error(f"no suite is called {unknown.pop()}")
-    install()
-    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[:1]
-    print(f"{''.join(cpu).strip(': ' + chr(9))}, {platform.machine()}, one thread each")
-    for name in options.suites or SUITES:
-        print(f"\n## {name}\n", flush=True)
-        SUITES[name](options.only)
+    if options.only and set(options.suites) <= set(TIMED):
+        known = dict.fromkeys(case for name in options.suites for case in TIMED[name].CASES)
+        if unknown := set(options.only) - set(known):
+            parser.error(f"no case is called {unknown.pop()}; choose from {', '.join(known)}")
+    peers.install()
+    print(report.machine())
+    for name in options.suites:
+        print(f"\n## {name}", flush=True)
+        start = perf_counter()
+        if name in TIMED:
+            time_suite(name, options.only)
+        else:
+            SIMULATIONS[name](options.only)
+        print(f"\n{name} took {perf_counter() - start:.0f} s")
+
+
+def time_suite(name: str, only: list[str] | None) -> None:
+    suite, columns = TIMED[name], []
+    for case in suite.CASES:
+        if only is None or case in only:
+            rows = list(suite.measure(case))
+            report.keep(name, case, rows)
+            for row in rows:
+                if list(row.cells) != columns:
+                    columns = list(row.cells)
+                    print()
+                    table.header(*columns)
+                table.row(*row.cells.values())
 
 
 if __name__ == "__main__":

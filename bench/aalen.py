@@ -1,42 +1,38 @@
 """Aalen's model on untied times, against the peers' least squares."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 import dsurv
-from bench import peers, table, workloads
+from bench import peers, report, table, workloads
+from bench.report import Row
 
-SHAPES = {
+CASES = {
     "100x4": (100, 4),
     "5000x20": (5_000, 20),
     "50000x10": (50_000, 10),
     "500000x10": (500_000, 10),
 }
-# Each peer's worker, and the most rows it gets: aareg and lifelines need rows times events in
-# memory. The last shape is there to show how dsurv grows.
+# Each peer's worker and job, and the most rows it gets: aareg and lifelines need rows times events
+# in memory. The last shape is there to show how dsurv grows.
 PEERS = {
-    "timereg": ("r", 50_000),
-    "survival": ("survival", 50_000),
-    "survival, arrays": ("survival", 50_000),
-    "aareg": ("r", 5_000),
-    "lifelines": ("lifelines", 5_000),
+    "timereg": ("r", "timereg", 50_000),
+    "PyPI `survival`": ("survival", "formula", 50_000),
+    "Its `aareg_fit`": ("survival", "arrays", 50_000),
+    "R's `aareg`": ("r", "aareg", 5_000),
+    "lifelines": ("lifelines", "aalen", 5_000),
 }
 CALLS = {
     "`aalen_path(alpha=0)`": {"alpha": 0},
     "`AalenRidge(alpha=0)`": {"alpha": 0, "estimator": True},
-    "`aalen_path()`, L-curve": {"alpha": "lcurve"},
+    "`aalen_path()`": {"alpha": "lcurve"},
     '`aalen_path(alpha="cv")`': {"alpha": "cv"},
 }
 
 
-def run(only: list[str] | None) -> None:
-    table.header("n x p", "solver", "seconds", "speed-up", "error", "peak MB", "X MB")
-    for name in SHAPES:
-        if only is None or name in only:
-            compare(name)
-
-
-def compare(name: str) -> None:
-    n, p = SHAPES[name]
+def measure(name: str) -> Iterator[Row]:
+    n, p = CASES[name]
     rng = np.random.default_rng(workloads.SEED)
     X = rng.random((n, p))
     y = dsurv.simulate.additive_hazard(
@@ -45,30 +41,42 @@ def compare(name: str) -> None:
     # Ranks, as R ties times that are close.
     time, event = y["time"].argsort().argsort() + 1.0, y["event"]
     halfway = float(np.median(time[event]))
-    answers = {}
+    shape = {"Shape": table.shape(n, p)}
     with peers.shared(X=X, time=time, event=event) as folder:
-        for peer, (worker, most) in PEERS.items():
-            if n <= most:
-                answer = peers.run(worker, peer, folder, until=halfway)
-                answers[f"{peer} {answer['version']}"] = answer
-        fastest = min((answer["seconds"] for answer in answers.values()), default=None)
-        for build in peers.BUILDS:
-            for call, settings in CALLS.items():
-                answers[f"{call} {build}"] = peers.run(
-                    "ours", "aalen", folder, build, until=halfway, **settings
-                )
-    exact = _direct(X, time, event, halfway)
-    for solver, answer in answers.items():
-        error = np.abs(np.array(answer["coef"]) - exact).max() if answer["coef"] else None
-        table.row(
-            name,
-            solver,
-            table.seconds(answer["seconds"]),
-            table.ratio(fastest / answer["seconds"]) if fastest else "-",
-            "-" if error is None else f"{error:.0e}",
-            table.megabytes(answer["peak"]),
-            table.megabytes(X.nbytes),
+        answers = {
+            peer: peers.run(worker, job, folder, until=halfway)
+            for peer, (worker, job, most) in PEERS.items()
+            if n <= most
+        }
+        calls = {
+            call: peers.run("ours", "aalen", folder, until=halfway, **settings)
+            for call, settings in CALLS.items()
+        }
+        cells = {
+            call: f"{table.seconds(own['seconds'])} ({table.megabytes(own['peak'])})"
+            for call, own in calls.items()
+        }
+        yield Row("aalen-calls", shape | cells)
+        if not answers:
+            return
+        plain, curved = (
+            {peers.BEST: calls[call]}
+            | {
+                build: peers.run("ours", "aalen", folder, build, until=halfway, **CALLS[call])
+                for build in peers.BUILDS[1:]
+            }
+            for call in ("`aalen_path(alpha=0)`", "`aalen_path()`")
         )
+    peer, exact = report.fastest(answers.values()), _direct(X, time, event, halfway)
+    both = peer, plain[peers.BEST]
+    after = {
+        "Error: peer, dsurv": ", ".join(f"{np.abs(own['coef'] - exact).max():.0e}" for own in both),
+        "MB: peer; dsurv": table.megabytes(*(own["peak"] for own in both)),
+    }
+    before = shape | report.times(answers)
+    yield report.contest("aalen", before, peer, plain, after, goal=5 if n == 100 else 10)
+    before = shape | {"Fastest least squares": table.seconds(peer["seconds"])}
+    yield report.contest("aalen-lcurve", before, peer, curved, {}, goal=1)
 
 
 def _direct(X: np.ndarray, time: np.ndarray, event: np.ndarray, until: float) -> np.ndarray:

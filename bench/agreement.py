@@ -1,31 +1,24 @@
-"""Prints each solver's time and estimates against ours."""
-
-from typing import Any
+"""A row that sets the peers' times and estimates against ours."""
 
 import numpy as np
 
-from bench import table
-
-Answer = dict[str, Any]
-
-
-def header(estimates: list[str]) -> None:
-    differences = [f"difference in {name}" for name in estimates]
-    table.header("subjects", "solver", "seconds", "against dsurv", *differences, "peak MB")
+from bench import peers, report, table
+from bench.peers import Answer
+from bench.report import Row
+from bench.workloads import Table
 
 
-def in_units(answer: Answer, sd: np.ndarray) -> Answer:
-    """A peer's answer in the units of X, whose columns it was given divided by `sd`."""
-    return answer | {key: answer[key] / sd for key in ("coef", "std_error") if key in answer}
-
-
-def rows(name: str, answers: dict[str, Answer], ours: Answer, estimates: list[str]) -> None:
-    for solver, answer in answers.items():
-        cost = table.seconds(answer["seconds"]), table.ratio(answer["seconds"] / ours["seconds"])
+def row(name: str, cells: Table, answers: dict[str, Answer], ours: Answer) -> Row:
+    """Each peer's cell is its time, and in brackets its largest difference in any estimate."""
+    shown = report.times(answers)
+    for column, answer in zip(shown, answers.values(), strict=True):
         if answer.get("stopped"):
-            bounds = [f"more than {own}" for own in cost]
-            table.row(name, solver, *bounds, *"-" * (len(estimates) + 1))
-        else:
-            gaps = [np.abs(np.ravel(answer[key]) - np.ravel(ours[key])).max() for key in estimates]
-            shown = [f"{gap:.0e}" for gap in gaps]
-            table.row(name, solver, *cost, *shown, table.megabytes(answer["peak"]))
+            shown[column] = f"over {shown[column]}"
+            continue
+        # The peers' columns were divided by their sds.
+        units = {"coef": cells.sd, "std_error": cells.sd} | ({"sd": 1} if "sd" in ours else {})
+        gaps = [np.ravel(np.divide(answer[key], units[key])) - np.ravel(ours[key]) for key in units]
+        shown[column] += f" ({np.abs(np.concatenate(gaps)).max():.0e})"
+    before, peer = {"Subjects": f"{len(cells.y):,}"} | shown, report.fastest(answers.values())
+    after = {"MB: dsurv": table.megabytes(ours["peak"])}
+    return report.contest(name, before, peer, {peers.BEST: ours}, after)

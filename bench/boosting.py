@@ -1,11 +1,15 @@
 """Boosting with 25 bootstrap resamples against glmboost and cvrisk, at one iteration count."""
 
-from bench import peers, table, workloads
+from collections.abc import Iterator
+
+from bench import peers, report, table, workloads
+from bench.report import Row
 
 RESAMPLES = 25
+GOAL = 300
 # Iterations, and how many glmboost really runs. Where that is fewer, it runs on the whole sample
 # only, and the time of its iterations (not of its set-up) is scaled up to all 26 runs.
-ITERATIONS = {
+CASES = {
     "paper20": (2000, 2000),
     "paper100": (2000, 2000),
     "cohort": (1000, 100),
@@ -14,23 +18,15 @@ ITERATIONS = {
 }
 
 
-def run(only: list[str] | None) -> None:
-    table.header("workload", "iterations", "solver", "seconds", "speed-up", "peak MB", "X MB")
-    for name in workloads.names(only):
-        data, (count, timed) = workloads.draw(name), ITERATIONS[name]
-        settings = {"iterations": count, "resamples": RESAMPLES}
-        with peers.shared(**workloads.arrays(data, workloads.expand(name, data))) as folder:
-            peer = peers.run("r", "glmboost", folder, timed=timed, **settings)
-            answers = {f"glmboost {peer['version']}{', scaled' * (timed < count)}": peer}
-            for build in peers.BUILDS:
-                answers[f"dsurv {build}"] = peers.run("ours", "boosting", folder, build, **settings)
-        for solver, answer in answers.items():
-            table.row(
-                name,
-                count,
-                solver,
-                table.seconds(answer["seconds"]),
-                table.ratio(peer["seconds"] / answer["seconds"]),
-                table.megabytes(answer["peak"]),
-                table.megabytes(data.X.nbytes),
-            )
+def measure(name: str) -> Iterator[Row]:
+    data, (count, timed) = workloads.draw(name), CASES[name]
+    settings = {"iterations": count, "resamples": RESAMPLES}
+    cells = workloads.expand(data.X, data.y, workloads.n_basis(name))
+    with peers.shared(**cells.arrays()) as folder:
+        peer = peers.run("r", "glmboost", folder, timed=timed, **settings)
+        ours = peers.ours("boosting", folder, **settings)
+    before = {"Workload": name, "Iterations": f"{count:,}"}
+    for column, seconds in report.times({"glmboost": peer}).items():
+        before[column] = seconds + ", scaled" * (timed < count)
+    peaks = table.megabytes(peer["peak"], ours[peers.BEST]["peak"], data.X.nbytes)
+    yield report.contest("boosting", before, peer, ours, {"MB: glmboost; dsurv; X": peaks}, GOAL)

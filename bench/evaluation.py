@@ -12,35 +12,32 @@ from threadpoolctl import threadpool_limits
 
 import dsurv
 from bench import table, workloads
+from bench.report import Row
 from dsurv import metrics, tables
-from dsurv.simulate import discrete_hazard
 
 N_SUBJECTS = 1_000_000
 N_PERIODS = 20
-REPEATS = 3
+REPEATS = 2
 # "million" has a row per subject. In "million-spells" half enter late, everyone at risk for more
 # than a period has two spells, and the rows have weights.
-WORKLOADS = ["million", "million-spells"]
+CASES = {"million": "A row per subject", "million-spells": "Spells"}
 
 Step = tuple[str, Callable[[], object]]
 
 
-def run(only: list[str] | None) -> None:
-    table.header("workload", "call", "seconds")
-    for name in WORKLOADS:
-        if only is None or name in only:
-            with threadpool_limits(1):
-                for label, call in steps(name):
-                    seconds = min(_seconds(call) for _ in range(REPEATS))
-                    table.row(name, f"`{label}`", table.seconds(seconds))
+def measure(name: str) -> Iterator[Row]:
+    with threadpool_limits(1):
+        for label, call in steps(name):
+            seconds = min(_seconds(call) for _ in range(REPEATS))
+            yield Row("evaluation", {"Call": f"`{label}`", CASES[name]: table.seconds(seconds)})
 
 
 def steps(name: str) -> Iterator[Step]:
     rng = np.random.default_rng(workloads.SEED)
     X, coef = rng.normal(size=(N_SUBJECTS, 3)), np.array([0.4, -0.4, 0.2])
     times = np.arange(1, N_PERIODS + 1)
-    baseline = np.log(1.2 / N_PERIODS) + 0.5 * np.sin(6 * times / N_PERIODS)
-    y = discrete_hazard(X, coef, baseline, censoring=0.5 / N_PERIODS, random_state=rng).y
+    baseline = workloads.baseline_of(N_PERIODS)
+    y = workloads.outcomes(X, coef, baseline, rng).y
     hazard = expit((X @ coef)[:, None] + baseline)
     spells: dict[str, Any] = {}
     weighted: dict[str, Any] = {}

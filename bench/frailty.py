@@ -1,35 +1,24 @@
 """A random intercept against lme4's glmer on the expanded table, whose cost is not counted."""
 
-from bench import agreement, peers, workloads
+from collections.abc import Iterator
 
-ESTIMATES = ["coef", "std_error", "sd"]
+from bench import agreement, peers, workloads
+from bench.report import Row
+
 # Quadrature points, from the quickest up. With 0, the coefficients ignore the Laplace correction.
 POINTS = {0: "nAGQ=0", 1: "Laplace", 7: "nAGQ=7"}
-LIMITS = {"5k": 120, "50k": 60}  # seconds, after which glmer is stopped
+CASES = {"5k": [0, 1, 7], "50k": [0]}  # more points would take many minutes on the larger
+LIMIT = 60  # seconds, after which glmer is stopped
 
 
-def run(only: list[str] | None) -> None:
-    agreement.header(ESTIMATES)
-    for name in workloads.names(only, workloads.SUBJECTS):
-        compare(name)
-    print(
-        "\nOnly nAGQ=7 aims at dsurv's accuracy. glmer runs with nloptwrap and calc.derivs=FALSE,"
-    )
-    print("which halves its time; its standard errors are then approximate.")
-    print("Once a fit is stopped at its time limit, those with more points are left out.")
-
-
-def compare(name: str) -> None:
-    data = workloads.draw_clustered(name)
-    cells, answers = workloads.expand(name, data), {}
-    with peers.shared(cluster=data.cluster, **workloads.arrays(data, cells)) as folder:
-        for points, method in POINTS.items():
-            answer = peers.run("r", "glmer", folder, points=points, limit=LIMITS[name])
-            answers[f"glmer {answer['version']}, {method}"] = agreement.in_units(answer, cells.sd)
+def measure(name: str) -> Iterator[Row]:
+    data, answers = workloads.draw_clustered(name), {}
+    cells = workloads.expand(data.X, data.y)
+    with peers.shared(cluster=data.cluster, **cells.arrays()) as folder:
+        for points in CASES[name]:
+            answer = peers.run("r", "glmer", folder, points=points, limit=LIMIT)
+            answers[f"{POINTS[points]}, lme4"] = answer
             if answer.get("stopped"):
                 break
-        for build in peers.BUILDS:
-            answers[f"dsurv {build}"] = peers.run(
-                "ours", "frailty", folder, build, n_basis=workloads.n_basis(name)
-            )
-    agreement.rows(name, answers, answers[f"dsurv {peers.BUILDS[0]}"], ESTIMATES)
+        ours = peers.run("ours", "frailty", folder, n_basis=cells.n_splines + 1)
+    yield agreement.row("frailty", cells, answers, ours)

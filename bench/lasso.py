@@ -1,75 +1,106 @@
 """The lasso's path against glmnet, adelie and glum, on one objective."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_ndtr
 
 import dsurv
-from bench import peers, table, workloads
+from bench import peers, report, table, workloads
+from bench.peers import Answer
+from bench.report import Row
+from bench.workloads import Table
 
+CASES = {"paper20": 5, "paper100": 5, "cohort": 30, "wide": 15, "tall": 100}  # and their goals
 PEERS = {"glmnet": "r", "adelie": "adelie", "glum": "glum"}
 
 
+def _slopes(link: str, eta: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """Of each cell's loss, in its predictor."""
+    if link == "logit":
+        return expit(eta) - event
+    if link == "cloglog":
+        rate = np.exp(eta)
+        return np.where(event, rate * np.exp(-rate) / np.expm1(-rate), rate)
+    sign = 1 - 2 * event
+    return sign * np.exp(-(eta**2) / 2 - log_ndtr(-sign * eta)) / np.sqrt(2 * np.pi)
+
+
 def violation(
-    cells: workloads.Table, alphas: np.ndarray, eta_of: Callable, coefs: np.ndarray
+    cells: Table,
+    link: str,
+    alphas: np.ndarray,
+    eta_of: Callable[[np.ndarray], np.ndarray],
+    coefs: np.ndarray,
 ) -> float:
-    """The worst violation of the optimality conditions along a path, as a share of alpha."""
-    worst = 0.0
+    """The worst violation of the optimality conditions along a path, as a share of alpha.
+
+    `coefs` are those of the design's penalised columns.
+    """
+    worst, size = 0.0, cells.roots.shape[1]
     for chunk in np.array_split(np.arange(len(coefs)), 10):
-        residual = (expit(eta_of(chunk)) - cells.event[:, None]) / len(cells.event)
+        residual = _slopes(link, eta_of(chunk), cells.event[:, None]) / len(cells.event)
         free, slope = np.split(residual.T @ cells.design, [cells.n_splines], axis=1)
-        signs, alpha = np.sign(coefs[chunk]), alphas[chunk, None]
-        penalised = np.where(signs, np.abs(slope + alpha * signs), np.abs(slope) - alpha)
+        slope, coef = (own.reshape(len(chunk), -1, size) for own in (slope, coefs[chunk]))
+        length, alpha = np.linalg.norm(coef, axis=2), alphas[chunk, None]
+        pull = alpha[..., None] * coef / np.where(length, length, 1)[..., None]
+        penalised = np.linalg.norm(slope / np.sqrt(size) + pull, axis=2) - alpha * (length == 0)
         every = np.hstack([np.abs(residual.sum(axis=0))[:, None], np.abs(free), penalised])
         worst = max(worst, (every / alpha).max())
     return worst
 
 
-def run(only: list[str] | None) -> None:
-    table.header("workload", "solver", "seconds", "speed-up", "worst violation", "peak MB", "X MB")
-    for name in workloads.names(only):
-        compare(name)
+def grid(cells: Table, link: str = "logit") -> np.ndarray:
+    baseline = dsurv.PSpline(cells.n_splines + 1, penalty=0)
+    groups = np.arange(cells.X.shape[1]) // cells.roots.shape[1]
+    return dsurv.lasso_path(cells.X, cells.y, baseline=baseline, link=link, groups=groups).alphas
 
 
-def compare(name: str) -> None:
-    data, size = workloads.draw(name), workloads.n_basis(name)
-    cells = workloads.expand(name, data)
-    # The peers cannot penalise the baseline's roughness, so nobody does.
-    alphas = dsurv.lasso_path(data.X, data.y, baseline=dsurv.PSpline(size, penalty=0)).alphas
-    answers = {}
-    with peers.shared(alphas=alphas, **workloads.arrays(data, cells)) as folder:
-        for peer, worker in PEERS.items():
-            answer = answers[peer] = peers.run(worker, peer, folder, n_splines=cells.n_splines)
+def race(
+    cells: Table, names: Iterable[str], link: str = "logit"
+) -> tuple[dict[str, Answer], dict[str, Answer]]:
+    """The answers of these peers and of our builds, each with its violation."""
+    alphas, answers = grid(cells, link), {}
+    settings = {"link": link, "group_size": cells.roots.shape[1]}
+    with peers.shared(alphas=alphas, **cells.arrays()) as folder:
+        for peer in names:
+            answer = answers[peer] = peers.run(PEERS[peer], peer, folder, **settings)
             fits = np.array(answer["coefs"])  # the intercept first
-            answer["violation"] = violation(
+            answer["error"] = violation(
                 cells,
+                link,
                 alphas,
                 lambda k, fits=fits: fits[k, 0] + cells.design @ fits[k, 1:].T,
                 fits[:, 1 + cells.n_splines :],
             )
-        fastest = min(answers.values(), key=lambda answer: answer["seconds"])
-        for build in peers.BUILDS:
-            # The default tolerance, unless the fastest peer is more accurate than that.
-            tol = min(1e-4, fastest["violation"])
-            answer = peers.run("ours", "lasso", folder, build, n_basis=size, tol=tol)
-            coefs, baselines = np.array(answer["coefs"]), np.array(answer["baselines"])
-            answer["violation"] = violation(
-                cells,
-                alphas,
-                lambda k, b=coefs, g=baselines: (
-                    g[k].T[cells.period] + (data.X @ b[k].T)[cells.subject]
-                ),
-                coefs,
-            )
-            answers[f"dsurv {build}"] = answer
-    for solver, answer in answers.items():
-        table.row(
-            name,
-            f"{solver} {answer.get('version', '')}".strip(),
-            table.seconds(answer["seconds"]),
-            table.ratio(fastest["seconds"] / answer["seconds"]),
-            f"{answer['violation']:.0e}",
-            table.megabytes(answer["peak"]),
-            table.megabytes(data.X.nbytes),
+        # The default tolerance, unless the fastest peer is more accurate than that.
+        tol = min(1e-4, report.fastest(answers.values())["error"])
+        ours = peers.ours("lasso", folder, n_basis=cells.n_splines + 1, tol=tol, **settings)
+    for answer in ours.values():
+        coefs, baselines = np.array(answer["coefs"]), np.array(answer["baselines"])
+        grouped = coefs.reshape(len(coefs), *cells.roots.shape[:2])
+        answer["error"] = violation(
+            cells,
+            link,
+            alphas,
+            lambda k, b=coefs, g=baselines: g[k].T[cells.period] + (cells.X @ b[k].T)[cells.row],
+            np.einsum("kgi,gij->kgj", grouped, cells.roots),
         )
+    return answers, ours
+
+
+def measure(name: str) -> Iterator[Row]:
+    data = workloads.draw(name)
+    # On wide data glum takes ten times as long as the others.
+    names = [peer for peer in PEERS if (name, peer) != ("wide", "glum")]
+    answers, ours = race(workloads.expand(data.X, data.y, workloads.n_basis(name)), names)
+    errors = min(own["error"] for own in answers.values()), max(o["error"] for o in ours.values())
+    peaks = min(own["peak"] for own in answers.values()), ours[peers.BEST]["peak"], data.X.nbytes
+    after = {
+        "Violation: best peer, dsurv": ", ".join(f"{error:.0e}" for error in errors),
+        "MB: least peer; dsurv; X": table.megabytes(*peaks),
+    }
+    before = {"Workload": name} | report.times(answers)
+    yield report.contest(
+        "lasso", before, report.fastest(answers.values()), ours, after, CASES[name]
+    )

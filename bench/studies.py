@@ -1,7 +1,8 @@
 """What a study's machinery costs, and how it scales, on lasso fits of the paper's size."""
 
-import resource
 import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -9,10 +10,12 @@ from threadpoolctl import threadpool_limits
 
 import dsurv
 from bench import table
+from bench.report import Row
 
-FITS = 3000
+CASES = ["overhead", "simulation"]
+FITS = 1500
 ROUNDS = 3
-LONG = 100_000
+LONG = 25_000
 
 STUDY = dsurv.Study(
     generator=dsurv.simulate.bere_design,
@@ -45,7 +48,11 @@ def study(count: int, n_jobs: int | None) -> float:
         return seconds
 
 
-def run(only: list[str] | None) -> None:
+def measure(name: str) -> Iterator[Row]:
+    return overhead() if name == "overhead" else simulation()
+
+
+def overhead() -> Iterator[Row]:
     study(1000, 2)  # starts the workers, which takes a second or two, once
     calls = {
         "a plain loop": lambda: plain_loop(FITS),
@@ -54,22 +61,23 @@ def run(only: list[str] | None) -> None:
         "`n_jobs=2`": lambda: study(FITS, 2),
     }
     times = np.median([[call() for call in calls.values()] for _ in range(ROUNDS)], axis=0)
-    table.header("run", "replicates", "seconds", "against the loop", "peak MB of this process")
-    for name, seconds in zip(calls, times, strict=True):
-        table.row(name, f"{FITS:,}", table.seconds(seconds), f"{seconds / times[0]:.1%}", "-")
-    for count in (LONG // 5, LONG) if only is None or "long" in only else ():
-        seconds = study(count, 2)
-        peak = table.megabytes(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-        table.row(
-            "`n_jobs=2`",
-            f"{count:,}",
-            table.seconds(seconds),
-            f"{seconds / count * FITS / times[0]:.1%}",
-            peak,
-        )
 
-    print()
-    table.header("a million subjects, 5 covariates, 20 periods", "seconds")
+    def row(name: str, count: int, seconds: float) -> Row:
+        share = seconds / count * FITS / times[0]
+        cells = {"Run": f"{name}, {count:,} replicates", "Seconds": table.seconds(seconds)}
+        return Row("studies", cells | {"Against the loop": f"{share:.1%}"})
+
+    for name, seconds in zip(calls, times, strict=True):
+        yield row(name, FITS, seconds)
+    for count in (LONG // 5, LONG):
+        Path("/proc/self/clear_refs").write_text("5")  # or earlier suites would set the peak
+        long = row("`n_jobs=2`", count, study(count, 2))
+        peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        long.cells["Peak MB of this process"] = table.megabytes(peak)
+        yield long
+
+
+def simulation() -> Iterator[Row]:
     designs = {
         "normal": {},
         "correlated binary, a target share censored": {
@@ -82,4 +90,5 @@ def run(only: list[str] | None) -> None:
     for name, options in designs.items():
         start = perf_counter()
         dsurv.simulate.design(10**6, [0.4, -0.4], p=5, baseline=-2.8, n_periods=20, **options)
-        table.row(name, table.seconds(perf_counter() - start))
+        seconds = table.seconds(perf_counter() - start)
+        yield Row("simulation", {"Design": name, "Seconds": seconds})

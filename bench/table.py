@@ -1,4 +1,6 @@
-"""Prints Markdown tables a row at a time."""
+"""Markdown tables, and the numbers in them."""
+
+from collections.abc import Iterable
 
 
 def header(*names: str) -> None:
@@ -7,7 +9,11 @@ def header(*names: str) -> None:
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(line(cells), flush=True)
+
+
+def line(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
 
 
 def seconds(value: float) -> str:
@@ -17,8 +23,17 @@ def seconds(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    return (f"{value:,.0f}" if value >= 10 else f"{value:.1f}") + "\N{MULTIPLICATION SIGN}"
+    digits = 0 if value >= 10 else 1 if value >= 0.1 else 2
+    return f"{value:,.{digits}f}" + "\N{MULTIPLICATION SIGN}"
 
 
-def megabytes(value: float) -> str:
-    return f"{value / 1e6:,.1f}"
+def timed_ratio(time: float, speed_up: float) -> str:
+    return f"{seconds(time)} ({ratio(speed_up)})"
+
+
+def megabytes(*values: float) -> str:
+    return "; ".join(f"{value / 1e6:,.1f}" for value in values)
+
+
+def shape(*sizes: int) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(f"{size:,}" for size in sizes)

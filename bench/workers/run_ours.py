@@ -1,21 +1,89 @@
+from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import JOB, SETTINGS, answer, load, measure
+from harness import JOB, SETTINGS, answer, has, load, measure, time_value
 
 import dsurv
 
-X, time, event = np.ascontiguousarray(load("X")), load("time"), load("event")
+X, time, event = load("X"), load("time"), load("event")
+X = np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X
+fields = {name: load(name) for name in ("entry", "subject", "cause") if has(name)}
 small = dsurv.simulate.bere_design(random_state=0)  # a first call loads the code, unmeasured
 
 
-def lasso(n_basis: int, tol: float) -> None:
-    def fit(X: Any, y: Any) -> dsurv.LassoPath:
-        return dsurv.lasso_path(X, y, baseline=dsurv.PSpline(n_basis, penalty=0), tol=tol)
+def target() -> np.ndarray:
+    return dsurv.make_target(time, event, **fields)
 
-    fit(small.X, small.y)
-    path, cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+
+def frame() -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(X).add_prefix("x")
+
+
+def free_spline(n_basis: int = 8) -> dsurv.PSpline:
+    """The peers cannot penalise the baseline's roughness, so nobody does."""
+    return dsurv.PSpline(n_basis, penalty=0)
+
+
+def lasso(n_basis: int, tol: float, link: str, group_size: int) -> None:
+    options = {"baseline": free_spline(n_basis), "tol": tol, "link": link}
+    dsurv.lasso_path(small.X, small.y, **options)
+    groups = np.arange(X.shape[1]) // group_size if group_size > 1 else None
+    path, cost = measure(lambda: dsurv.lasso_path(X, target(), groups=groups, **options))
     answer(coefs=path.coefs, baselines=path.baselines, **cost)
+
+
+def cross_validation(n_basis: int) -> None:
+    fold, alphas = load("fold"), load("alphas")
+    model = dsurv.HazardLasso(
+        alpha="cv",
+        refit=False,
+        baseline=free_spline(n_basis),
+        alpha_min_ratio=alphas[-1] / alphas[0],
+        cv=[(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)],
+    )
+    time_value(lambda: model.fit(X, target()), lambda fit: np.abs(alphas - fit.alpha_).argmin())
+
+
+def deviance(link: str = "logit", formula: str | None = None) -> None:
+    data = frame().astype({"x0": "category"}) if formula else X
+    model = dsurv.HazardRegression(formula=formula, link=link, baseline=free_spline())
+    time_value(lambda: model.fit(data, target()).summary(), lambda _: model.deviance_)
+
+
+def hazards(model: str, **settings: Any) -> None:
+    data, estimator = frame(), getattr(dsurv, model)(**settings)
+    cells = load("row").astype(int), load("period").astype(int)
+    time_value(lambda: estimator.fit(data, target()), lambda fit: fit.predict_hazard(data)[cells])
+
+
+def prediction() -> None:
+    model = dsurv.HazardRegression(baseline=free_spline()).fit(X, target())
+    time_value(lambda: model.predict_survival(X))
+
+
+# As scikit-survival does, the metrics get their structured outcome ready-made.
+def concordance(method: str) -> None:
+    y, risk = target(), load("risk")
+    time_value(lambda: dsurv.metrics.concordance_index(y, risk, method=method))
+
+
+def auc() -> None:
+    y, risk, times = target(), load("risk"), load("times")
+    time_value(lambda: dsurv.metrics.auc(y, risk, times))
+
+
+def brier() -> None:
+    y, survival, times = target(), np.ascontiguousarray(load("survival")), load("times")
+    time_value(lambda: dsurv.metrics.brier_score(y, survival, times))
+
+
+def life_table() -> None:
+    y = target()
+    # The peers list only the periods in which someone leaves.
+    time_value(lambda: dsurv.life_table(y), lambda table: table["survival"][np.unique(time)])
 
 
 def boosting(iterations: int, resamples: int) -> None:
@@ -24,7 +92,7 @@ def boosting(iterations: int, resamples: int) -> None:
         return dsurv.boost_path(X, y, n_estimators=iterations, cv=resamples, learning_rate=rate)
 
     fit(small.X, small.y)
-    answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
+    answer(**measure(lambda: fit(X, target()))[1])
 
 
 def regression(**spline: Any) -> None:
@@ -32,23 +100,21 @@ def regression(**spline: Any) -> None:
         return dsurv.HazardRegression(baseline=dsurv.PSpline(**spline)).fit(X, y).summary()["z"]
 
     fit(small.X[:, -2:], small.y)
-    z, cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+    z, cost = measure(lambda: fit(X, target()))
     answer(z=z.to_numpy() if spline else None, **cost)
 
 
 def frailty(n_basis: int) -> None:
-    import pandas as pd
-
-    def fit(frame: Any, y: Any) -> Any:
-        model = dsurv.HazardRegression(baseline=dsurv.PSpline(n_basis, penalty=0), frailty="id")
-        return model, model.fit(frame, y).summary()
+    def fit(data: Any, y: Any) -> Any:
+        model = dsurv.HazardRegression(baseline=free_spline(n_basis), frailty="id")
+        return model, model.fit(data, y).summary()
 
     first = dsurv.simulate.design(
         500, [1], frailty_sd=1, cluster_size=5, cluster_column="id", random_state=0
     )
     fit(first.X, first.y)
-    frame = pd.DataFrame(X).add_prefix("x").assign(id=load("cluster").astype(int))
-    (model, summary), cost = measure(lambda: fit(frame, dsurv.make_target(time, event)))
+    data = frame().assign(id=load("cluster").astype(int))
+    (model, summary), cost = measure(lambda: fit(data, target()))
     answer(
         coef=model.coef_, std_error=summary["std_error"].to_numpy(), sd=model.frailty_sd_, **cost
     )
@@ -58,12 +124,9 @@ def competing() -> None:
     def fit(X: Any, y: Any) -> Any:
         return dsurv.HazardRegression(baseline=dsurv.PerPeriod()).fit(X, y).summary()
 
-    first, cause = (
-        dsurv.simulate.design(2000, [[1], [0]], n_causes=2, random_state=0),
-        load("cause"),
-    )
+    first = dsurv.simulate.design(2000, [[1], [0]], n_causes=2, random_state=0)
     fit(first.X, first.y)
-    summary, cost = measure(lambda: fit(X, dsurv.make_target(time, event, cause=cause)))
+    summary, cost = measure(lambda: fit(X, target()))
     answer(coef=summary["estimate"].to_numpy(), std_error=summary["std_error"].to_numpy(), **cost)
 
 
@@ -76,14 +139,20 @@ def aalen(until: float, alpha: float | str, estimator: bool = False) -> None:
         return path.times, path.cumulative_coefs
 
     fit(small.X, small.y)
-    (times, coefs), cost = measure(lambda: fit(X, dsurv.make_target(time, event)))
+    (times, coefs), cost = measure(lambda: fit(X, target()))
     answer(coef=coefs[times <= until][-1] if alpha == 0 else None, **cost)
 
 
-def estimator(model: str, **settings: Any) -> None:
-    fit = dsurv.lasso_path if model == "lasso_path" else getattr(dsurv, model)(**settings).fit
-    fit(small.X, small.y)
-    answer(**measure(lambda: fit(X, dsurv.make_target(time, event)))[1])
+def estimators(calls: list[tuple[str, dict[str, Any]]]) -> None:
+    """Several calls in one process, as a large X is slow to load."""
+
+    def cost(name: str, settings: dict[str, Any]) -> dict[str, float]:
+        call = getattr(dsurv, name)
+        fit = call(**settings).fit if isinstance(call, type) else partial(call, **settings)
+        fit(small.X, small.y)
+        return measure(lambda: fit(X, target()))[1]
+
+    answer(costs=[cost(*call) for call in calls])
 
 
 globals()[JOB](**SETTINGS)

@@ -8,7 +8,7 @@ from pydts import fitters
 
 X, cause = load("X"), load("cause").astype(int)
 names, causes = [f"Z{j}" for j in range(X.shape[1])], range(1, cause.max() + 1)
-first_cells = np.unique(load("subject"), return_index=True)[1]
+first_cells = np.unique(load("row"), return_index=True)[1]
 frame = pd.DataFrame(load("design")[first_cells, -len(names) :], columns=names)
 frame = frame.assign(pid=frame.index, X=load("time").astype(int), J=cause)
 Fitter = getattr(fitters, JOB)
