@@ -170,7 +170,7 @@ CASES = {
     ),
     **_sizes("uno", "Uno's C", jobs.uno, _SURVIVAL, "R survival, scikit-survival"),
     **_sizes("brier", "Brier score", jobs.brier, _SURVIVAL, "scikit-survival"),
-    **_sizes("auc", "AUC by period", jobs.auc, "scikit-learn"),
+    **_sizes("auc", "AUC by period", jobs.auc, f"{_SURVIVAL}, scikit-learn"),
     **_sizes("life", "Life table", jobs.life_table, _SURVIVAL, "R survival, lifelines"),
 }
 

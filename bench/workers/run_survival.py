@@ -40,6 +40,18 @@ def concordance(method: str) -> None:
     time_value(lambda: _concordance(y, risk, weight), version=VERSION)
 
 
+def auc() -> None:
+    """The incident AUC is the concordance within a period's risk set."""
+    risk, times = load("risk"), load("times")
+
+    def in_period(period: float) -> float:
+        at_risk = (time > period) | ((time == period) & (event == 1))
+        is_case = (time[at_risk] == period).astype(np.int32)
+        return _concordance(core.SurvivalData(2.0 - is_case, is_case), risk[at_risk])
+
+    time_value(lambda: list(map(in_period, times)), version=VERSION)
+
+
 def brier() -> None:
     times, incidence = load("times"), np.ascontiguousarray(1 - load("survival").T)
     time_value(
