@@ -7,7 +7,7 @@ from bench.report import Row
 
 # Quadrature points, from the quickest up. With 0, the coefficients ignore the Laplace correction.
 POINTS = {0: "nAGQ=0", 1: "Laplace", 7: "nAGQ=7"}
-CASES = {"5k": [0, 1, 7], "50k": [0]}  # more points would take many minutes on the larger
+CASES = {"5k": [0, 1, 7], "50k": [0, 1]}
 LIMIT = 60  # seconds, after which glmer is stopped
 
 
@@ -21,4 +21,4 @@ def measure(name: str) -> Iterator[Row]:
             if answer.get("stopped"):
                 break
         ours = peers.run("ours", "frailty", folder, n_basis=cells.n_splines + 1)
-    yield agreement.row("frailty", cells, answers, ours)
+    yield agreement.row("frailty", cells, answers, ours, rough=1)

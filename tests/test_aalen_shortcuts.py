@@ -8,7 +8,7 @@ from aalen_oracle import random_problem, split_spells
 from numpy.testing import assert_allclose, assert_array_equal
 from test_aalen import assert_close_by_time
 
-from dsurv import AalenRidge, aalen_path
+from dsurv import AalenRidge, aalen_path, make_target
 
 
 def awkward_problem(kind, ties):
@@ -86,3 +86,19 @@ def test_robust_variances_over_long_intervals_and_large_clusters(n_clusters, mon
     model = AalenRidge(cluster="site").fit(pd.DataFrame(X).assign(site=cluster), y, weight)
     errors = model.intervals(model.times_[[5, 200, 300]])["std_error"]
     assert_allclose(errors, np.sqrt((sums**2).sum(axis=1))[[5, 200, 300]].T.ravel())
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5])
+def test_many_small_problems_with_late_entry_meet_their_normal_equations(alpha):
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        n, p = rng.integers(10, 120), rng.integers(1, 4)
+        Y = np.column_stack([np.ones(n), rng.normal(size=(n, p))])
+        time, event = rng.exponential(size=n) + 0.01, rng.random(n) < rng.uniform(0.3, 1)
+        entry, event[0] = time * rng.random(n) * (rng.random(n) < rng.random()), True
+        y = make_target(time, event, entry=entry)
+        path = aalen_path(Y[:, 1:], y, alpha=alpha, standardize=False)
+        moments = path.times[:, None]
+        at_risk = (entry < moments) & (time >= moments)
+        left = (at_risk * (path.increments @ Y.T)) @ Y + alpha * path.increments
+        assert_allclose(left, (event & (time == moments)) @ Y, atol=1e-7, err_msg=f"seed {seed}")

@@ -233,7 +233,7 @@ cdef class RiskSets:
                 moves[added + removed] = span.rows[added]
         cdef Triangle copy
         self.allocate(&copy, factor.upper)
-        self.lane = -1
+        self.lane = self.newest = -1
         span.high = self.sweep(&copy, Span(span.low, span.high, moves, count), factor.pivots)
         self.arena.release(copy.upper)
         self.arena.release(moves)
