@@ -11,10 +11,13 @@ cdef struct Controls:
     double total
     Py_ssize_t count  # exact, whereas the weights of those who left may not cancel
 
-cdef enum:  # where a row stands, walking back in time
-    WAITING = 0
-    CONTROL = 1
-    GONE = 2
+cdef struct Move:
+    # A row's time or its entry, with all that the walk needs, so that it reads memory in order.
+    double moment
+    double weight  # negative for an entry
+    Py_ssize_t rank
+    bint is_case
+    bint outlasts
 
 
 cdef inline void change(Controls* controls, Py_ssize_t rank, double weight) noexcept nogil:
@@ -42,7 +45,7 @@ def count_pairs(moments, late, scores, weight, event, outlasts_ties, rounding, r
     the share `rounding` are tied, as are scores by the share `risk_rounding` of the largest.
     """
     cdef:
-        Py_ssize_t n = len(scores), stop = len(moments), start, row, i, step
+        Py_ssize_t n = len(scores), stop = len(moments), start, row, i
         const double* moment = doubles_of(moments, stop)
         const double* score = doubles_of(scores, n)
         const double* weights = doubles_of(weight, n)
@@ -57,32 +60,36 @@ def count_pairs(moments, late, scores, weight, event, outlasts_ties, rounding, r
         double* out = doubles_of(counts, 2 * n)
         Arena arena = Arena()
         Py_ssize_t* rank = arena.indices(n)
-        char* state = <char*>arena.allocate(n)
+        Move* moves = <Move*>arena.allocate(stop * sizeof(Move))
         Controls controls = Controls(arena.doubles(n), arena.doubles(n), 1, 0.0, 0)
     with nogil:
         gap *= 0.5 * max(-score[by_score[0]], score[by_score[n - 1]])  # halves cannot overflow
         for i in range(1, n):
             controls.size += 0.5 * score[by_score[i]] - 0.5 * score[by_score[i - 1]] > gap
             rank[by_score[i]] = controls.size - 1
+        for i in range(stop):
+            row = by_time[i] if by_time[i] < n else entrant[by_time[i] - n]
+            moves[i] = Move(
+                moment[by_time[i]], weights[row], rank[row], is_case[row], outlasts[row]
+            )
+            if by_time[i] >= n:  # an entry that is tied with its own time waits for that to join
+                moves[i].weight, moves[i].is_case = -weights[row], False
+                moves[i].outlasts = outlasts[row] or moves[i].moment < moment[row] * (1.0 - tie)
         while stop:
             start = stop - 1
-            while start and moment[by_time[start - 1]] >= moment[by_time[start]] * (1.0 - tie):
+            while start and moves[start - 1].moment >= moves[start].moment * (1.0 - tie):
                 start -= 1
             # Those who outlast a moment join the controls and its entrants leave them, then its
             # events are cases, and then the others join.
-            for step in range(3):
-                for i in range(start, stop):
-                    row = by_time[i]
-                    if row >= n:
-                        row = entrant[row - n]
-                        if state[row] == CONTROL:
-                            change(&controls, rank[row], -weights[row])
-                        state[row] = GONE
-                    elif step == 1:
-                        if is_case[row] and controls.count:
-                            out[row], out[n + row] = below(&controls, rank[row]), controls.total
-                    elif state[row] == WAITING and (step or outlasts[row]):
-                        change(&controls, rank[row], weights[row])
-                        state[row] = CONTROL
+            for i in range(start, stop):
+                if moves[i].outlasts:
+                    change(&controls, moves[i].rank, moves[i].weight)
+            for i in range(start, stop if controls.count > 0 else start):
+                if moves[i].is_case:
+                    out[by_time[i]] = below(&controls, moves[i].rank)
+                    out[n + by_time[i]] = controls.total
+            for i in range(start, stop):
+                if not moves[i].outlasts:
+                    change(&controls, moves[i].rank, moves[i].weight)
             stop = start
     return counts

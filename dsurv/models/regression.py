@@ -238,7 +238,8 @@ class HazardRegression(HazardModel):
         else:
             variance = self._covariance(rows, periods, periods)
         variance[~np.isfinite(predictor)] = np.nan
-        margin = critical_value(level) * np.sqrt(np.maximum(variance, 0.0))
+        margin = np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance)
+        margin *= critical_value(level)
         hazard = get_link(self._link).hazard
         return (
             self._of_cause(hazard(predictor - margin), cause),
@@ -263,7 +264,7 @@ class HazardRegression(HazardModel):
         fit, effects, p = self._fit, self._effects, self.coef_.size
         loadings, mixed = effects.loadings(len(self.times_)), fit.covariance[:p, p:]
         own = np.sum(fit.basis[one] @ fit.covariance[p:, p:] * fit.basis[other], axis=1)
-        covariance = np.tile(own, (len(rows), 1))
+        left, right = [np.ones((len(rows), 1))], [own]  # of one product, as the result is large
         centred = np.tile(rows, effects.n_causes) - fit.centre
         membership = effects.by_layer(np.ones(p))
         for layer in np.flatnonzero(loadings[:, np.append(one, other)].any(axis=1)):
@@ -271,8 +272,9 @@ class HazardRegression(HazardModel):
             x, mine, theirs = centred[:, members], loadings[layer, one], loadings[layer, other]
             with_basis = mixed[members] @ (fit.basis[other].T * mine + fit.basis[one].T * theirs)
             with_layers = (x @ self.covariance_[members] * centred) @ membership
-            covariance += x @ with_basis + with_layers @ (loadings[:, other] * mine)
-        return covariance
+            left += [x, with_layers]
+            right += [with_basis, loadings[:, other] * mine]
+        return np.hstack(left) @ np.vstack(right)
 
 
 def _limits(estimate: Floats, variance: Floats, level: float) -> dict[str, Floats]:

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeVar
 
 from dsurv._core.runtime import Watch
@@ -21,10 +22,15 @@ def check_n_jobs(n_jobs: object) -> int | None:
 def count_threads(n_jobs: object) -> int:
     if (count := check_n_jobs(n_jobs) or 1) == 1:
         return 1
+    return min(count, _n_cores()) if count > 0 else max(_n_cores() + 1 + count, 1)
+
+
+@cache  # the look at a container's share takes as long as a tenth of a small fit
+def _n_cores() -> int:
     # Slow to import. Not effective_n_jobs, which warns inside another's worker.
     from joblib import cpu_count
 
-    return min(count, cpu_count()) if count > 0 else max(cpu_count() + 1 + count, 1)
+    return cpu_count()
 
 
 def map_threads(
