@@ -20,6 +20,7 @@ from dsurv.data.checks import (
 from dsurv.data.outcome import Target, label_codes, make_target, read_labels, subject_order
 from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.spells import whole_periods
+from dsurv.tables.polars_columns import from_polars
 
 
 def to_person_period(
@@ -189,7 +190,7 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
             )
         return table
     if hasattr(table, "columns"):
-        return pd.DataFrame({column: _from_polars(table[column]) for column in table.columns})
+        return pd.DataFrame({column: from_polars(table[column]) for column in table.columns})
     if hasattr(table, "toarray"):
         check_output_size(f"{name}, made dense,", table.shape[0], table.shape[-1], "Use batches.")
         table = table.toarray()
@@ -197,15 +198,6 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
     if values.ndim != 2:
         raise ValueError(f"{name} must be a DataFrame or a matrix, but has shape {values.shape}.")
     return pd.DataFrame(values, columns=[f"x{j}" for j in range(values.shape[1])])
-
-
-def _from_polars(column: Any) -> Any:
-    """Its own `to_pandas` needs pyarrow."""
-    kind = type(column.dtype).__name__
-    if kind in ("Categorical", "Enum"):
-        levels = column.dtype.categories.to_list() if kind == "Enum" else None
-        return pd.Categorical(column.to_numpy(), levels)
-    return column.to_numpy()
 
 
 def _take(frame: pd.DataFrame, rows: Indices) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from dsurv.data.checks import (
     plain,
     tidy,
 )
+from dsurv.tables.polars_columns import from_polars
 
 MAX_TEXT_LEVELS = 50
 MAX_LEVELS = 5000
@@ -57,8 +58,7 @@ def _read(series: Any, name: Any) -> tuple[Column, bool]:
     if kind == "category":
         return series.array, False
     if kind.startswith(("enum", "categorical")):  # polars
-        levels = series.dtype.categories.to_list() if kind.startswith("enum") else None
-        return pd.Categorical(series.to_numpy(), levels), False
+        return from_polars(series), False
     if kind.startswith(("object", "str", "large_string")):
         values = series if isinstance(series, pd.Series) else series.to_numpy()
         if pd.api.types.infer_dtype(values) == "string":
