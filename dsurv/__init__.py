@@ -1,6 +1,7 @@
 """Regularised survival models with a compiled core."""
 
 from importlib import import_module
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -74,13 +75,17 @@ _HOMES = {
 _SUBPACKAGES = ["metrics", "plot", "simulate"]
 __all__ = list(_HOMES)
 
+# Threads that enter scikit-learn by different submodules fail on each other's import locks.
+# So that this lock cannot join such a cycle, no module of ours asks for a lazy name as it loads.
+_FIRST_USE = RLock()
+
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return import_module(f"dsurv.{name}")
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _SUBPACKAGES:
         raise AttributeError(f"module 'dsurv' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"dsurv.{_HOMES[name]}"), name)
+    with _FIRST_USE:
+        module = import_module(f"dsurv.{_HOMES.get(name, name)}")
+    value = globals()[name] = getattr(module, name) if name in _HOMES else module
     return value
 
 

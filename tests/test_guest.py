@@ -311,6 +311,39 @@ def test_threads_give_the_serial_result_from_the_first_import_on():
     assert in_new_interpreter(fit_first_in_threads) == ""
 
 
+def ask_for_every_name_in_threads():
+    names = [name for name in dir(dsurv) if not name.startswith("_")]
+    import_module, importing = dsurv.import_module, set()
+
+    def import_alone(name):
+        importing.add(threading.get_ident())
+        assert len(importing) == 1
+        module = import_module(name)
+        importing.clear()
+        return module
+
+    dsurv.import_module = import_alone
+    at_once(lambda number: getattr(dsurv, names[number]), len(names))
+
+
+def test_threads_take_turns_to_import_on_first_use():
+    assert in_new_interpreter(ask_for_every_name_in_threads) == ""
+
+
+def load_every_module_without_lazy_names():
+    def refuse(name):
+        assert name not in dir(dsurv), f"{name} was asked for while a module loaded"
+        raise AttributeError(name)
+
+    dsurv.__getattr__ = refuse
+    for name in ["plot", "study.study_file", "study.papers.lasso_vs_boosting", "models.saving"]:
+        __import__(f"dsurv.{name}")
+
+
+def test_no_module_waits_for_the_lock_of_first_use_as_it_loads():
+    assert in_new_interpreter(load_every_module_without_lazy_names) == ""
+
+
 @pytest.mark.parametrize("name", FITS)
 def test_threads_share_a_model(name):
     d = make_inputs()

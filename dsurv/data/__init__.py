@@ -1,1 +1,1 @@
-"""From what users bring to checked arrays. Nothing here loads pandas."""
+"""From what users bring to checked arrays. Importing it never loads pandas."""

@@ -6,9 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from dsurv import metrics
 from dsurv.data.checks import Seed, check_same_index, make_generator
 from dsurv.data.outcome import find_cause
+from dsurv.metrics import calibration as calibration_bins
+from dsurv.metrics import residual_envelope
+from dsurv.metrics import residuals as residual_values
 from dsurv.models.hazard import HazardModel
 from dsurv.plot.curves import of_one_cause
 from dsurv.plot.style import COLOURS, GREY, legend, prepare, shade
@@ -32,16 +34,14 @@ def residuals(
     """
     hazard, generator = model.predict_hazard(X, history=y), make_generator(random_state)
     options: dict[str, Any] = {"kind": kind, "random_state": generator}
-    values = metrics.residuals(y, hazard, model.times_, **options)
+    values = residual_values(y, hazard, model.times_, **options)
     values = np.sort(values[~np.isnan(values)])  # NaN is a subject outside the model's periods
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # Evenly along the axis, which keeps every point of the tails.
     shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], _POINTS)))
     ax = prepare(ax)
     if level is not None:
-        lower, median, upper = metrics.residual_envelope(
-            y, hazard, model.times_, level=level, **options
-        )
+        lower, median, upper = residual_envelope(y, hazard, model.times_, level=level, **options)
         band = shade(ax, normal[shown], lower[shown], upper[shown], GREY)
         line = ax.plot(normal[shown], median[shown], color=GREY, linewidth=0.8)[0]
         legend(ax, [(band, line)], [f"{100 * level:g}% envelope"], loc="upper left")
@@ -70,7 +70,7 @@ def calibration(
     if cause is not None:
         find_cause(causes, cause)
         of_cause, name = {"cause": cause}, of_one_cause(name, cause)
-    bins = metrics.calibration(
+    bins = calibration_bins(
         y,
         model.predict_hazard(X, history=y, **of_cause),
         model.times_,

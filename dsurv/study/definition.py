@@ -9,8 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dsurv import simulate
 from dsurv.data.checks import check_count, listed
+from dsurv.simulate import design as default_generator
 from dsurv.study.identity import describe, digest, label
 from dsurv.study.manifest import RESERVED, Manifest
 from dsurv.study.measures import Measure, built_in
@@ -53,7 +53,7 @@ class Study:
         scenarios: Mapping[str, Any] | Sequence[Mapping[str, Any]] = ({},),
         methods: Mapping[str, Any],
         measures: Any = DEFAULT_MEASURES,
-        generator: Callable[..., Any] = simulate.design,
+        generator: Callable[..., Any] = default_generator,
         fixed: Mapping[str, Any] | None = None,
         seed: int = 0,
         replicates: int = 100,

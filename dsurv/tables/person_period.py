@@ -19,8 +19,8 @@ from dsurv.data.checks import (
 )
 from dsurv.data.outcome import Target, label_codes, make_target, read_labels, subject_order
 from dsurv.data.periods import read_discrete_outcome
+from dsurv.data.polars_columns import from_polars
 from dsurv.data.spells import whole_periods
-from dsurv.tables.polars_columns import from_polars
 
 
 def to_person_period(

@@ -17,7 +17,7 @@ from dsurv.data.checks import (
     plain,
     tidy,
 )
-from dsurv.tables.polars_columns import from_polars
+from dsurv.data.polars_columns import from_polars
 
 MAX_TEXT_LEVELS = 50
 MAX_LEVELS = 5000
