@@ -1,39 +1,55 @@
-# Each target sets up what it needs in $(VENV).
+# Each target sets up what it needs: dsurv in $(VENV), and the linters in $(TOOLS).
 PYTHON ?= python3
 VENV ?= .venv
-export PATH := $(abspath $(VENV))/bin:$(PATH)
+TOOLS ?= $(VENV)-tools
+export PATH := $(abspath $(VENV))/bin:$(abspath $(TOOLS))/bin:$(PATH)
 CORE := $(shell find dsurv -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
+INSTALL = $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: study test lint docs bench figures check-install check-oldest check-newest sanitize
+.PHONY: study test calibrate lint docs bench figures check-install sanitize
 
-study: $(VENV)/installed
+study: $(VENV)/product
 	$(VENV)/bin/dsurv reproduce lasso-vs-boosting --out results/lasso-vs-boosting
 
-test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest
+test: $(VENV)/checks
+	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
-lint: $(VENV)/installed
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/cython-lint $(filter-out %.h,$(CORE))
-	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports --no-cache
+calibrate: $(VENV)/checks
+	$(VENV)/bin/python -m calibration $(ARGS)
 
-docs: $(VENV)/installed
-	$(VENV)/bin/mkdocs build --strict
+lint: $(TOOLS)/installed
+	$(TOOLS)/bin/ruff check .
+	$(TOOLS)/bin/ruff format --check .
+	$(TOOLS)/bin/cython-lint $(filter-out %.h,$(CORE))
+	$(TOOLS)/bin/mypy
+	$(TOOLS)/bin/lint-imports --no-cache
 
-bench: $(VENV)/installed
+docs: $(TOOLS)/installed
+	$(TOOLS)/bin/python -m mkdocs build --strict
+
+bench: $(VENV)/checks
 	$(VENV)/bin/python -m bench $(ARGS)
 
 # The docs' examples draw the docs' figures.
-figures: $(VENV)/installed
+figures: $(VENV)/checks
 	FIGURES=$(abspath docs/figures) $(VENV)/bin/python -m pytest tests/test_docs.py -k examples
 
 # These build the package afresh, in environments of their own; see docs/install.md.
-check-install check-oldest check-newest sanitize:
+check-install sanitize:
 	PYTHON=$(PYTHON) .ci/check $(@:check-%=%) $(ARGS)
 
-$(VENV)/installed: pyproject.toml setup.py $(CORE)
+$(VENV)/product: pyproject.toml setup.py $(CORE)
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable ".[dev]"
+	$(INSTALL) --editable .
+	touch $@
+
+# By name and not by path, which would build it again.
+$(VENV)/checks: $(VENV)/product
+	$(INSTALL) "dsurv[test]"
+	$(INSTALL) --no-deps --group peers
+	touch $@
+
+$(TOOLS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/python -m pip install --quiet --group tools
 	touch $@

@@ -1,4 +1,4 @@
-# Shared by `run` and `check`, which test an installed wheel from outside the checkout.
+# Shared by `run` and `check`, which work in a new environment outside the checkout.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 unset PYTHONPATH
@@ -21,17 +21,4 @@ build() {
     rm -rf "$DSURV_DIST"
     pip install --quiet build
     python -m build --outdir "$DSURV_DIST" "$root" >build.log 2>&1 || { cat build.log; exit 1; }
-}
-
-# Takes the extras, and then pip's arguments.
-install() {
-    local wheel=("$DSURV_DIST"/*.whl)
-    pip install --quiet --force-reinstall --no-deps "${wheel[0]}"
-    pip install --quiet --no-compile "${wheel[0]}[$1]" "${@:2}"
-    python -c "import dsurv; dsurv.show_config()"
-}
-
-# Takes pytest's arguments, with files named as from the checkout.
-run_tests() {
-    python -m pytest -c "$root/pyproject.toml" -p no:cacheprovider -ra "${@/#tests/$root/tests}"
 }

@@ -22,6 +22,7 @@ R_PACKAGES = {
     "r": ["r-base=4.4", "r-glmnet", "r-mboost", "r-jsonlite", "r-survival", "r-timereg", "r-lme4"],
     "mgcv": ["r-base=4.4", "r-mgcv", "r-jsonlite"],
 }
+PEER_PYTHON = "python3.14"  # several peers have no build for 3.15
 # An environment each: adelie needs NumPy 1, and pins its process to one CPU.
 PYTHON_PACKAGES = {
     "adelie": ["adelie", "numpy<2"],
@@ -48,7 +49,7 @@ def install() -> None:
         _once(name, packages, [[*create, "-p", HOME / name, *packages]])
     for name, packages in PYTHON_PACKAGES.items():
         pip = [HOME / name / "bin/python", "-m", "pip", "install", "--quiet", *packages]
-        _once(name, packages, [[sys.executable, "-m", "venv", HOME / name], pip])
+        _once(name, packages, [[PEER_PYTHON, "-m", "venv", HOME / name], pip])
 
 
 def _once(name: str, packages: list[str], commands: list[list[Any]]) -> None:

@@ -84,8 +84,7 @@ def test_weights_and_groups_are_routed(model, scoring):
     params = {"sample_weight": WEIGHT, "groups": groups}
     with sklearn.config_context(enable_metadata_routing=True):
         model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
-        # Older scikit-learn cannot route weights to a pipeline's own score.
-        pipeline = model if scoring is None else make_pipeline(SimpleImputer(), model)
+        pipeline = make_pipeline(SimpleImputer(), model)
         scores = cross_val_score(pipeline, X, y, cv=splitter, scoring=scoring, params=params)
         search = GridSearchCV(pipeline, {}, cv=splitter, scoring=scoring).fit(X, y, **params)
     assert_allclose(scores, expected)
