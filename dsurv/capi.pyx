@@ -22,7 +22,9 @@ from dsurv.solvers.learners import Learners
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, FINAL_PRECISION
 from dsurv.solvers.problem import read_problem
 
-_SHARED = {"link": "logit", "baseline": None, "groups": None, "sample_weight": None}
+_SHARED = {
+    "link": "logit", "baseline": None, "groups": None, "sample_weight": None, "weight_type": "auto",
+}
 _LASSO = {
     "penalty": "lasso", "l1_ratio": 1.0, "penalty_factor": None, "standardize": True,
     "tol": DEFAULT_TOL, "prior_scale": DEFAULT_PRIOR_SCALE,
@@ -122,10 +124,7 @@ def _read(X, y, options, defaults):
     if unknown := sorted(set(options or ()) - set(settings)):
         raise TypeError(f"options holds {unknown[0]!r}, but takes only {', '.join(settings)}.")
     settings |= options or {}
-    problem = read_problem(
-        X, y, settings["sample_weight"], settings["link"], settings["baseline"],
-        settings["groups"], None, None, False, None,
-    )
+    problem = read_problem(X, y, **{name: settings[name] for name in _SHARED})
     if problem.spells.n_causes > 1:
         raise ValueError("The Cython interface takes one kind of event. Use dsurv.lasso_path.")
     return problem, settings

@@ -9,7 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+lazy from joblib import cpu_count
+
 from dsurv import __version__
+lazy from dsurv.data.checks import MAX_OUTPUT, check_count
+lazy from dsurv.study.folder import FIGURE
+lazy from dsurv.study.merge import merge_results
+lazy from dsurv.study.study_file import read_study
 
 _PAPERS = {
     "lasso-vs-boosting": "the simulation of Bere et al.: Tables 1 to 4 and Figure 1",
@@ -60,10 +66,6 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(study: Any, options: argparse.Namespace) -> Any:
-    from joblib import cpu_count
-
-    from dsurv.data.checks import MAX_OUTPUT, check_count
-
     if options.replicates is not None:
         check_count("--replicates", options.replicates, 1, MAX_OUTPUT)
     if options.jobs != -1:
@@ -80,25 +82,18 @@ def _run(study: Any, options: argparse.Namespace) -> Any:
 
 
 def _study(options: argparse.Namespace) -> Any:
-    from dsurv.study.study_file import read_study
-
     results = _run(read_study(options.file), options)
     print(results.table().to_string())
     return results
 
 
 def _merge(options: argparse.Namespace) -> Any:
-    from dsurv.study.merge import merge_results
-
     results = merge_results(options.out, options.others)
     print(results.table().to_string())
     return results
 
 
 def _reproduce(options: argparse.Namespace) -> Any:
-    from dsurv.data.checks import check_count
-    from dsurv.study.folder import FIGURE
-
     paper = import_module(f"dsurv.study.papers.{options.paper.replace('-', '_')}")
     results = _run(paper.study(check_count("--seed", options.seed, 0, 2**64 - 1)), options)
     if options.shard is None:

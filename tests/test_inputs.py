@@ -128,7 +128,7 @@ def test_the_callers_data_is_untouched(estimator):
     given = (np.asfortranarray(X), Y.copy(), np.full(60, 2.0))
     before = [array.copy() for array in given]
     estimator().fit(*given)
-    assert all(map(np.array_equal, given, before))
+    assert all(map(np.array_equal, given, before, strict=True))
 
 
 @pytest.mark.parametrize(

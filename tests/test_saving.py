@@ -697,7 +697,7 @@ def test_fuzzed_fields_are_refused_or_usable(case, path):
             for number, use in enumerate(uses(loaded, rows)):
                 try:
                     result = use()
-                except (TypeError, ValueError):
+                except TypeError, ValueError:
                     continue
                 if number in (1, 2):
                     assert ((result >= 0) & (result <= 1 + 1e-9)).all(), seed

@@ -1,15 +1,13 @@
 """The array types that cross into the core."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 Matrix = NDArray[np.floating[Any]]
-Rows: TypeAlias = "Matrix | csr_array[np.float64, tuple[int, int]]"
+type Rows = Matrix | csr_array[np.float64, tuple[int, int]]

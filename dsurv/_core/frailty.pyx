@@ -80,6 +80,19 @@ cdef class Frailty:
             loss = self.loss_at(variance, layers)
         return loss
 
+    def row_slopes(self, baseline, offsets, double variance):
+        """Return the marginal loss's slopes in `offsets`, which has a row per layer."""
+        self.evaluate(baseline, offsets, variance)  # which settles the modes and the nodes
+        rows = np.zeros((self.cells.n_layers, self.cells.n_rows))
+        rows[:, : self.n] = offsets
+        cdef double* layers = doubles_of(rows, rows.size)
+        cdef Py_ssize_t size = rows.size
+        with nogil:
+            self.sweep(SLOPE, layers)
+            self.cells.finish(SLOPE)
+            memcpy(layers, self.cells.state.by_row, size * sizeof(double))
+        return rows[:, : self.n]
+
     def shares(self, Design design):
         """Return `unabsorbed` for each of the design's columns."""
         return np.array([self.unabsorbed(design, j) for j in range(design.n_columns)])

@@ -22,7 +22,7 @@ class Censoring:
 
         def staying(weight: Floats | None) -> Floats:
             gone = np.bincount(stop - lost, weight, size) - np.bincount(first, weight, size)
-            return gone[:0:-1].cumsum()[::-1]
+            return gone[:0:-1].cumsum(dtype=np.float64)[::-1]
 
         censored = np.bincount(stop, weight * lost, size)[1:]
         stayed = np.maximum(staying(weight), 1e-16 * censored)

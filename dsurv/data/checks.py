@@ -130,7 +130,7 @@ def as_numbers(name: str, values: Any, advice: str = "Convert it to numbers firs
 def _reads_as_number(item: Any) -> bool:
     try:
         float(item)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 
@@ -194,8 +194,8 @@ def check_weights(sample_weight: Any, n: int) -> Floats:
     if unusable.any():
         row = first_row(unusable)
         raise ValueError(
-            f"sample_weight is {weight[row]:g} in row {row}. Weights are frequencies: "
-            "use 0 to leave a row out, or else a positive number from 1e-50 to 1e50."
+            f"sample_weight is {weight[row]:g} in row {row}. Use 0 to leave a row out, or else a "
+            "positive number from 1e-50 to 1e50."
         )
     if not weight.any():
         raise ValueError("sample_weight is zero in every row, which leaves no data.")

@@ -149,7 +149,7 @@ class Groups:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def for_causes(self, n_causes: int, together: bool) -> "Groups":
+    def for_causes(self, n_causes: int, together: bool) -> Groups:
         """Over each cause's coefficients in turn: a group for each cause, or one for them all."""
         if n_causes == 1:
             return self

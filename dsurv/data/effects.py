@@ -40,7 +40,7 @@ class Effects:
         """The layers of one cause."""
         return 1 if self.profiles is None else len(self.profiles) + 1
 
-    def for_causes(self, n_causes: int, p: int) -> "Effects":
+    def for_causes(self, n_causes: int, p: int) -> Effects:
         if n_causes == 1:
             return self
         own = np.zeros(p, np.intp) if self.layers is None else self.layers

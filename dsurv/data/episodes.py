@@ -18,7 +18,7 @@ class Episodes(NamedTuple):
     event: Flags
     weight: Floats
 
-    def take(self, chosen: Indices | Flags | slice) -> "Episodes":
+    def take(self, chosen: Indices | Flags | slice) -> Episodes:
         return Episodes(
             self.entry[chosen], self.time[chosen], self.event[chosen], self.weight[chosen]
         )

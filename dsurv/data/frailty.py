@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv._core.frailty import MAX_SD
-from dsurv.data.checks import as_column, check_length, check_number, first_row, plain
+from dsurv.data.checks import as_column, check_choice, check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
 
 MAX_CLUSTER_WEIGHT = 1e10  # past this, rounding in a cluster's likelihood stalls the fit
@@ -21,6 +22,7 @@ class Intercepts:
     of_row: Indices  # codes from 0, in order of first appearance
     labels: NDArray[Any]
     sd: float | None  # None to estimate it
+    normal_at: str = "auto"
 
 
 def cluster_labels(name: str, values: Any) -> NDArray[Any]:
@@ -38,17 +40,21 @@ def resampling_units(clusters: Indices, subject: Indices | None) -> Indices:
         or (clusters[np.unique(subject, return_index=True)[1]][subject] == clusters).all()
     ):
         return clusters
-    from scipy.sparse.csgraph import connected_components  # rarely needed, and slow to import
-
     size = clusters.max() + subject.max() + 2
     links = coo_array((np.ones(len(subject)), (clusters, size - 1 - subject)), (size, size))
     return label_codes(connected_components(links, directed=False)[1][clusters])
 
 
 def read_intercepts(
-    name: str, values: Any, sd: object, weight: Floats, cluster: Indices | None = None
+    name: str,
+    values: Any,
+    sd: object,
+    normal_at: object,
+    weight: Floats,
+    cluster: Indices | None = None,
 ) -> Intercepts | None:
     """`cluster` holds the units that resampling draws, where those are larger."""
+    normal_at = check_choice("frailty_at", normal_at, ["auto", "origin", "entry"])
     if values is None:
         if sd is not None:
             raise ValueError("frailty_sd needs frailty, which says who shares an intercept.")
@@ -62,8 +68,8 @@ def read_intercepts(
     if (is_heavy := np.bincount(codes, weight) > MAX_CLUSTER_WEIGHT).any():
         raise ValueError(
             f"sample_weight sums past the limit of {MAX_CLUSTER_WEIGHT:,.0f} in one cluster of a "
-            f"frailty, {plain(labels[firsts[first_row(is_heavy)]])!r}. Weights are frequencies: "
-            "scale them to average one."
+            f"frailty, {plain(labels[firsts[first_row(is_heavy)]])!r}. If these are "
+            "not counts, pass weight_type='sampling'."
         )
     if cluster is not None and (crosses := cluster != cluster[firsts][codes]).any():
         row = first_row(crosses)
@@ -73,5 +79,8 @@ def read_intercepts(
             "or give each its own label."
         )
     return Intercepts(
-        codes, labels[firsts], None if sd is None else check_number("frailty_sd", sd, 0, MAX_SD)
+        codes,
+        labels[firsts],
+        None if sd is None else check_number("frailty_sd", sd, 0, MAX_SD),
+        normal_at,
     )

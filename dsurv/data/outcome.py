@@ -147,7 +147,7 @@ def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
         labels = (
             np.where(labels != labels, "", labels).astype(str) if is_text else labels.astype(float)
         )
-    missing = np.char.strip(labels) == "" if labels.dtype.kind == "U" else labels != labels
+    missing = np.strings.strip(labels) == "" if labels.dtype.kind == "U" else labels != labels
     if missing.any():
         raise ValueError(
             f"cause is missing in row {rows[first_row(missing)]}, which has an event. Give it a "

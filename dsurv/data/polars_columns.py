@@ -2,11 +2,11 @@
 
 from typing import Any
 
+lazy import pandas as pd
+
 
 def from_polars(column: Any) -> Any:
     """Its own `to_pandas` needs pyarrow."""
-    import pandas as pd
-
     kind = type(column.dtype).__name__
     if kind in ("Categorical", "Enum"):
         levels = column.dtype.categories.to_list() if kind == "Enum" else None

@@ -144,7 +144,8 @@ def _residuals(kind: str, histories: _Histories, generator: np.random.Generator)
     # Survival at a uniform place within the event's period, or beyond the time of censoring.
     share = 1 - generator.random(len(event))
     share[event] = 1 - event_hazard + share[event] * event_hazard
-    return ndtri_exp(np.minimum(np.log(share) - total(_spent), -LEAST_CHANCE))
+    log_survival: Floats = np.minimum(np.log(share) - total(_spent), -LEAST_CHANCE)
+    return ndtri_exp(log_survival)
 
 
 def _if_survived(term: Term, hazard: Floats) -> Floats:

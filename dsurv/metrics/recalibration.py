@@ -18,7 +18,7 @@ class Group(NamedTuple):
     values: Floats
     weight: Floats
 
-    def logits(self) -> "Group":
+    def logits(self) -> Group:
         kept = (self.weight > 0) & (self.values > 0) & (self.values < 1)
         odds = self.values[kept]
         odds /= 1 - odds

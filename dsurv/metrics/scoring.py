@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from sklearn.utils import _safe_indexing
+lazy from sklearn.utils.metadata_routing import MetadataRequest
 
 from dsurv._core.arrays import Flags, Floats
 from dsurv.data.checks import (
@@ -78,8 +80,6 @@ class Scorer:
 
     def get_metadata_routing(self) -> Any:
         """Asks for the weights, where scikit-learn routes metadata."""
-        from sklearn.utils.metadata_routing import MetadataRequest
-
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
         return request
@@ -102,8 +102,6 @@ class Scorer:
         return times
 
     def _brier(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-        from sklearn.utils import _safe_indexing  # public, in spite of its name
-
         outcome, times = read_outcome(y), self._times(model)
         weight = check_weights(sample_weight, len(y))
         check_length("X", np.empty(np.shape(X)[0]), "y", len(y))

@@ -34,6 +34,9 @@ class AalenRidge(CurveModel):
     robust : bool, optional
         Whether variances are robust, by cluster or else by subject. By default they are where
         there is a `cluster`, or a subject with several events.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     random_state : int, Generator or None
         Seeds the folds, and the simulations behind bands and tests.
     alpha, standardize, cv, n_jobs
@@ -63,6 +66,7 @@ class AalenRidge(CurveModel):
         cluster: Any = None,
         robust: bool | None = None,
         cv: Any = DEFAULT_FOLDS,
+        weight_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
@@ -72,16 +76,18 @@ class AalenRidge(CurveModel):
         self.cluster = cluster
         self.robust = robust
         self.cv = cv
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
+        """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
         data = self._read(X, y, sample_weight, allows_curves=False)
         sample, clusters = data.sample, data.robust_clusters(self.robust)
         problem = AalenProblem(sample, self.standardize, data.cluster)
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
         self._remember(data.encoder)
+        self.weight_type_ = data.weight_type
         # Inference is done when it is asked for, by which time the caller's arrays may differ.
         self._sample, self._clusters, self._saved_errors = sample.copy(), clusters, None
         self._standardize = self.standardize

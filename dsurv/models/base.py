@@ -19,6 +19,7 @@ from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
 from dsurv.terms.encoder import Encoder
 from dsurv.terms.formula import MAX_COLUMNS
+lazy from dsurv.models.saving import save
 
 
 class Data(NamedTuple):
@@ -26,10 +27,11 @@ class Data(NamedTuple):
     encoder: Encoder
     cluster: Indices | None
     intercepts: Intercepts | None
+    weight_type: str | None  # as the weights were read; None if none were given
 
     def robust_clusters(self, robust: bool | None) -> Clusters | None:
         """The units of a robust variance, or None for the model's own."""
-        _, outcome, weight = self.sample
+        _, outcome, weight, is_sampling = self.sample
         if self.intercepts is not None:
             if self.cluster is not None or (robust is not None and check_flag("robust", robust)):
                 raise ValueError(
@@ -38,13 +40,17 @@ class Data(NamedTuple):
                 )
             return None
         if robust is None:
-            robust = self.cluster is not None or (
-                outcome.subject is not None
-                and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
+            robust = (
+                self.cluster is not None
+                or is_sampling
+                or (
+                    outcome.subject is not None
+                    and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
+                )
             )
         if not check_flag("robust", robust):
             return None
-        return make_clusters(self.cluster, outcome.subject, weight)
+        return make_clusters(self.sample.units(self.cluster), outcome.subject, weight)
 
 
 class SurvivalModel(BaseEstimator):
@@ -52,6 +58,9 @@ class SurvivalModel(BaseEstimator):
     cluster: Any
     frailty: Any = None
     frailty_sd: float | None = None
+    frailty_at: str = "auto"
+    weight_type: str
+    weight_type_: str | None
     _most_columns = MAX_COLUMNS
 
     def predict(self, X: Any) -> Floats:
@@ -65,12 +74,15 @@ class SurvivalModel(BaseEstimator):
     def save(self, path: str | PathLike[str], *, include_data: bool = False) -> None:
         """Write the fitted model to a file for `dsurv.load`, replacing any that is there.
 
-        The file holds no training rows. With `include_data=True`, `AalenRidge` adds its own, which
-        its intervals and tests need; the other models need none.
+        By default a model that would give away someone's data is refused, with the ways on: that
+        is one with its clusters' effects, or Aalen's with steps that rest on a few people.
+        `include_data=True` saves those too, with the rows that Aalen's intervals and tests need.
         """
-        from dsurv.models.saving import save  # which imports every estimator
-
         save(self, path, check_flag("include_data", include_data))
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        kind = getattr(self, "weight_type_", None)
+        return super().__repr__(N_CHAR_MAX) + (f"  # fitted with {kind} weights" if kind else "")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -78,7 +90,15 @@ class SurvivalModel(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, *, allows_curves: bool = True) -> Data:
+    def _read(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        allows_curves: bool = True,
+        is_scale_free: bool = False,
+    ) -> Data:
         named = {"cluster": self.cluster, "frailty": self.frailty}
         for parameter, name in named.items():
             if name is not None and (np.ndim(name) or name not in (column_names(X) or [])):
@@ -87,7 +107,14 @@ class SurvivalModel(BaseEstimator):
                 )
         skipped = [name for name in named.values() if name is not None]
         encoder, cluster = Encoder(self.formula, skipped, allows_curves, self._most_columns), None
-        sample = read_sample(X, y, sample_weight, encoder.fit)
+        sample = read_sample(
+            X,
+            y,
+            sample_weight,
+            self.weight_type,
+            encoder.fit,
+            is_scale_free=is_scale_free and self.formula is None,
+        )
         if self.cluster is not None:
             labels = read_labels(f"The cluster column {self.cluster!r}", X[self.cluster])
             cluster = label_codes(labels)
@@ -95,10 +122,12 @@ class SurvivalModel(BaseEstimator):
             f"The frailty column {self.frailty!r}",
             None if self.frailty is None else X[self.frailty],
             self.frailty_sd,
+            self.frailty_at,
             sample.weight,
             cluster,
         )
-        return Data(sample, encoder, cluster, intercepts)
+        kind = "sampling" if sample.is_sampling else "frequency"
+        return Data(sample, encoder, cluster, intercepts, None if sample_weight is None else kind)
 
     def _remember(self, encoder: Encoder) -> None:
         self._encoder, inputs = encoder, encoder.inputs

@@ -17,6 +17,7 @@ from dsurv.solvers.boosting import (
     Settings,
     boost,
     first_groups,
+    ignores_weight_scale,
 )
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
 from dsurv.solvers.problem import Problem
@@ -35,6 +36,9 @@ class HazardBoosting(SelectingModel):
         The column of X whose rows share a normal random intercept. It is not a covariate.
     frailty_sd : float, optional
         That intercept's sd; by default it is estimated.
+    frailty_at : {"auto", "origin", "entry"}
+        Under late entry: whether the intercept is normal in the first period, so that those who
+        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
     across_causes : bool
         For competing risks: select a term for all causes at once, not for each by itself.
     n_estimators : int, "cv" or "probe"
@@ -43,6 +47,9 @@ class HazardBoosting(SelectingModel):
         For `n_estimators="cv"`: the number of bootstrap resamples of subjects.
     refit, prior_scale : bool, float
         Fit the selected columns again without shrinkage, as `HazardLasso` does.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     groups : sequence or dict, optional
         As in `boost_path`, but for each term (a factor being one), in order or by name.
     link, baseline, learning_rate, max_estimators, deselect, n_jobs, random_state
@@ -69,6 +76,7 @@ class HazardBoosting(SelectingModel):
         cluster: Any = None,
         frailty: Any = None,
         frailty_sd: float | None = None,
+        frailty_at: str = "auto",
         across_causes: bool = False,
         n_estimators: int | str = "cv",
         learning_rate: float | None = None,
@@ -80,6 +88,7 @@ class HazardBoosting(SelectingModel):
         deselect: float = 0.0,
         refit: bool = False,
         prior_scale: float = DEFAULT_PRIOR_SCALE,
+        weight_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
@@ -87,6 +96,7 @@ class HazardBoosting(SelectingModel):
         self.cluster = cluster
         self.frailty = frailty
         self.frailty_sd = frailty_sd
+        self.frailty_at = frailty_at
         self.across_causes = across_causes
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
@@ -98,13 +108,16 @@ class HazardBoosting(SelectingModel):
         self.deselect = deselect
         self.refit = refit
         self.prior_scale = prior_scale
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
+        """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
         refit = check_flag("refit", self.refit)
-        data = self._read(X, y, sample_weight)
+        is_plain = not refit and self.frailty is None
+        is_scale_free = is_plain and ignores_weight_scale(self.baseline, self.n_estimators, None)
+        data = self._read(X, y, sample_weight, is_scale_free=is_scale_free)
         problem = self._problem(data, self.groups)
         path = boost(problem, self._settings(self.n_jobs))
         coef, baseline = path.at(path.n_estimators)

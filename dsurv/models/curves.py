@@ -168,7 +168,7 @@ class CurveModel(SurvivalModel):
             start = np.maximum(survived, np.zeros(n, np.intp) if start is None else start)
         width = len(counts) if width is None else width
         check_output_size("The prediction", n, width, "Give fewer times, or predict in batches.")
-        last = counts.max(initial=0)
+        last = int(counts.max(initial=0))
         stacked = np.zeros((len(loadings) + 1, *intercept.shape[:-1], last + 1))
         stacked[0, ..., 1:], stacked[1:, ..., 1:] = intercept[..., :last], loadings[..., :last]
         if self._is_additive and paths is None:

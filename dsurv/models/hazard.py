@@ -38,6 +38,7 @@ class HazardModel(CurveModel):
     link: str
     baseline: Baseline | None
     across_causes: bool = False
+    _frailty_at = "entry"
     n_jobs: int | None
     coef_: Floats
     baseline_: Floats
@@ -182,6 +183,7 @@ class HazardModel(CurveModel):
             sd = frailty_sd
             effects = effect_table(problem, coef, baseline, sd, self.frailty)
         self._remember(data.encoder)
+        self.weight_type_ = data.weight_type
         self._link, self._effects = problem.link.name, problem.effects
         self.causes_, self.times_ = problem.outcome.causes, problem.spells.times
         self.frailty_sd_, self.cluster_effects_ = sd, effects

@@ -11,7 +11,14 @@ from dsurv.data.checks import Seed, check_choice, check_flag, check_number
 from dsurv.models.base import Data
 from dsurv.models.selecting import SelectingModel
 from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, LassoPath, Penalty, make_penalty
+from dsurv.solvers.lasso import (
+    DEFAULT_TOL,
+    Lasso,
+    LassoPath,
+    Penalty,
+    ignores_weight_scale,
+    make_penalty,
+)
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Fits
 from dsurv.solvers.problem import Problem
 from dsurv.solvers.search import search
@@ -47,6 +54,9 @@ class HazardLasso(SelectingModel):
         The column of X whose rows share a normal random intercept. It is not a covariate.
     frailty_sd : float, optional
         That intercept's sd; by default it is estimated.
+    frailty_at : {"auto", "origin", "entry"}
+        Under late entry: whether the intercept is normal in the first period, so that those who
+        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
     across_causes : bool
         For competing risks: select a term for all causes at once, not for each by itself.
     alpha : float, "auto", "ebic", "bic", "aic" or "cv"
@@ -64,6 +74,9 @@ class HazardLasso(SelectingModel):
         price, so a lower value selects more.
     cv : int, splitter or (train, test) pairs
         For `alpha="cv"`: folds of subjects, scored by held-out log-likelihood.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     n_jobs : int, optional
         Threads for the folds, and for a large fit. Results do not depend on it.
     random_state : int, Generator or None
@@ -94,6 +107,7 @@ class HazardLasso(SelectingModel):
         cluster: Any = None,
         frailty: Any = None,
         frailty_sd: float | None = None,
+        frailty_at: str = "auto",
         across_causes: bool = False,
         alpha: float | str = "auto",
         link: str = "logit",
@@ -110,6 +124,7 @@ class HazardLasso(SelectingModel):
         ebic_gamma: float = 1.0,
         cv: Any = 10,
         tol: float = DEFAULT_TOL,
+        weight_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
@@ -117,6 +132,7 @@ class HazardLasso(SelectingModel):
         self.cluster = cluster
         self.frailty = frailty
         self.frailty_sd = frailty_sd
+        self.frailty_at = frailty_at
         self.across_causes = across_causes
         self.alpha = alpha
         self.link = link
@@ -133,12 +149,13 @@ class HazardLasso(SelectingModel):
         self.ebic_gamma = ebic_gamma
         self.cv = cv
         self.tol = tol
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
-        data = self._read(X, y, sample_weight)
+        """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
+        data = self._read(X, y, sample_weight, is_scale_free=self._ignores_weight_scale())
         problem = self._problem(data, self.groups)
         solution = self._solve(data, problem, self.n_jobs)
         coef, baseline, sd, self.deviance_ = solution.final
@@ -146,6 +163,10 @@ class HazardLasso(SelectingModel):
         self.path_, self.alpha_ = solution.path, float(solution.path.alphas[solution.best])
         self.criterion_, self.prior_scale_ = solution.criterion, solution.prior_scale
         return self
+
+    def _ignores_weight_scale(self) -> bool:
+        is_fixed = not (isinstance(self.alpha, str) or self.refit) and self.frailty is None
+        return is_fixed and ignores_weight_scale(self.baseline, self.penalty)
 
     def _penalty(self, data: Data, problem: Problem, is_balanced: bool = True) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)

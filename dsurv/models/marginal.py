@@ -38,7 +38,7 @@ def average_survival(
     return total / mass
 
 
-def average_hazard(link: Link, predictor: Floats, sd: float, history: "History | None") -> Floats:
+def average_hazard(link: Link, predictor: Floats, sd: float, history: History | None) -> Floats:
     """Among those who share the row's history, or else survived all the earlier columns."""
     nodes = list(_nodes(sd))
     weights = np.array([density for _, density in nodes])[:, None]

@@ -47,9 +47,15 @@ class HazardRegression(HazardModel):
         The column of X whose rows share a normal random intercept. It is not a covariate.
     frailty_sd : float, optional
         That intercept's sd; by default it is estimated.
+    frailty_at : {"auto", "origin", "entry"}
+        Under late entry: whether the intercept is normal in the first period, so that those who
+        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
     robust : bool, optional
         Whether standard errors are robust, by cluster or else by subject. By default they are
         where there is a `cluster`, or a subject with several events.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     n_jobs : int, optional
         Threads, which only a large fit uses. Results do not depend on it.
 
@@ -78,7 +84,9 @@ class HazardRegression(HazardModel):
         cluster: Any = None,
         frailty: Any = None,
         frailty_sd: float | None = None,
+        frailty_at: str = "auto",
         robust: bool | None = None,
+        weight_type: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.formula = formula
@@ -88,11 +96,13 @@ class HazardRegression(HazardModel):
         self.cluster = cluster
         self.frailty = frailty
         self.frailty_sd = frailty_sd
+        self.frailty_at = frailty_at
         self.robust = robust
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to `y` from `make_target`. Weights are frequencies: weight 2 is the row twice."""
+        """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
         data = self._read(X, y, sample_weight)
         problem, clusters = self._problem(data), data.robust_clusters(self.robust)
         fit = fit_regression(problem, self.prior_scale, clusters)
@@ -142,7 +152,7 @@ class HazardRegression(HazardModel):
             edf = self._fit.df[own].sum()
             values, vectors = np.linalg.eigh(covariance[own, own])
             rank = min(
-                max(ceil(edf - 0.05), 1), np.count_nonzero(values > 1e-13 * values.max(initial=0))
+                max(ceil(edf - 0.05), 1), int(np.sum(values > 1e-13 * values.max(initial=0)))
             )
             top = slice(len(values) - rank, None)
             statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
@@ -152,7 +162,7 @@ class HazardRegression(HazardModel):
             rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]
         )
 
-    def likelihood_ratio_test(self, other: "HazardRegression") -> ChiSquareTest:
+    def likelihood_ratio_test(self, other: HazardRegression) -> ChiSquareTest:
         """Compare with a nested model, fitted to the same data.
 
         Where the smoothness was chosen from the data, df is fractional and the test approximate.

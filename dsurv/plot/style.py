@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+lazy from matplotlib import pyplot
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -14,8 +15,6 @@ PALE = "#BBBBBB"
 
 def prepare(ax: Axes | None, height: float = 4.2) -> Axes:
     if ax is None:
-        from matplotlib import pyplot
-
         ax = pyplot.subplots(figsize=(6, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax

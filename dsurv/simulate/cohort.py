@@ -1,13 +1,9 @@
 """A synthetic stand-in for the survey of Bere et al., which is not public."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy import pandas as pd
 
 from dsurv.data.checks import Seed, check_count, make_generator
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # Counts among the 745 students, from the paper's Table 5.
 _LEVELS = {
@@ -43,15 +39,13 @@ _EFFECTS = {
 _AGES = np.arange(10, 31)
 
 
-def bere_cohort(n: int = _TOTAL, *, random_state: Seed = None) -> "pd.DataFrame":
+def bere_cohort(n: int = _TOTAL, *, random_state: Seed = None) -> pd.DataFrame:
     """Draw synthetic students, with their `age` at a first drink, or at the survey if not `drank`.
 
     The 17 covariates have the frequencies of the paper's Table 5, and the lasso's effects in its
     Table 6. The rest is assumed: independent covariates, risk from age 10, a logit hazard that
     peaks at 18 and again at 28, and ages at the survey from 18 to 30.
     """
-    import pandas as pd
-
     check_count("n", n, 1, 10**7)
     generator, columns = make_generator(random_state), {}
     for name, counts in _LEVELS.items():

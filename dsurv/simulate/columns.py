@@ -5,6 +5,7 @@ from typing import Any, cast
 import numpy as np
 from scipy.sparse import issparse
 from scipy.special import ndtr, ndtri
+lazy import pandas as pd
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
@@ -69,7 +70,6 @@ def covariates(
     X[:, bounded] = ndtr(X[:, bounded])
     if "categorical" not in distinct:
         return X
-    import pandas as pd
 
     def factor(shares: Floats) -> Any:
         codes = np.minimum((shares * n_levels).astype(np.intp), n_levels - 1)

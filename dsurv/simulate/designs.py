@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from dsurv._core.arrays import Floats
 from dsurv.data.checks import (
@@ -19,6 +20,7 @@ from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate import columns
 from dsurv.simulate.arguments import read_baseline
 from dsurv.simulate.discrete import Draw, discrete_hazard
+lazy from dsurv.terms.columns import check_text_is_factor, read_columns
 
 _BERE_EFFECTS = (5.0, 6.0, -3.5, -3.5, -4.0)
 
@@ -159,10 +161,6 @@ def _levels(baseline: Any, n_periods: int | None, n_causes: int | None) -> Float
 
 def _with_declared_levels(data: Any) -> Any:
     """Text as factors, so that a level keeps its coefficient in a resample that lacks it."""
-    import pandas as pd
-
-    from dsurv.terms.columns import check_text_is_factor, read_columns
-
     read, texts = read_columns(data, list(data.columns))
     for name in texts:
         check_text_is_factor(name, read[name], len(data))

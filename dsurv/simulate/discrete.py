@@ -4,6 +4,7 @@ from dataclasses import InitVar, dataclass
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.checks import (
@@ -139,7 +140,8 @@ def discrete_hazard(
         subject, start, time, place = cut_spells(events, entered, time, values.ndim == 3)
         event = place >= 0
         table = values[subject, start] if values.ndim == 3 else take_rows(table, subject)
-        frailty, codes = (None if own is None else own[subject] for own in (frailty, codes))
+        frailty = None if frailty is None else frailty[subject]
+        codes = None if codes is None else codes[subject]
     if competes:
         seen = place[event] if has_spells else np.argsort(events.subject)
         rows = np.flatnonzero(event) if has_spells else events.subject[seen]
@@ -157,8 +159,6 @@ def discrete_hazard(
 def _with_clusters(
     table: Any, names: list[Any] | None, column: Any, codes: Indices | None
 ) -> tuple[Any, list[Any]]:
-    import pandas as pd
-
     if not isinstance(column, str):
         raise TypeError(f"cluster_column must be a name, such as 'cluster', not {column!r}.")
     if names is None:

@@ -36,8 +36,10 @@ def boost_path(
     max_estimators: int = DEFAULT_MAX_ESTIMATORS,
     deselect: float = 0.0,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     frailty: Any = None,
     frailty_sd: float | None = None,
+    frailty_at: str = "auto",
     across_causes: bool = False,
     n_jobs: int | None = None,
     random_state: Seed = 0,
@@ -68,20 +70,40 @@ def boost_path(
         Run again without the learners that brought less than this share of the covariates'
         reduction in loss.
     sample_weight : array-like, (n,), optional
-        Frequencies: weight 2 is the row twice.
-    frailty, frailty_sd, across_causes
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
+    frailty, frailty_sd, frailty_at, across_causes
         As in `lasso_path`. The frailty's learner takes a step in every iteration.
     n_jobs : int, optional
         Threads for the resamples, and for a large fit. Results do not depend on it.
     random_state : int, Generator or None
     """
     problem = read_problem(
-        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes, n_jobs
+        X,
+        y,
+        link=link,
+        baseline=baseline,
+        groups=groups,
+        sample_weight=sample_weight,
+        weight_type=weight_type,
+        is_scale_free=ignores_weight_scale(baseline, n_estimators, cv),
+        frailty=frailty,
+        frailty_sd=frailty_sd,
+        frailty_at=frailty_at,
+        across_causes=across_causes,
+        n_jobs=n_jobs,
     )
     return boost(
         problem,
         Settings(n_estimators, learning_rate, cv, max_estimators, deselect, n_jobs, random_state),
     )
+
+
+def ignores_weight_scale(baseline: object, n_estimators: object, cv: Any) -> bool:
+    """Whether the run weighs nothing against the size of the sample."""
+    is_fixed = cv is None and not isinstance(n_estimators, str)
+    return is_fixed and isinstance(baseline, Baseline) and not baseline.penalty
 
 
 @dataclass(frozen=True)

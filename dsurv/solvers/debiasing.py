@@ -35,7 +35,7 @@ def debiased_intervals(
         wanted[low:high] = 1.0
         columns, coef, slope, hessian = quadratic(solver, wanted)
         outside = ~is_selected[columns]
-        missed = min((_MISSED_EFFECTS + support.sum()) / max(outside.sum(), 1), 1.0)
+        missed = min((_MISSED_EFFECTS + support.sum()) / max(int(outside.sum()), 1), 1.0)
         held_back = outside * np.diag(hessian) / (missed * _MISSED_SIZE)
         covariance = np.linalg.inv(hessian + np.diag(held_back + weak + smoothing[columns]))
         means = covariance @ (hessian @ coef - slope)

@@ -8,6 +8,7 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv.data.covariates import submatrix
 from dsurv.data.outcome import label_codes
 from dsurv.data.spells import Spells
+from dsurv.solvers.frailty import make_frailty
 from dsurv.solvers.problem import Problem
 
 
@@ -30,7 +31,7 @@ def mean_loss(
 ) -> Floats:
     """The negative log-likelihood per cell of `spells`, under each fit."""
     cells, fits = problem.cells(spells), _offsets(problem, spells, coefs, baselines)
-    if (frailty := problem.frailty(spells, cells)) is None:
+    if (frailty := make_frailty(problem, spells, cells)) is None:
         return np.array([cells.evaluate(*fit)[0] for fit in fits])
     return np.array([frailty.evaluate(*fit, own) for fit, own in zip(fits, variances, strict=True)])
 
@@ -41,7 +42,7 @@ def cluster_effects(
     """The clusters that have weight, and each one's posterior mode and sd under a fit."""
     is_finite = np.isfinite(baseline)
     spells = problem.spells.within(is_finite)
-    frailty = problem.frailty(spells, problem.cells(spells, 1.0), 1.0)
+    frailty = make_frailty(problem, spells, problem.cells(spells, 1.0), 1.0)
     assert frailty is not None
     assert problem.intercepts is not None
     frailty.evaluate(*next(_offsets(problem, spells, coef[None], baseline[None, is_finite])), sd**2)

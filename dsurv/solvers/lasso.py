@@ -84,8 +84,10 @@ def lasso_path(
     standardize: bool = True,
     tol: float = DEFAULT_TOL,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     frailty: Any = None,
     frailty_sd: float | None = None,
+    frailty_at: str = "auto",
     across_causes: bool = False,
     n_jobs: int | None = None,
 ) -> LassoPath:
@@ -122,24 +124,47 @@ def lasso_path(
     tol : float
         A fit stops when no optimality condition is violated by more than `tol * alpha`.
     sample_weight : array-like, (n,), optional
-        Frequencies: weight 2 is the row twice.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     frailty : array-like, (n,), optional
         Rows with one label share a normal random intercept, and loglik is the marginal one.
     frailty_sd : float, optional
         That intercept's sd. By default it is estimated at each penalty.
+    frailty_at : {"auto", "origin", "entry"}
+        Under late entry: whether the intercept is normal in the first period, so that those who
+        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
     across_causes : bool
         For competing risks: a column enters for all causes at once, not for each by itself.
     n_jobs : int, optional
         Threads, which only a large fit uses. Results do not depend on it.
     """
     problem = read_problem(
-        X, y, sample_weight, link, baseline, groups, frailty, frailty_sd, across_causes, n_jobs
+        X,
+        y,
+        link=link,
+        baseline=baseline,
+        groups=groups,
+        sample_weight=sample_weight,
+        weight_type=weight_type,
+        is_scale_free=ignores_weight_scale(baseline, penalty),
+        frailty=frailty,
+        frailty_sd=frailty_sd,
+        frailty_at=frailty_at,
+        across_causes=across_causes,
+        n_jobs=n_jobs,
     )
     lasso = Lasso(
         problem, make_penalty(problem, l1_ratio, penalty_factor, standardize, tol, penalty)
     )
     grid = lasso.grid(n_alphas, alpha_min_ratio) if alphas is None else check_alphas(alphas)
     return lasso.as_path(grid, lasso.fit(grid))
+
+
+def ignores_weight_scale(baseline: object, kind: object) -> bool:
+    """Whether the fit at a given alpha weighs nothing against the size of the sample."""
+    is_unpenalised = isinstance(baseline, Baseline) and baseline.penalty == 0
+    return kind == "lasso" and (is_unpenalised or getattr(baseline, "df", None) is not None)
 
 
 def check_alphas(alphas: Any) -> Floats:

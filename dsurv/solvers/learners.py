@@ -15,6 +15,7 @@ from dsurv.solvers.baseline import (
     penalty_for_df,
     weight_for_df,
 )
+from dsurv.solvers.frailty import make_frailty
 from dsurv.solvers.problem import Problem
 
 # mboost's defaults for a P-spline.
@@ -76,9 +77,9 @@ class Learners:
         cells, held_cells, held_frailty = problem.cells(problem.spells), None, None
         if held_out is not None:
             held_cells = problem.cells(held_out)
-            held_frailty = problem.frailty(held_out, held_cells, is_rough=True)
-        frailty = problem.frailty(
-            problem.spells, cells, variance=state.variance, is_rough=held_out is not None
+            held_frailty = make_frailty(problem, held_out, held_cells, is_rough=True)
+        frailty = make_frailty(
+            problem, problem.spells, cells, variance=state.variance, is_rough=held_out is not None
         )
         return Booster(
             cells,

@@ -14,6 +14,7 @@ from dsurv.data.checks import check_number
 from dsurv.data.effects import Smooth
 from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import PerPeriod, PSpline, make_basis, penalty_for_df, weight_for_df
+from dsurv.solvers.frailty import make_frailty
 from dsurv.solvers.problem import ConvergenceWarning, Problem
 
 DEFAULT_BASIS_SIZE = 10
@@ -159,7 +160,7 @@ class Likelihood:
             self.smoothing() + ridge,
             self.problem.link.predictors(self.hazards),
             self.problem.spells.sample_size,
-            self.problem.frailty(self.spells, cells, self.n_cells),
+            make_frailty(self.problem, self.spells, cells, self.n_cells),
         )
 
     def collect(self, fits: path.Fits, what: str) -> Fits:

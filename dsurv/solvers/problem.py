@@ -9,7 +9,6 @@ import numpy as np
 from dsurv._core.arrays import Floats, Indices, Rows
 from dsurv._core.cells import Cells
 from dsurv._core.design import Design
-from dsurv._core.frailty import Frailty
 from dsurv._core.runtime import Watch
 from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import Seed, check_flag, check_same_index
@@ -17,7 +16,7 @@ from dsurv.data.covariates import Covariates, Groups, read_groups
 from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.frailty import Intercepts, read_intercepts, resampling_units
 from dsurv.data.links import Link, get_link
-from dsurv.data.outcome import Outcome, label_codes
+from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
@@ -37,6 +36,7 @@ class Problem:
     column_groups: Groups
     outcome: Outcome
     weight: Floats  # in the user's row order
+    is_sampling: bool
     spells: Spells
     link: Link
     baseline: Baseline
@@ -58,6 +58,9 @@ class Problem:
     @property
     def n_subjects(self) -> float:
         """Counted with their frequencies, so that repeated rows and split spells agree."""
+        if self.is_sampling:
+            subject, rows = self.outcome.subject, self.spells.rows
+            return float(len(rows if subject is None else np.unique(subject[rows])))
         if self.outcome.subject is None:
             return float(np.maximum(self.spells.weight, 1.0).sum())
         largest = np.zeros(len(self.weight))
@@ -108,32 +111,6 @@ class Problem:
             self.n_threads,
         )
 
-    def frailty(
-        self,
-        spells: Spells,
-        cells: Cells,
-        n_cells: float | None = None,
-        *,
-        variance: float = 0.0,
-        is_rough: bool = False,
-    ) -> Frailty | None:
-        """For `cells` of `spells`. A variance that is estimated starts from `variance`."""
-        if self.intercepts is None:
-            return None
-        codes, sd = label_codes(self.intercepts.of_row[spells.rows]), self.intercepts.sd
-        # A cluster that a resample drew twice is two clusters, not a larger one.
-        copies = np.bincount(codes, spells.weight) / np.bincount(codes, self.weight[spells.rows])
-        return Frailty(
-            cells,
-            codes,
-            (n_cells or spells.n_cells) / copies,
-            self.spells.sample_size,
-            variance if sd is None else sd**2,
-            sd is not None,
-            is_rough,
-            self.watch,
-        )
-
     def moments(self, design: Design) -> Floats:
         """The design's column means and standard deviations, in the coefficients' order."""
         moments = design.moments()
@@ -172,7 +149,7 @@ def make_problem(
     across_causes: object = False,
     n_jobs: object = None,
 ) -> Problem:
-    covariates, outcome, weight = sample
+    covariates, outcome, weight, is_sampling = sample
     if intercepts is not None:
         cluster = resampling_units(
             intercepts.of_row if cluster is None else cluster, outcome.subject
@@ -182,11 +159,12 @@ def make_problem(
         read_groups(groups, covariates.values.shape[1]),
         outcome,
         weight,
+        is_sampling,
         make_spells(outcome, weight),
         get_link(link),
         check_baseline(baseline),
         effects,
-        cluster,
+        sample.units(cluster),
         intercepts,
         check_flag("across_causes", across_causes),
         count_threads(n_jobs),
@@ -214,19 +192,24 @@ def make_problem(
 def read_problem(
     X: Any,
     y: Any,
-    sample_weight: Any,
+    *,
     link: object,
     baseline: object,
     groups: Any,
-    frailty: Any,
-    frailty_sd: object,
-    across_causes: object,
-    n_jobs: object,
+    sample_weight: Any,
+    weight_type: object,
+    is_scale_free: bool = False,
+    frailty: Any = None,
+    frailty_sd: object = None,
+    frailty_at: object = "auto",
+    across_causes: object = False,
+    n_jobs: object = None,
 ) -> Problem:
     """From the arguments of the array-level functions."""
-    sample = read_sample(X, y, sample_weight)
+    is_scale_free &= frailty is None
+    sample = read_sample(X, y, sample_weight, weight_type, is_scale_free=is_scale_free)
     check_same_index(X=X, frailty=frailty)
-    intercepts = read_intercepts("frailty", frailty, frailty_sd, sample.weight)
+    intercepts = read_intercepts("frailty", frailty, frailty_sd, frailty_at, sample.weight)
     return make_problem(
         sample, link, baseline, groups, PLAIN, None, intercepts, across_causes, n_jobs
     )

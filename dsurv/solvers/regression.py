@@ -115,7 +115,7 @@ class _Fit:
         matrix[self.p :, self.p :] += strength * self.roughness
         return matrix
 
-    def names(self, columns: Floats) -> str:
+    def names(self, columns: Flags) -> str:
         causes, p = self.problem.outcome.causes, len(self.problem.column_groups.order)
         names, marked = self.problem.covariates.names or range(p), np.flatnonzero(columns)
         text = f"Column {listed(names[j] for j in np.unique(marked % p))} of X"

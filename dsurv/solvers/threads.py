@@ -3,12 +3,11 @@
 import numbers
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeVar
+lazy from concurrent.futures import ThreadPoolExecutor
+
+lazy from joblib import cpu_count
 
 from dsurv._core.runtime import Watch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def check_n_jobs(n_jobs: object) -> int | None:
@@ -27,20 +26,15 @@ def count_threads(n_jobs: object) -> int:
 
 @cache  # the look at a container's share takes as long as a tenth of a small fit
 def _n_cores() -> int:
-    # Slow to import. Not effective_n_jobs, which warns inside another's worker.
-    from joblib import cpu_count
-
-    return cpu_count()
+    return cpu_count()  # not effective_n_jobs, which warns inside another's worker
 
 
-def map_threads(
+def map_threads[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
 ) -> list[Result]:
     if (count := count_threads(n_jobs)) == 1:
         return [function(item) for item in items]
     # joblib's own pool polls for results every 10 ms, which is longer than many of these jobs.
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(count) as pool:
         try:
             return list(pool.map(function, items))

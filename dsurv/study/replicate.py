@@ -89,7 +89,7 @@ class Method:
             return draw
         return replace(draw, X=draw.X.drop(columns=column), cluster_column=None)
 
-    def prepare(self, replicate: "Replicate") -> Callable[[Any, Any], Any]:
+    def prepare(self, replicate: Replicate) -> Callable[[Any, Any], Any]:
         """A fresh function of (X, y)."""
         if self.is_estimator:
             model = self.fresh()

@@ -114,9 +114,7 @@ def open_pool(plan: Plan, n_jobs: int | None, scheduler: str | None) -> Iterator
             yield Pool(effective_n_jobs(n_jobs), (TerminatedWorkerError,))
 
 
-def run_jobs(
-    pool: Pool, plan: Plan, jobs: Iterator[Job], count: int
-) -> Generator[Done, None, None]:
+def run_jobs(pool: Pool, plan: Plan, jobs: Iterator[Job], count: int) -> Generator[Done]:
     """Yield the results of `count` jobs in order, in batches that take a fraction of a second."""
     under_way: deque[list[Job]] = deque()
     size, lock = 1, threading.Lock()  # joblib draws batches from a thread of its own

@@ -1,7 +1,7 @@
 """One column of a pandas or polars DataFrame, as numbers or as a factor."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from dsurv.data.polars_columns import from_polars
 MAX_TEXT_LEVELS = 50
 MAX_LEVELS = 5000
 
-Column: TypeAlias = NDArray[Any] | pd.Categorical
+type Column = NDArray[Any] | pd.Categorical
 
 # As numbers are typed: with a decimal comma, grouped digits or a unit sign.
 _NUMBER = re.compile(r"\s*[-+\N{MINUS SIGN}$€£]*\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")

@@ -106,7 +106,7 @@ class Encoder:
             self.formula = formula = ParsedFormula(self._text, self.inputs)
             self.inputs = formula.variables
         used = weight > 0
-        n_subjects = len(weight) if outcome.subject is None else outcome.subject.max() + 1
+        n_subjects = len(weight) if outcome.subject is None else int(outcome.subject.max()) + 1
         columns, texts = read_columns(X, self.inputs)
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):

@@ -182,7 +182,7 @@ def parse(code: str) -> ast.expr:
         raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
     try:
         return ast.parse(code.strip(), mode="eval").body
-    except (SyntaxError, MemoryError, RecursionError):  # the last two mean deep nesting
+    except SyntaxError, MemoryError, RecursionError:  # the last two mean deep nesting
         raise ValueError("it cannot be read") from None
 
 
@@ -222,7 +222,7 @@ def _folded(function: Callable[..., Any], constants: list[Any]) -> Any:
             float(constants[0]) ** float(constants[1])  # overflows at once, where integers go on
         with np.errstate(all="ignore"):
             return _small(function(*constants))
-    except (ArithmeticError, TypeError):
+    except ArithmeticError, TypeError:
         raise ValueError("its arithmetic gives no finite number") from None
 
 

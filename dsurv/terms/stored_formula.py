@@ -47,7 +47,7 @@ def read_part(kind: str, text: str) -> Part:
         return Part(kind, text, Expression(parse(without_backticks(text))) if is_code else None)
 
 
-def parts_of(formula: "ParsedFormula | StoredFormula") -> tuple[list[Part], list[list[int]]]:
+def parts_of(formula: ParsedFormula | StoredFormula) -> tuple[list[Part], list[list[int]]]:
     """The distinct parts, and each term's places among them."""
     if isinstance(formula, StoredFormula):
         return formula.parts, formula.products

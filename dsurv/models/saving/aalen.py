@@ -69,7 +69,7 @@ def read_fit(model: AalenRidge, saved: Record, covariates: Record) -> None:
 
 
 def write_data(model: AalenRidge) -> dict[str, Any]:
-    (covariates, outcome, weight), clusters = model._training_sample(), model._clusters
+    (covariates, outcome, weight, _), clusters = model._training_sample(), model._clusters
     X: Any = covariates.values
     if hasattr(X, "tocsr"):
         rows = X.tocsr()
@@ -92,7 +92,10 @@ def read_data(model: AalenRidge, saved: Record) -> None:
     y = make_target(time, event, entry=saved.numbers("entry", (n,)))
     X = _read_sparse(saved.record("X"), n, p) if isinstance(saved.get("X"), dict) else None
     sample = read_sample(
-        saved.array("X", (n, p), "f") if X is None else X, y, saved.numbers("weight", (n,))
+        saved.array("X", (n, p), "f") if X is None else X,
+        y,
+        saved.numbers("weight", (n,)),
+        "frequency",
     ).copy()
     times = spells_at_event_times(sample.outcome, sample.weight).times
     saved.require(np.array_equal(times, model.times_), "time", "that of the fit's events")

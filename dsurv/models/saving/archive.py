@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsurv import __version__
+from dsurv.models.saving.migrations import VERSION, migrate
 from dsurv.models.saving.record import Record
 
 FORMAT = "dsurv-model"
-VERSION = 1
 
 _INDEX = "model.json"
 _FOREIGN = "it is not a dsurv model file, or is cut short. Only files from model.save() load."
@@ -78,7 +78,7 @@ def unpack(file: BinaryIO) -> Record:
 
         index = archive.read(unread.pop(_INDEX))
         _check_version(index)
-        return Record(json.loads(index, object_hook=with_arrays))
+        return migrate(Record(json.loads(index, object_hook=with_arrays)))
 
 
 def _check_version(index: bytes) -> None:

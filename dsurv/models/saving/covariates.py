@@ -61,7 +61,7 @@ def read_covariates(saved: Record, periods: Indices | None) -> Encoder:
     is_listed = len(names) == len(columns) and all(isinstance(own, list) for own in columns)
     saved.require(is_listed, "columns", "a list for each term")
     saved.require(len(set(names)) == len(names), "terms", "distinct")
-    terms, widths = list(map(Term, names, columns)), list(map(len, columns))
+    terms, widths = list(map(Term, names, columns, strict=True)), list(map(len, columns))
     formula, curves = None, None
     if (stored := saved.optional(saved.record, "formula")) is not None:
         saved.require(inputs is not None, "inputs", "named")

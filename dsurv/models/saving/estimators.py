@@ -12,6 +12,7 @@ from dsurv.models.lasso import HazardLasso
 from dsurv.models.regression import HazardRegression
 from dsurv.models.saving import aalen, hazard
 from dsurv.models.saving.covariates import write_covariates
+from dsurv.models.saving.frailty import check_knows_no_cluster
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import read_value, write_value
 from dsurv.terms.stored_formula import check_formula_text
@@ -23,6 +24,7 @@ class _Estimator(NamedTuple):
     kind: type
     write: Callable[[Any], dict[str, Any]]
     read: Callable[[Any, Record, Record], None]  # from the fit's and the covariates' sections
+    check_anonymous: Callable[[Any], None] = check_knows_no_cluster
 
 
 _ESTIMATORS = {
@@ -31,7 +33,7 @@ _ESTIMATORS = {
     ),
     "HazardLasso": _Estimator(HazardLasso, hazard.write_lasso, hazard.read_lasso),
     "HazardBoosting": _Estimator(HazardBoosting, hazard.write_boosting, hazard.read_boosting),
-    "AalenRidge": _Estimator(AalenRidge, aalen.write_fit, aalen.read_fit),
+    "AalenRidge": _Estimator(AalenRidge, aalen.write_fit, aalen.read_fit, lambda _: None),
 }
 
 
@@ -44,6 +46,8 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
         )
     check_is_fitted(model)
     _check_formula(model)
+    if not include_data:
+        _ESTIMATORS[name].check_anonymous(model)
     has_data = include_data and isinstance(model, AalenRidge)
     return {
         "estimator": name,
@@ -51,6 +55,7 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
             own: _write_parameter(own, value) for own, value in model.get_params(False).items()
         },
         "requests": {method: _requests(model, method) for method in _ROUTED_METHODS},
+        "weight_type": model.weight_type_,
         "covariates": write_covariates(model._encoder),
         "fit": _ESTIMATORS[name].write(model),
         "data": aalen.write_data(model) if has_data else None,
@@ -60,7 +65,7 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
 def read_model(saved: Record) -> Any:
     name = saved.get("estimator", str)
     saved.require(name in _ESTIMATORS, "estimator", "one of dsurv's")
-    kind, _, read = _ESTIMATORS[name]
+    kind, _, read, _ = _ESTIMATORS[name]
     model, parameters = kind(), saved.get("parameters", dict)
     saved.require(parameters.keys() <= model.get_params().keys(), "parameters", f"those of {name}")
     model.set_params(**{own: read_value(value) for own, value in parameters.items()})
@@ -68,6 +73,8 @@ def read_model(saved: Record) -> Any:
         if requests := saved.record("requests").get(method, dict):
             with config_context(enable_metadata_routing=True):
                 getattr(model, f"set_{method}_request")(**requests)
+    model.weight_type_ = saved.get("weight_type")
+    saved.require(model.weight_type_ in (None, "frequency", "sampling"), "weight_type", "a kind")
     read(model, saved.record("fit"), saved.record("covariates"))
     _check_formula(model)
     if isinstance(model, AalenRidge) and (data := saved.optional(saved.record, "data")):

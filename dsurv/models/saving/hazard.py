@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dsurv._core.frailty import MAX_SD
 from dsurv.data.checks import check_output_size
 from dsurv.data.covariates import Groups
 from dsurv.data.links import get_link
@@ -19,6 +18,7 @@ from dsurv.models.hazard import HazardModel
 from dsurv.models.lasso import HazardLasso
 from dsurv.models.regression import HazardRegression
 from dsurv.models.saving.covariates import read_covariates, read_index, write_labels
+from dsurv.models.saving.frailty import LARGEST_SD, read_frailty, write_frailty
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import read_value, write_value
 from dsurv.solvers.baseline import MAX_BASIS, Baseline, TimeBasis
@@ -26,19 +26,8 @@ from dsurv.solvers.lasso import LassoPath
 from dsurv.solvers.regression import Regression
 from dsurv.solvers.replay import BoostPath
 
-_LARGEST_SD = MAX_SD * 1.001  # the fit limits the variance, whose root is rounded
-
 
 def _write_shared(model: HazardModel) -> dict[str, Any]:
-    table, frailty = model.cluster_effects_, None
-    if table is not None:
-        frailty = {
-            "sd": model.frailty_sd_,
-            "column": write_labels(table.index.name),
-            "clusters": write_labels(table.index),
-            "effects": table["estimate"].to_numpy(),
-            "std_errors": table["std_error"].to_numpy(),
-        }
     return {
         "link": model._link,
         "times": model.times_,
@@ -47,7 +36,7 @@ def _write_shared(model: HazardModel) -> dict[str, Any]:
         "baseline": model.baseline_,
         "cause_log_shares": model._log_shares if model._competes else None,
         "cause_means": model._means if model._competes else None,
-        "frailty": frailty,
+        "frailty": write_frailty(model),
     }
 
 
@@ -65,23 +54,13 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
     check_output_size("The model", layers, slots, "Use fewer periods.")
     model.coef_ = saved.coefficients("coef", (*by_cause, p))
     model.baseline_ = saved.numbers("baseline", (*by_cause, len(times)), -inf, inf)
-    model.frailty_sd_, model.cluster_effects_ = None, None
     if model._competes:
         saved.require(model._link == "logit", "link", "logit with several causes")
         saved.require(saved.get("frailty") is None, "frailty", "null with several causes")
         saved.require((model.baseline_ < inf).all(), "baseline", "below inf with several causes")
         model._log_shares = saved.numbers("cause_log_shares", by_cause, -inf)
         model._means = saved.coefficients("cause_means", (p,))
-    if frailty := saved.optional(saved.record, "frailty"):
-        index = read_index(frailty, "clusters")
-        frailty.require(index.is_unique, "clusters", "distinct")
-        index.name = read_value(frailty.get("column"))
-        model.frailty_sd_ = frailty.number("sd", 0, _LARGEST_SD)
-        columns = {
-            "estimate": frailty.coefficients("effects", index.shape),
-            "std_error": frailty.statistics("std_errors", index.shape),
-        }
-        model.cluster_effects_ = pd.DataFrame(columns, index)
+    read_frailty(model, saved.optional(saved.record, "frailty"))
 
 
 def _read_causes(saved: Record) -> NDArray[Any] | None:
@@ -250,7 +229,7 @@ def read_boosting(model: HazardBoosting, saved: Record, covariates: Record) -> N
         means=path.numbers("means", columns),
         scales=path.numbers("scales", columns, 0),
         causes=model.causes_,
-        frailty_sds=path.optional(path.numbers, "frailty_sds", steps, 0, _LARGEST_SD),
+        frailty_sds=path.optional(path.numbers, "frailty_sds", steps, 0, LARGEST_SD),
         _groups=groups,
         _basis=basis,
         _start=path.numbers("start_baseline", (model.baseline_.size,), -inf, inf),

@@ -3,14 +3,12 @@
 import sys
 from collections.abc import Callable
 from math import inf, isnan
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats, Indices
-
-T = TypeVar("T")
 
 LARGEST = sys.float_info.max
 _LARGEST_COEFFICIENT = 1e165  # times the largest value that X may hold, it stays finite
@@ -32,13 +30,13 @@ class Record:
         self.require(isinstance(value, kind), name, f"of type {getattr(kind, '__name__', kind)}")
         return value
 
-    def optional(self, read: Callable[..., T], name: str, *arguments: Any) -> T | None:
+    def optional[T](self, read: Callable[..., T], name: str, *arguments: Any) -> T | None:
         return None if self.get(name) is None else read(name, *arguments)
 
-    def record(self, name: str) -> "Record":
+    def record(self, name: str) -> Record:
         return Record(self.get(name, dict), f"{self._place}{name}.")
 
-    def records(self, name: str) -> list["Record"]:
+    def records(self, name: str) -> list[Record]:
         items = self.get(name, list)
         self.require(all(isinstance(own, dict) for own in items), name, "a list of objects")
         return [Record(own, f"{self._place}{name}[{k}].") for k, own in enumerate(items)]

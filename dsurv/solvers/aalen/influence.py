@@ -126,7 +126,7 @@ class Influences:
         clusters = Clusters(np.argsort(order)[clusters.of_row], clusters.copies[order])
         batch = max(_BLOCK // width, _LEAST_BATCH)
         for rows, starts, scale in clusters.batches(spells.rows, spells.weight, batch):
-            count = min(self._last_interval[rows].max() + 1, len(self._intervals))
+            count = min(int(self._last_interval[rows].max()) + 1, len(self._intervals))
             if len(starts) == len(rows):
                 shares = self._by_row(rows, scale, count)
             else:

@@ -64,6 +64,7 @@ def aalen_path(
     standardize: bool = True,
     cv: Any = DEFAULT_FOLDS,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     n_jobs: int | None = None,
     random_state: Seed = 0,
 ) -> AalenPath:
@@ -82,14 +83,16 @@ def aalen_path(
     cv : int, splitter or (train, test) pairs
         For `alpha="cv"`: folds of subjects.
     sample_weight : array-like, (n,), optional
-        Frequencies: weight 2 is the row twice.
+    weight_type : {"auto", "frequency", "sampling"}
+        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
+        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     n_jobs : int, optional
         Threads for the folds, or for a large fit by "lcurve" or "gcv". Results do not depend
         on it.
     random_state : int, Generator or None
         Seeds the folds.
     """
-    problem = AalenProblem(read_sample(X, y, sample_weight), standardize)
+    problem = AalenProblem(read_sample(X, y, sample_weight, weight_type), standardize)
     return fit_path(problem, alpha, cv, n_jobs, random_state)
 
 

@@ -21,7 +21,7 @@ MAX_RAW_MAGNITUDE = 1e50
 
 class AalenProblem:
     def __init__(self, sample: Sample, standardize: bool, cluster: Indices | None = None) -> None:
-        self.cluster = cluster
+        self.cluster = sample.units(cluster)
         self.sample, self.standardize = sample, check_flag("standardize", standardize)
         if sample.outcome.causes is not None and len(sample.outcome.causes) > 1:
             raise ValueError(

@@ -32,7 +32,7 @@ class RidgeSearch(NamedTuple):
 def search_ridge(
     problem: AalenProblem, cv: Any, n_jobs: int | None, random_state: Seed
 ) -> RidgeSearch:
-    _, outcome, weight = problem.sample
+    _, outcome, weight, _ = problem.sample
     alphas, moments = _ridges(problem), _scored_times(problem)
     censoring = Censoring(Chains(outcome, weight).episodes)
 
@@ -86,7 +86,7 @@ class _Brier:
     def __init__(
         self, problem: AalenProblem, chains: Chains, moments: Floats, censoring: Censoring
     ) -> None:
-        (covariates, outcome, _), rows = problem.sample, chains.rows
+        (covariates, outcome, *_), rows = problem.sample, chains.rows
         times = problem.spells.times
         self.starts = chains.starts
         self.Y = side_by_side(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from dsurv._core.arrays import Floats
 from dsurv.data.event_times import times_reached
@@ -12,6 +13,7 @@ from dsurv.simulate import aalen_design
 from dsurv.study.definition import Study
 from dsurv.study.results import Results
 from dsurv.study.trial import Trial
+lazy from dsurv.plot.style import COLOURS, prepare
 
 KEYS = ["n", "correlation", "method"]
 METHODS: dict[str, float | str] = {"ols": 0, "lcurve": "lcurve", "gcv": "gcv", "cv": "cv"}
@@ -81,10 +83,6 @@ def _means(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
 
 
 def draw_figure(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from dsurv.plot.style import COLOURS, prepare
-
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     means = _means(results.summary(), "mse")
     axes = figure.subplots(1, 3, sharey=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from dsurv.models.boosting import HazardBoosting
 from dsurv.models.lasso import HazardLasso
@@ -13,6 +14,7 @@ from dsurv.solvers.baseline import PSpline
 from dsurv.study.definition import Study
 from dsurv.study.replicate import After
 from dsurv.study.results import Results
+lazy from dsurv import plot
 
 MEASURES = ["mse_beta", "mse_gamma", "fp", "fn", "seconds"]
 METHODS = {
@@ -110,10 +112,6 @@ def _table(summary: pd.DataFrame, kind: str, measures: dict[str, str]) -> str:
 
 
 def draw_figure(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from dsurv import plot
-
     shown = results.replicates(_DRAWN).query("covariates == 'binary' and p == 50").dropna()
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     ax = plot.estimates(

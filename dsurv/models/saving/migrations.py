@@ -1,0 +1,33 @@
+"""Brings the fields of an older model file up to today's format, one format at a time."""
+
+from dsurv.models.saving.record import Record
+from dsurv.models.saving.values import write_value
+from dsurv.solvers.baseline import PSpline
+
+
+def _from_format_1(saved: Record) -> None:
+    """Write out what release 0.1.0 meant by its defaults."""
+    name, fit = saved.get("estimator", str), saved.record("fit")
+    parameters = saved.get("parameters", dict)
+    parameters["weight_type"] = "frequency"
+    saved.fields["weight_type"] = None  # it was not recorded whether there were weights
+    for curve in saved.record("covariates").records("curves"):
+        curve.fields["beyond_data"] = "line"
+    if name == "AalenRidge":
+        parameters.setdefault("alpha", "lcurve")
+        return
+    parameters["frailty_at"] = "entry"
+    if parameters.get("baseline") is None:
+        parameters["baseline"] = write_value(PSpline())
+    if frailty := fit.optional(fit.record, "frailty"):
+        frailty.fields["normal_at"] = "entry"
+
+
+_STEPS = [_from_format_1]
+VERSION = len(_STEPS) + 1
+
+
+def migrate(saved: Record) -> Record:
+    for step in _STEPS[saved.count("version", 1, VERSION) - 1 :]:
+        step(saved)
+    return saved
