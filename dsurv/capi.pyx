@@ -88,7 +88,7 @@ cdef class Model:
     cdef int boost(self, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t _
         for _ in range(count):
-            self.booster.glide(self.booster.choose(), self.rate, self.caution)
+            self.booster.advance(self.rate, self.caution)
         self.take(self.booster.coef, self.booster.baseline)
         return 0
 

@@ -1,7 +1,7 @@
-"""A banded basis for the baseline, with a difference penalty on its coefficients."""
+"""A banded basis for the baseline, with a penalty on contrasts of its coefficients."""
 
 cimport cython
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabs, log, sqrt
 from libc.string cimport memset
 
 from dsurv._core.dispatch cimport kernels
@@ -12,35 +12,61 @@ from dsurv._core.runtime cimport doubles_of, indices_of
 cdef class Basis:
     """The basis B, with the penalty (strength |D a|^2 + ridge |a|^2) / 2.
 
-    Row t of B holds values[t] from column first[t] on. D takes differences of `order`.
-    Each cause has its own coefficients, interleaved so that their Hessian stays banded; `size`
-    counts them all. `shifts` are added to the curves.
+    Row t of B holds values[t] from column first[t] on, and row i of D holds weights[i] in the
+    rising columns[i]. Each cause has its own coefficients, interleaved so that their Hessian stays
+    narrow; `size` counts them all. `shifts` are added to the curves.
     """
 
     def __init__(
-        self, first, values, Py_ssize_t size, Py_ssize_t order, double strength, double ridge,
+        self, first, values, Py_ssize_t size, columns, weights, double strength, double ridge,
         Py_ssize_t n_causes, shifts,
     ):
-        cdef Py_ssize_t k
-        self.arena, self.arrays = Arena(), (first, values, shifts)
+        cdef Py_ssize_t i, k, at
+        cdef double total, extent
+        self.arena, self.arrays = Arena(), (first, values, columns, shifts)
         self.n_periods, self.band.width = values.shape
         self.band.first = indices_of(first, self.n_periods)
         self.band.values = doubles_of(values, self.n_periods * self.band.width)
         if shifts is not None:
             self.shifts = doubles_of(shifts, n_causes * self.n_periods)
-        self.size, self.order, self.strength, self.ridge = size, order, strength, ridge
-        self.n_causes, self.n_differences = n_causes, size - order * n_causes
-        self.reach = max(self.band.width * n_causes - 1, order * n_causes)
-        self.factor = self.arena.doubles(size * (self.reach + 1))
-        self.stencil = self.arena.doubles(order + 1)
-        self.stencil[0] = 1.0
-        for k in range(order):
-            self.stencil[k + 1] = -self.stencil[k] * (order - k) / (k + 1)
+        self.size, self.strength, self.ridge, self.n_causes = size, strength, ridge, n_causes
+        self.n_contrasts, self.span = columns.shape
+        self.columns = indices_of(columns, self.n_contrasts * self.span)
+        cdef const double* given = doubles_of(weights, self.n_contrasts * self.span)
+        self.weights, self.frees_level = self.arena.doubles(self.n_contrasts * self.span), True
+        self.low, self.row_at = self.arena.indices(size), self.arena.indices(size)
+        for i in range(size):
+            self.low[i] = i
+        for i in range(self.n_periods):
+            at = self.band.first[i] * n_causes
+            for k in range(at, at + self.band.width * n_causes):
+                self.low[k] = min(self.low[k], at)
+        for i in range(self.n_contrasts):
+            total = extent = 0.0
+            at = self.columns[i * self.span]
+            for k in range(i * self.span, (i + 1) * self.span):
+                self.low[self.columns[k]] = min(self.low[self.columns[k]], at)
+                self.weights[k] = given[k]
+                total, extent = total + given[k], extent + fabs(given[k])
+            self.largest_gain = max(self.largest_gain, extent * extent)
+            self.frees_level &= fabs(total) <= 1e-12 * extent
+        self.lay_out()
+
+    cdef int lay_out(self) except -1:
+        """Cholesky's factor fills in only between a row's first entry and the diagonal."""
+        cdef Py_ssize_t i
+        self.n_stored = 0
+        for i in range(self.size):
+            self.row_at[i] = self.n_stored - self.low[i]
+            self.n_stored += i + 1 - self.low[i]
+        self.factor = self.arena.doubles(self.n_stored)
+        return 0
 
     cdef int widen(self) except -1:
-        """Make room for a Hessian that is not banded."""
-        self.reach = max(self.reach, self.size - 1)
-        self.factor = self.arena.doubles(self.size * (self.reach + 1))
+        """Make room for a full Hessian."""
+        if 2 * self.n_stored < self.size * (self.size + 1):
+            memset(self.low, 0, self.size * sizeof(Py_ssize_t))
+            self.lay_out()
         return 0
 
     cdef void expand(self, const double* coef, double* by_period) noexcept nogil:
@@ -71,34 +97,34 @@ cdef class Basis:
                     own[k * step] += band.values[t * band.width + k] * by_period[t]
             by_period += self.n_periods
 
-    cdef double difference(self, const double* coef, Py_ssize_t i) noexcept nogil:
+    cdef double contrast(self, const double* coef, Py_ssize_t i) noexcept nogil:
         """Entry i of D @ coef."""
         cdef double total = 0.0
         cdef Py_ssize_t k
-        for k in range(self.order + 1):
-            total += self.stencil[k] * coef[i + k * self.n_causes]
+        for k in range(i * self.span, (i + 1) * self.span):
+            total += self.weights[k] * coef[self.columns[k]]
         return total
 
     cdef double penalize(self, const double* coef, double* slope) noexcept nogil:
         """Return the penalty, and add its gradient to `slope`."""
-        cdef double total = 0.0, difference
+        cdef double total = 0.0, contrast
         cdef Py_ssize_t i, k
-        for i in range(self.n_differences):
-            difference = self.difference(coef, i)
-            total += self.strength * difference * difference
-            for k in range(self.order + 1):
-                slope[i + k * self.n_causes] += self.strength * difference * self.stencil[k]
+        for i in range(self.n_contrasts):
+            contrast = self.contrast(coef, i)
+            total += self.strength * contrast * contrast
+            for k in range(i * self.span, (i + 1) * self.span):
+                slope[self.columns[k]] += self.strength * contrast * self.weights[k]
         for i in range(self.size):
             total += self.ridge * coef[i] * coef[i]
             slope[i] += self.ridge * coef[i]
         return 0.5 * total
 
     cdef void accumulate(
-        self, const double* weight, const double* extra, double* out, Py_ssize_t stride
+        self, const double* weight, const double* extra, double* out, const Py_ssize_t* row_at
     ) noexcept nogil:
         """Add the lower triangle of B.T @ W @ B, and that of `extra` unless it is NULL.
 
-        `weight` is by pair of causes and period.
+        `weight` is by pair of causes and period. Row i of the result starts at out[row_at[i]].
         """
         cdef Band band = self.band
         cdef Py_ssize_t step = self.n_causes, t, i, j, k, a, b, low
@@ -109,35 +135,33 @@ cdef class Basis:
             for t in range(self.n_periods):
                 values, low = band.values + t * band.width, band.first[t] * step
                 for i in range(band.width):
-                    row = out + (low + i * step + a) * stride + low + b
+                    row = out + row_at[low + i * step + a] + low + b
                     for j in range(i + (b <= a)):
                         row[j * step] += weight[k * self.n_periods + t] * values[i] * values[j]
         for i in range(self.size if extra else 0):
             for j in range(i + 1):
-                out[i * stride + j] += extra[i * self.size + j]
+                out[row_at[i] + j] += extra[i * self.size + j]
 
     cdef void factorize(self, const double* weight, const double* extra) noexcept nogil:
-        """Factor what `accumulate` gives, plus the penalty's Hessian, as L @ L.T.
-
-        L[i, j] is kept at factor[(i + 1) * reach + j], with reciprocals on the diagonal.
-        """
-        cdef Py_ssize_t reach = self.reach, step = self.n_causes, i, j, k
+        """Factor what `accumulate` gives, plus the penalty's Hessian, as L @ L.T."""
+        cdef const Py_ssize_t* low = self.low
+        cdef Py_ssize_t i, j, k
         cdef double* row
         cdef double* above
         cdef double value
-        memset(self.factor, 0, self.size * (reach + 1) * sizeof(double))
-        self.accumulate(weight, extra, self.factor + reach, reach)
-        for k in range(self.n_differences):
-            for i in range(self.order + 1):
-                row = self.factor + (k + i * step + 1) * reach + k
-                for j in range(i + 1):
-                    row[j * step] += self.strength * self.stencil[i] * self.stencil[j]
+        memset(self.factor, 0, self.n_stored * sizeof(double))
+        self.accumulate(weight, extra, self.factor, self.row_at)
+        for k in range(self.n_contrasts):
+            for i in range(k * self.span, (k + 1) * self.span):
+                row = self.factor + self.row_at[self.columns[i]]
+                for j in range(k * self.span, i + 1):
+                    row[self.columns[j]] += self.strength * self.weights[i] * self.weights[j]
         for i in range(self.size):
-            row = self.factor + (i + 1) * reach
-            for j in range(max(0, i - reach), i + 1):
-                above = self.factor + (j + 1) * reach
+            row = self.factor + self.row_at[i]
+            for j in range(low[i], i + 1):
+                above = self.factor + self.row_at[j]
                 value = row[j]
-                for k in range(max(0, i - reach), j):
+                for k in range(max(low[i], low[j]), j):
                     value -= row[k] * above[k]
                 if j < i:
                     row[j] = value * above[j]
@@ -146,37 +170,45 @@ cdef class Basis:
 
     cdef void forward(self, double* x) noexcept nogil:
         """x = inverse(L) @ x."""
-        cdef Py_ssize_t reach = self.reach, i, k
+        cdef Py_ssize_t i, k
         cdef const double* row
         cdef double value
         for i in range(self.size):
-            row = self.factor + (i + 1) * reach
-            value = x[i]
-            for k in range(max(0, i - reach), i):
+            row, value = self.factor + self.row_at[i], x[i]
+            for k in range(self.low[i], i):
                 value -= row[k] * x[k]
             x[i] = value * row[i]
 
     cdef void backward(self, double* x) noexcept nogil:
         """x = inverse(L.T) @ x."""
-        cdef Py_ssize_t reach = self.reach, i, k
+        cdef Py_ssize_t i, k
+        cdef const double* row
         cdef double value
         for i in range(self.size - 1, -1, -1):
-            value = x[i]
-            for k in range(min(self.size - 1, i + reach), i, -1):
-                value -= self.factor[(k + 1) * reach + i] * x[k]
-            x[i] = value * self.factor[(i + 1) * reach + i]
+            row = self.factor + self.row_at[i]
+            x[i] = value = x[i] * row[i]
+            for k in range(self.low[i], i):
+                x[k] -= row[k] * value
+
+    cdef double log_determinant(self) noexcept nogil:
+        """That of L @ L.T."""
+        cdef double total = 0.0
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            total -= 2.0 * log(self.factor[self.row_at[i] + i])
+        return total
 
     cdef double degrees_of_freedom(self, double* scratch) noexcept nogil:
         """The trace of the baseline's own hat matrix, at the last factorisation."""
         cdef double lost = 0.0
         cdef Py_ssize_t i, k
-        for i in range(self.n_differences):
-            if self.reach == 0:
-                lost += self.factor[i] * self.factor[i]
+        for i in range(self.n_contrasts):
+            if self.n_stored == self.size:  # diagonal, so each contrast has one entry
+                lost += (self.weights[i] * self.factor[self.columns[i]]) ** 2
                 continue
             memset(scratch, 0, self.size * sizeof(double))
-            for k in range(self.order + 1):
-                scratch[i + k * self.n_causes] = self.stencil[k]
+            for k in range(i * self.span, (i + 1) * self.span):
+                scratch[self.columns[k]] += self.weights[k]
             self.forward(scratch)
             lost += kernels.dot(scratch, scratch, self.size)
         return self.size - self.strength * lost

@@ -39,6 +39,11 @@ cdef class Booster:
     cdef double* curve
     cdef double* smoother
     cdef double time_bound
+    # For a baseline that is refitted instead; NULL otherwise:
+    cdef double* basis_coef
+    cdef double* refit_step
+    cdef double* last_step
+    cdef double slack
     # For the frailty's learner:
     cdef double level_step, variance_step, weighed_damping
     # The chosen learner's fit to the negative gradient:
@@ -47,9 +52,14 @@ cdef class Booster:
     cdef Py_ssize_t size(self, Py_ssize_t group) noexcept nogil
     cdef void set_baseline(self) noexcept nogil
     cdef int sweep(self) except -1 nogil
+    cdef int prepare_refit(self, double* curvature) except -1 nogil
+    cdef double propose_refit(self) noexcept nogil
+    cdef int refit(self) except -1 nogil
+    cdef int advance(self, double rate, double caution) except -1 nogil
     cdef int weigh(self) except -1 nogil
     cdef Py_ssize_t choose(self) except -2 nogil
     cdef Py_ssize_t choose_linear(self) except -2 nogil
+    cdef void prepare_time_learner(self, const double* risk_sets, double* by_pair) noexcept nogil
     cdef void fit_spline(self, const double* slope) noexcept nogil
     cdef bint fit_time(self, double rival) noexcept nogil
     cdef int glide(self, Py_ssize_t learner, double rate, double caution) except -1 nogil

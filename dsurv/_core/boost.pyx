@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport LOSS, SLOPE, SLOPE_ALONE, columns_of, padded
+from dsurv._core.kernels.table cimport CURVATURE, LOSS, SLOPE, SLOPE_ALONE, columns_of, padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 cdef enum:
     TIME = -1
     MAX_HALVINGS = 60
+    MAX_REFIT_STEPS = 100
     DENSE_PERIODS = 48  # up to here a product with the smoother beats two banded solves
 
 # Widens every bound, so that rounding never rules out the true winner.
@@ -47,22 +48,32 @@ cdef class Booster:
     it: `shares` is each cause's part of it, and a frailty absorbs some of what varies between
     clusters. With a frailty the loss is the marginal one, and the frailty's own learner moves its
     mean and variance in every iteration.
+
+    With `refitted`, time is no learner: after each step the baseline is refitted to within a
+    Newton decrement of `slack`. It is the basis's coefficients, the curvature by pair of causes
+    and period (zeros on a first run), and that slack.
     """
 
     def __init__(
         self, Cells cells, Cells held_out, Design design, Basis basis, at_risk, shares, kept,
-        coef, baseline, Frailty frailty, Frailty held_frailty,
+        coef, baseline, Frailty frailty, Frailty held_frailty, refitted,
     ):
         cdef Arena arena = Arena()
         cdef Py_ssize_t p = design.n_columns, q = cells.n_slots, n = cells.n_rows, i, j
         cdef Py_ssize_t layered = n * cells.n_layers, n_causes = basis.n_causes
-        self.arena, self.arrays = arena, (shares, coef, baseline)
+        self.arena, self.arrays = arena, (shares, coef, baseline, refitted)
         self.cells, self.held_out, self.design, self.basis = cells, held_out, design, basis
         self.coef, self.baseline = doubles_of(coef, p), doubles_of(baseline, q)
         self.frailty, self.held_frailty = frailty, held_frailty
         self.shares, self.at_risk = doubles_of(shares, n_causes), arena.doubles(q)
         cdef const double* risk_sets = doubles_of(at_risk, cells.n_periods)
-        cdef double* by_pair = arena.doubles(n_causes * q)
+        cdef double* by_pair
+        if refitted is None:
+            by_pair = arena.doubles(n_causes * q)
+        else:
+            self.basis_coef, self.slack = doubles_of(refitted[0], basis.size), refitted[2]
+            self.refit_step, self.last_step = arena.doubles(basis.size), arena.doubles(basis.size)
+            by_pair = doubles_of(refitted[1], n_causes * q)
         if n_causes > 1 or frailty is not None:
             self.gains = arena.doubles(p)
         self.offset = arena.doubles(design.n_all_rows * cells.n_layers)
@@ -80,28 +91,21 @@ cdef class Booster:
         self.smoother = arena.doubles(q * padded(q)) if q <= DENSE_PERIODS else NULL
         self.time_bound = INFINITY
         with nogil:
-            for i in range(q):
-                j = i // cells.n_periods
-                self.at_risk[i] = risk_sets[i % cells.n_periods] * self.shares[j]
-                by_pair[j * q + i] = self.at_risk[i]
-                self.period_metric[i] = 1.0 / self.at_risk[i] if self.at_risk[i] > 1e-300 else 0.0
             for i in range(design.n_groups):
                 self.keys[i] = INFINITY if design.rank[i] else -INFINITY
                 for j in range(design.starts[i], design.starts[i + 1]):
                     self.columns[j] = j
                     if self.kept[j] == 0.0:  # solves rank * (2 kept - kept^2) = 1
                         self.kept[j] = 1.0 - sqrt(1.0 - 1.0 / max(design.rank[i], 1))
-            basis.factorize(by_pair, NULL)
-            for i in range(q if self.smoother else 0):
-                self.curve[i] = 1.0
-                self.fit_spline(self.curve)
-                self.curve[i] = 0.0
-                basis.expand(self.spline, self.smoother + i * padded(q))
             design.spread(
                 self.columns, p, self.coef, 0, design.n_all_rows, self.offset, design.n_all_rows
             )
             self.set_baseline()
-            self.sweep()
+            if self.basis_coef:
+                self.prepare_refit(by_pair)
+            else:
+                self.prepare_time_learner(risk_sets, by_pair)
+                self.sweep()
             self.weigh()
 
     def exclude(self, groups):
@@ -119,7 +123,7 @@ cdef class Booster:
         with nogil:
             for i in range(count + 1):
                 if i:
-                    self.glide(self.choose(), rate, caution)
+                    self.advance(rate, caution)
                 if self.frailty is None:
                     risk[i] = self.held_out.sweep_all(LOSS, self.offset + self.design.n_rows)
                 else:
@@ -133,10 +137,14 @@ cdef class Booster:
 
         That is the learners; a column each for the loss, the frailty's mean and its variance,
         before each iteration and after the last; and the increments end to end: coefficients in
-        X's units, or those of the basis.
+        X's units, or those of the basis. Last comes a row of a refitted basis's coefficients for
+        each row of losses.
         """
         learners, states = np.empty(count, np.intp), np.zeros((count + 1, 3))
+        cdef Py_ssize_t m = self.basis.size if self.basis_coef else 0
+        refits = np.empty((count + 1, m))
         cdef:
+            double* refit = doubles_of(refits, (count + 1) * m)
             Py_ssize_t* learner = indices_of(learners, count)
             double* state = doubles_of(states, 3 * (count + 1))
             double* store = NULL
@@ -144,11 +152,16 @@ cdef class Booster:
             double taken
         with nogil:
             state[0], state[2] = self.loss, 0.0 if self.frailty is None else self.frailty.variance
+            for j in range(m):
+                refit[j] = self.basis_coef[j]
             for i in range(count):
                 learner[i] = self.choose()
-                if learner[i] == TIME:
+                if learner[i] == TIME and not self.basis_coef:
                     self.fit_spline(self.cells.by_period)
                 taken = self.move(learner[i], rate, caution)
+                self.refit()
+                for j in range(m):
+                    refit[(i + 1) * m + j] = self.basis_coef[j]
                 state[3] = self.loss
                 if self.frailty is not None:
                     state[4], state[5] = state[1] + taken * self.level_step, self.frailty.variance
@@ -167,7 +180,7 @@ cdef class Booster:
         increments = np.empty(used)
         if used:
             memcpy(doubles_of(increments, used), store, used * sizeof(double))
-        return learners, states, increments
+        return learners, states, increments, refits
 
     cdef Py_ssize_t size(self, Py_ssize_t group) noexcept nogil:
         return self.design.starts[group + 1] - self.design.starts[group]
@@ -183,6 +196,60 @@ cdef class Booster:
         else:
             self.loss = self.frailty.sweep(SLOPE, self.offset) + self.cells.finish(SLOPE)
         return 0
+
+    cdef int prepare_refit(self, double* curvature) except -1 nogil:
+        """Take the curvature before any column has entered, and keep it.
+
+        The information is concave in the hazard, so covariates and a frailty only lower it, and
+        steps by this one fall short rather than overshoot.
+        """
+        cdef Py_ssize_t size = self.basis.n_causes * self.cells.n_slots, _
+        if kernels.dot(curvature, curvature, size) > 0.0:
+            self.basis.factorize(curvature, NULL)
+            return self.sweep()
+        for _ in range(2 if self.frailty is None else 1):  # a resample's hazards are its own
+            self.cells.sweep_all(CURVATURE, self.offset)
+            memcpy(curvature, self.cells.by_period, size * sizeof(double))
+            self.basis.factorize(curvature, NULL)
+            self.sweep()
+            self.refit()
+        return 0
+
+    cdef double propose_refit(self) noexcept nogil:
+        """Return the Newton decrement, and leave the step half solved in `refit_step`."""
+        self.basis.project(self.cells.by_period, self.refit_step)
+        self.basis.penalize(self.basis_coef, self.refit_step)
+        self.basis.forward(self.refit_step)
+        return kernels.dot(self.refit_step, self.refit_step, self.basis.size)
+
+    cdef int refit(self) except -1 nogil:
+        """Newton's steps under the kept curvature, each halved until the decrement falls."""
+        if not self.basis_coef:
+            return 0
+        cdef double decrement = self.propose_refit(), before = INFINITY, share = 0.0
+        cdef Py_ssize_t j, _
+        for _ in range(MAX_REFIT_STEPS):
+            if decrement <= self.slack:
+                break
+            if decrement < before:
+                self.basis.backward(self.refit_step)
+                memcpy(self.last_step, self.refit_step, self.basis.size * sizeof(double))
+                before, share = decrement, -1.0
+            else:
+                share = 0.5 * fabs(share)
+            for j in range(self.basis.size):
+                self.basis_coef[j] += share * self.last_step[j]
+            self.basis.expand(self.basis_coef, self.baseline)
+            self.set_baseline()
+            self.design.watch.spend(self.cells.work)
+            self.sweep()
+            decrement = self.propose_refit()
+        return 0
+
+    cdef int advance(self, double rate, double caution) except -1 nogil:
+        """One iteration, after which `loss` may be stale."""
+        self.glide(self.choose(), rate, caution)
+        return self.refit()
 
     cdef int weigh(self) except -1 nogil:
         """Set the gains, and the metric in which the residuals' drift bounds every score."""
@@ -217,6 +284,9 @@ cdef class Booster:
             if not 0.8 < self.frailty.damping / self.weighed_damping < 1.25:
                 self.weigh()
         cdef Py_ssize_t winner = self.choose_linear()
+        if self.basis_coef:
+            self.descent *= winner != TIME  # no column has a slope, and `curve` is zero
+            return winner
         self.time_bound += SLACK * sqrt(kernels.track(
             self.cells.by_period, self.last_periods, self.period_metric,
             padded(self.cells.n_slots),
@@ -275,6 +345,20 @@ cdef class Booster:
                 if self.gains:
                     self.step[j] *= self.gains[starts[winner] + j]
         return winner
+
+    cdef void prepare_time_learner(self, const double* risk_sets, double* by_pair) noexcept nogil:
+        cdef Py_ssize_t q = self.cells.n_slots, cause, i
+        for i in range(q):
+            cause = i // self.cells.n_periods
+            self.at_risk[i] = risk_sets[i % self.cells.n_periods] * self.shares[cause]
+            by_pair[cause * q + i] = self.at_risk[i]
+            self.period_metric[i] = 1.0 / self.at_risk[i] if self.at_risk[i] > 1e-300 else 0.0
+        self.basis.factorize(by_pair, NULL)
+        for i in range(q if self.smoother else 0):
+            self.curve[i] = 1.0
+            self.fit_spline(self.curve)
+            self.curve[i] = 0.0
+            self.basis.expand(self.spline, self.smoother + i * padded(q))
 
     cdef void fit_spline(self, const double* slope) noexcept nogil:
         """The basis's coefficients in the penalised least-squares fit to minus `slope`."""
@@ -369,6 +453,8 @@ cdef class Booster:
             self.frailty.variance = max(self.frailty.variance + rate * self.variance_step, 0.0)
             for j in range(self.cells.n_slots):
                 self.baseline[j] += rate * self.level_step
+            for j in range(self.basis.size if self.basis_coef else 0):
+                self.basis_coef[j] += rate * self.level_step
             self.set_baseline()
         if learner == TIME:
             for j in range(self.cells.n_slots):

@@ -24,8 +24,7 @@ cdef class Coupling:
             0.5, frailty.cells.tiles.event_weight, self.rows + frailty.cells.n_rows,
             frailty.cells.n_rows,
         )
-        if basis.reach < basis.size - 1:
-            basis.widen()
+        basis.widen()
 
     cdef void freeze(self) noexcept nogil:
         self.variance, self.is_active = self.frailty.variance, self.frailty.variance > 0.0

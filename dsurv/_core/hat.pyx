@@ -59,11 +59,11 @@ cdef double lost_to_columns(Newton solver) except? -1.0 nogil:
 cdef double lost_to_baseline(Newton solver) except? -1.0 nogil:
     """The share of the baseline's penalty that reaches the columns through the baseline."""
     cdef Py_ssize_t k = solver.descent.factor.size, m = solver.m, stride = padded(k), slot, i
-    cdef Py_ssize_t n_differences = solver.basis.n_differences
+    cdef Py_ssize_t n_contrasts = solver.basis.n_contrasts
     cdef double lost = 0.0
-    if solver.basis.strength == 0.0 or n_differences <= 0:
+    if solver.basis.strength == 0.0 or n_contrasts <= 0:
         return 0.0
-    cdef double* differences = solver.arena.doubles(n_differences * stride)
+    cdef double* contrasts = solver.arena.doubles(n_contrasts * stride)
     for slot in range(k):
         memcpy(
             solver.packed,
@@ -72,10 +72,10 @@ cdef double lost_to_baseline(Newton solver) except? -1.0 nogil:
             m * sizeof(double),
         )
         solver.basis.backward(solver.packed)
-        for i in range(n_differences):
-            differences[i * stride + slot] = solver.basis.difference(solver.packed, i)
-    for i in range(n_differences):
+        for i in range(n_contrasts):
+            contrasts[i * stride + slot] = solver.basis.contrast(solver.packed, i)
+    for i in range(n_contrasts):
         solver.design.watch.spend(<double>k * k)
-        lost += solver.descent.factor.inverse_form(differences + i * stride, 0)
-    solver.arena.release(differences)
+        lost += solver.descent.factor.inverse_form(contrasts + i * stride, 0)
+    solver.arena.release(contrasts)
     return solver.basis.strength * lost

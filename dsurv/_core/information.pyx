@@ -28,6 +28,8 @@ def information(Newton solver, Cells cells):
         double* out = doubles_of(hessian, size * size)
         WorkingSet working = WorkingSet(cells, solver.design, solver.basis, frailty)
     working.keeps_baseline = True
+    starts = np.arange(p, size) * size
+    cdef const Py_ssize_t* row_at = indices_of(starts, m)
     with nogil:
         solver.evaluate()  # a Hessian since the last sweep would have overwritten its sums
         solver.slopes_outside(True)
@@ -42,7 +44,7 @@ def information(Newton solver, Cells cells):
                 out[(p + i) * size + j] = working.cross[j * working.cross_stride + i]
         solver.basis.accumulate(
             cells.by_period, NULL if frailty is None else working.coupling.among_basis,
-            out + p * size + p, size,
+            out + p, row_at,
         )
         for i in range(size):
             for j in range(i):

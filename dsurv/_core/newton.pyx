@@ -16,6 +16,8 @@ from dsurv._core.runtime cimport doubles_of
 from dsurv._core.secant cimport next_variance, restart_secant
 from dsurv._core.tasks cimport run_tasks, threads_for
 
+import numpy as np
+
 cdef enum:
     MAX_STEPS = 300
     MAX_VARIANCES = 100
@@ -83,6 +85,12 @@ cdef class Newton:
                 self.least_l2[j] = self.basis.ridge + ridges[j]
             self.evaluate()
             self.refresh()
+
+    def basis_coef(self):
+        """Return the baseline's coefficients, at the columns' means."""
+        coef = np.empty(self.m)
+        memcpy(doubles_of(coef, self.m), self.coef + self.p, self.m * sizeof(double))
+        return coef
 
     cdef void set_ridges(self, const double* ridges) noexcept nogil:
         cdef Py_ssize_t j
@@ -288,13 +296,13 @@ cdef class Newton:
                 self.l2 + j,
             ))
         # A huge penalty magnifies the coefficients' last bits into a slope.
-        rounding = 1e-15 * self.basis.strength * (1 << 2 * self.basis.order)
+        rounding = 1e-15 * self.basis.strength * self.basis.largest_gain
         rounding *= norm(self.coef + self.p, self.m)
         for j in range(self.m):
             self.whitened[j] = self.slope[self.p + j]
             worst = max(worst, fabs(self.whitened[j]) - rounding)
-        # That does not reach a cause's level, which the differences leave free.
-        for i in range(self.basis.n_causes if self.basis.order else 0):
+        # That does not reach a cause's level, which the contrasts leave free.
+        for i in range(self.basis.n_causes if self.basis.frees_level else 0):
             level = 0.0
             for j from i <= j < self.m by self.basis.n_causes:
                 level += self.whitened[j]

@@ -300,7 +300,10 @@ cdef class WorkingSet:
         if first > last:
             return 0
         # Only these basis functions are touched, which keeps short spells cheap.
-        low, high = band.first[first] * step, (band.first[last] + band.width) * step
+        low = high = band.first[first]
+        for i in range(first, last + 1):
+            low, high = min(low, band.first[i]), max(high, band.first[i])
+        low, high = low * step, (high + band.width) * step
         if is_coupled and fresh:
             self.coupling.add_basis(begin, rows, self.projected, self.block_rows, low, high)
         if self.is_scattered:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.episodes import starts_of_runs
+from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import frequencies
 
 
@@ -32,6 +33,13 @@ class Clusters:
             batch = slice(starts[low], starts[high])
             scale = weight[order[batch]] / np.sqrt(self.copies[codes[batch]])
             yield order[batch], starts[low:high] - starts[low], scale
+
+
+def has_recurrence(outcome: Outcome, weight: Floats) -> bool:
+    """Whether some subject has several events, which may depend on each other."""
+    if outcome.subject is None:
+        return False
+    return bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
 
 
 def make_clusters(cluster: Indices | None, subject: Indices | None, weight: Floats) -> Clusters:

@@ -68,14 +68,17 @@ class Spells:
     def reweighted(self, weight: Floats) -> Self:
         """The spells with new weights, given in this order; those with none are left out."""
         kept = np.flatnonzero(weight)
+        return self.take(kept, weight[kept])
+
+    def take(self, at: Indices, weight: Floats | None = None) -> Self:
         return type(self)(
             self.times,
-            self.rows[kept],
-            self.first[kept],
-            self.stop[kept],
-            self.event[kept],
-            weight[kept],
-            None if self.cause is None else self.cause[kept],
+            self.rows[at],
+            self.first[at],
+            self.stop[at],
+            self.event[at],
+            self.weight[at] if weight is None else weight,
+            None if self.cause is None else self.cause[at],
             self.n_causes,
         )
 

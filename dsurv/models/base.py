@@ -11,12 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Rows
 from dsurv.data.checks import check_flag, check_same_index
-from dsurv.data.clusters import Clusters, make_clusters
+from dsurv.data.clusters import Clusters, has_recurrence, make_clusters
 from dsurv.data.covariates import column_names
 from dsurv.data.frailty import Intercepts, read_intercepts
+from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.outcome import label_codes, read_labels
 from dsurv.data.sample import Sample, read_sample
 from dsurv.metrics import concordance_index
+from dsurv.solvers.problem import drawn_units
 from dsurv.terms.encoder import Encoder
 from dsurv.terms.formula import MAX_COLUMNS
 lazy from dsurv.models.saving import save
@@ -32,25 +34,12 @@ class Data(NamedTuple):
     def robust_clusters(self, robust: bool | None) -> Clusters | None:
         """The units of a robust variance, or None for the model's own."""
         _, outcome, weight, is_sampling = self.sample
-        if self.intercepts is not None:
-            if self.cluster is not None or (robust is not None and check_flag("robust", robust)):
-                raise ValueError(
-                    "A frailty cannot be combined with cluster or robust=True in regression: its "
-                    "standard errors allow for the clusters already. Leave one out."
-                )
-            return None
         if robust is None:
-            robust = (
-                self.cluster is not None
-                or is_sampling
-                or (
-                    outcome.subject is not None
-                    and bool(np.bincount(outcome.subject[outcome.event & (weight > 0)]).max() > 1)
-                )
-            )
+            robust = self.cluster is not None or is_sampling or has_recurrence(outcome, weight)
         if not check_flag("robust", robust):
             return None
-        return make_clusters(self.sample.units(self.cluster), outcome.subject, weight)
+        units = drawn_units(self.sample, self.cluster, self.intercepts)
+        return make_clusters(units, outcome.subject, weight)
 
 
 class SurvivalModel(BaseEstimator):
@@ -115,6 +104,7 @@ class SurvivalModel(BaseEstimator):
             encoder.fit,
             is_scale_free=is_scale_free and self.formula is None,
         )
+        check_outcome_is_absent(*sample[:3])
         if self.cluster is not None:
             labels = read_labels(f"The cluster column {self.cluster!r}", X[self.cluster])
             cluster = label_codes(labels)

@@ -32,6 +32,7 @@ class _Solution(NamedTuple):
     criterion: Floats | None
     refit: Fits | None
     prior_scale: float | None
+    spreads: Floats
 
     @property
     def final(self) -> tuple[Floats, Floats, float, float]:
@@ -49,7 +50,7 @@ class HazardLasso(SelectingModel):
     formula : str, optional
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     cluster : column name, optional
-        The column of X that names clusters, which resampling keeps whole. It is not a covariate.
+        The column of X that names clusters, which selection allows for. It is not a covariate.
     frailty : column name, optional
         The column of X whose rows share a normal random intercept. It is not a covariate.
     frailty_sd : float, optional
@@ -69,6 +70,9 @@ class HazardLasso(SelectingModel):
     prior_scale : float
         The refit puts a normal prior of this sd on each standardised coefficient, so that it
         stays finite where the events can be separated. "auto" estimates the sd, up to this.
+    balance : bool
+        Scale a column's penalty down where its score varies less by chance: for a rare cause, and
+        where a frailty absorbs it. Without causes or a frailty this changes nothing.
     ebic_gamma : float
         EBIC adds 2 * ebic_gamma * log C(p, k) to BIC, for k selected among p. "auto" pays the same
         price, so a lower value selects more.
@@ -94,6 +98,7 @@ class HazardLasso(SelectingModel):
     causes_ : their labels, or None. With causes, `coef_` and `baseline_` have a row for each.
     frailty_sd_, cluster_effects_ : float and DataFrame, or None without a frailty
     alpha_ : float; for "auto", the penalty whose set the best search started from
+    penalty_scales_ : shaped as `coef_`, what `balance` multiplied each one's penalty by
     prior_scale_ : float, the refit's, or None
     deviance_ : float
     path_ : LassoPath, the fits before any refit, as far down as they were needed
@@ -119,6 +124,7 @@ class HazardLasso(SelectingModel):
         groups: Any = None,
         penalty_factor: Any = None,
         standardize: bool = True,
+        balance: bool = True,
         n_alphas: int = 100,
         alpha_min_ratio: float | None = None,
         ebic_gamma: float = 1.0,
@@ -144,6 +150,7 @@ class HazardLasso(SelectingModel):
         self.groups = groups
         self.penalty_factor = penalty_factor
         self.standardize = standardize
+        self.balance = balance
         self.n_alphas = n_alphas
         self.alpha_min_ratio = alpha_min_ratio
         self.ebic_gamma = ebic_gamma
@@ -162,22 +169,25 @@ class HazardLasso(SelectingModel):
         self._store(data, problem, coef, baseline, sd)
         self.path_, self.alpha_ = solution.path, float(solution.path.alphas[solution.best])
         self.criterion_, self.prior_scale_ = solution.criterion, solution.prior_scale
+        scales = np.empty(len(coef))
+        scales[problem.groups.order] = solution.spreads.repeat(np.diff(problem.groups.starts))
+        self.penalty_scales_: Floats | None = scales.reshape(self.coef_.shape)
         return self
 
     def _ignores_weight_scale(self) -> bool:
         is_fixed = not (isinstance(self.alpha, str) or self.refit) and self.frailty is None
         return is_fixed and ignores_weight_scale(self.baseline, self.penalty)
 
-    def _penalty(self, data: Data, problem: Problem, is_balanced: bool = True) -> Penalty:
+    def _penalty(self, data: Data, problem: Problem) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
         penalty = make_penalty(
             problem, self.l1_ratio, factors, self.standardize, self.tol, self.penalty
         )
-        return replace(penalty, is_balanced=is_balanced)
+        return replace(penalty, is_balanced=check_flag("balance", self.balance))
 
     def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Solution:
         prior_scale = self.prior_scale if check_flag("refit", self.refit) else None
-        penalty = self._penalty(data, problem, is_balanced=isinstance(self.alpha, str))
+        penalty = self._penalty(data, problem)
         lasso, criterion, best = Lasso(problem, penalty), None, 0
         if isinstance(self.alpha, str):
             rule = check_choice("alpha", self.alpha, ["auto", *CRITERIA])
@@ -188,7 +198,13 @@ class HazardLasso(SelectingModel):
                     alphas = alphas[::5]
                 fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
                 return _Solution(
-                    lasso.as_path(alphas[: len(fits.coefs)], fits), fits, best, None, refit, scale
+                    lasso.as_path(alphas[: len(fits.coefs)], fits),
+                    fits,
+                    best,
+                    None,
+                    refit,
+                    scale,
+                    lasso.spreads,
                 )
             tuning = Tuning(prior_scale, gamma, self.cv, self.random_state, n_jobs)
             fits, criterion = score_path(lasso, alphas, "ebic" if rule == "auto" else rule, tuning)
@@ -198,7 +214,9 @@ class HazardLasso(SelectingModel):
             fits = lasso.fit(alphas)
         support = problem.groups.any(fits.coefs[[best]])
         final = None if prior_scale is None else lasso.likelihood.refit(support, prior_scale)
-        return _Solution(lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale)
+        return _Solution(
+            lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale, lasso.spreads
+        )
 
     def _support(self, data: Data, problem: Problem) -> Flags:
         return problem.groups.any(self._solve(data, problem, None).final[0])

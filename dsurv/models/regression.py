@@ -5,19 +5,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import check_output_size
 from dsurv.data.covariates import dense
 from dsurv.data.links import get_link
-from dsurv.data.summaries import critical_value
+from dsurv.data.summaries import check_level, critical_value
 from dsurv.models import multinomial
 from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
 from dsurv.solvers.regression import MAX_COLUMNS, fit_regression
+from dsurv.solvers.sandwich import Freedom
 
 _RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
 
@@ -105,7 +106,8 @@ class HazardRegression(HazardModel):
         """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
         data = self._read(X, y, sample_weight)
         problem, clusters = self._problem(data), data.robust_clusters(self.robust)
-        fit = fit_regression(problem, self.prior_scale, clusters)
+        sizes = [len(term.column_names) for term in data.encoder.terms]
+        fit = fit_regression(problem, self.prior_scale, clusters, sizes)
         self._store(data, problem, fit.coef, fit.baseline, fit.frailty_sd)
         self.frailty_sd_error_ = None if self.frailty_sd_ is None else fit.frailty_sd_error
         self._fit, self._is_robust = fit, clusters is not None
@@ -116,27 +118,33 @@ class HazardRegression(HazardModel):
         self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
         self.deviance_, self.log_likelihood_ = fit.deviance, -fit.deviance / 2
         self.df_ = fit.total_df
-        self.aic_ = fit.deviance + 2 * fit.total_df
-        self.bic_ = fit.deviance + log(problem.spells.n_cells) * fit.total_df
+        self.aic_ = fit.deviance + 2 * fit.aic_df
+        self.bic_ = fit.deviance + log(problem.spells.n_cells) * fit.aic_df
         return self
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """A row per coefficient, with its Wald test, interval, and odds or hazard ratio."""
+        """A row per coefficient, with its Wald test, interval, and odds or hazard ratio.
+
+        Where the variance rests on clusters, `z` is referred to t with the last column's `df`.
+        """
         index, variance = self._index(), np.diag(self.covariance_)
-        limits = _limits(self.coef_.ravel(), np.where(variance > 0, variance, np.nan), level)
+        variance, df = np.where(variance > 0, variance, np.nan), self._freedom.coef
+        limits = _limits(self.coef_.ravel(), variance, _reach(level, df))
         estimate, error, lower, upper = limits.values()
         z = estimate / error
         columns = {
             "estimate": estimate,
             "std_error": error,
             "z": z,
-            "p_value": 2 * ndtr(-abs(z)),
+            "p_value": 2 * stdtr(df, -abs(z)),
         } | limits
         if ratio := _RATIOS.get(self._link):
             with np.errstate(over="ignore"):
                 columns[ratio], columns[f"{ratio}_lower"], columns[f"{ratio}_upper"] = np.exp(
                     [estimate, lower, upper]
                 )
+        if self._fit.freedom is not None:
+            columns["df"] = df
         return _table(columns, index)
 
     def wald_tests(self) -> pd.DataFrame:
@@ -147,7 +155,7 @@ class HazardRegression(HazardModel):
         """
         self._check_fitted()
         (coef, covariance), terms, rows, end = self._fit.standardised, self._encoder.terms, [], 0
-        for term in terms * self._effects.n_causes:
+        for term, df in zip(terms * self._effects.n_causes, self._freedom.terms, strict=True):
             own = slice(end, end := end + len(term.column_names))
             edf = self._fit.df[own].sum()
             values, vectors = np.linalg.eigh(covariance[own, own])
@@ -156,7 +164,7 @@ class HazardRegression(HazardModel):
             )
             top = slice(len(values) - rank, None)
             statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
-            rows.append((edf, statistic, rank, chdtrc(rank, statistic) if rank else np.nan))
+            rows.append((edf, statistic, rank, _wald_p_value(statistic, rank, df)))
         index = pd.Index([term.name for term in terms], tupleize_cols=False)
         return pd.DataFrame(
             rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]
@@ -207,6 +215,8 @@ class HazardRegression(HazardModel):
         totals = [
             model.df_ + np.sum(model._fit.test_df - model._fit.df) for model in (small, large)
         ]
+        if small._baseline is large._baseline is None:  # the same outcome gave both the same one
+            totals[1] = totals[0]
         df = max(totals[1] - totals[0], after - before + adds_frailty, 1.0)
         df = round(df) if abs(df - round(df)) < 1e-4 else df
         statistic = max(small.deviance_ - large.deviance_, 0.0)
@@ -216,16 +226,41 @@ class HazardRegression(HazardModel):
         return ChiSquareTest(statistic, float(df), float(p_value))
 
     @property
+    def _freedom(self) -> Freedom:
+        n_causes = self._effects.n_causes
+        sizes = self.coef_.size, len(self._encoder.terms) * n_causes, n_causes
+        return self._fit.freedom or Freedom(*(np.full(size, np.inf) for size in sizes))
+
+    def _predictor_reach(self, level: float, rows: Matrix, periods: Indices) -> Floats | float:
+        """(rows, causes, periods): the critical values of a predictor's parts, averaged by their
+        variances as in Cochran and Cox's test.
+        """
+        fit, p, n_causes = self._fit, self.coef_.size, self._effects.n_causes
+        if fit.freedom is None:
+            return critical_value(level)
+        basis = fit.basis.reshape(n_causes, len(self.times_), -1)[:, periods]
+        own = np.sum(basis @ fit.covariance[p:, p:] * basis, axis=2)
+        parts = (np.tile(rows, n_causes) - fit.centre) ** 2 * self.covariance_.diagonal()
+        weighted, total = (
+            np.sum((parts * factor).reshape(len(rows), n_causes, -1), axis=2)[..., None]
+            for factor in (_reach(level, fit.freedom.coef), 1.0)
+        )
+        weighted = weighted + own * _reach(level, fit.freedom.levels)[:, None]
+        return weighted / np.maximum(total + own, 1e-300)
+
+    @property
     def _estimates_frailty(self) -> bool:
         return self._frailty is not None and self._frailty[1] is None
 
     def baseline_band(self, level: float = 0.95) -> pd.DataFrame:
         """`baseline_` with its pointwise interval, on the link scale at X = 0."""
         slots = np.arange(len(self._periods(None)) * self._effects.n_causes)
-        variance = self._covariance(np.zeros((1, len(self.coef_names_))), slots, slots)[0]
+        origin = np.zeros((1, len(self.coef_names_)))
+        variance = self._covariance(origin, slots, slots)[0]
+        reach = np.ravel(self._predictor_reach(level, origin, self._periods(None)))
         baseline, periods = self.baseline_.ravel(), pd.Index(self.times_, name="period")
         variance[~np.isfinite(baseline)] = np.nan
-        return _table(_limits(baseline, variance, level), for_each_cause(periods, self.causes_))
+        return _table(_limits(baseline, variance, reach), for_each_cause(periods, self.causes_))
 
     def predict_hazard_interval(
         self, X: Any, times: Any = None, *, level: float = 0.95, cause: Any = None
@@ -249,7 +284,8 @@ class HazardRegression(HazardModel):
             variance = self._covariance(rows, periods, periods)
         variance[~np.isfinite(predictor)] = np.nan
         margin = np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance)
-        margin *= critical_value(level)
+        reach = self._predictor_reach(level, rows, periods)
+        margin *= np.reshape(reach, margin.shape) if np.ndim(reach) else reach
         hazard = get_link(self._link).hazard
         return (
             self._of_cause(hazard(predictor - margin), cause),
@@ -264,7 +300,9 @@ class HazardRegression(HazardModel):
         design, columns = curve.design(points), self._columns(curve, cause)
         estimate = super().effect(term, at, cause=cause)["estimate"]
         variance = np.sum(design @ self.covariance_[np.ix_(columns, columns)] * design, axis=1)
-        return _table(_limits(estimate.to_numpy(), variance, level), estimate.index)
+        parts = design**2 * self.covariance_.diagonal()[columns] + 1e-300
+        reach = parts @ _reach(level, self._freedom.coef[columns]) / parts.sum(axis=1)
+        return _table(_limits(estimate.to_numpy(), variance, reach), estimate.index)
 
     def _covariance(self, rows: Matrix, one: Indices, other: Indices) -> Floats:
         """Of each row's predictor in the slots `one` with that in `other`.
@@ -287,9 +325,24 @@ class HazardRegression(HazardModel):
         return np.hstack(left) @ np.vstack(right)
 
 
-def _limits(estimate: Floats, variance: Floats, level: float) -> dict[str, Floats]:
+def _reach(level: float, df: Floats) -> Floats:
+    """How many standard errors an interval reaches."""
+    return stdtrit(df, (1 + check_level(level)) / 2)
+
+
+def _wald_p_value(statistic: float, rank: int, df: float) -> float:
+    """Hotelling's, for a covariance with `df` degrees of freedom."""
+    left = df - rank + 1
+    if not rank or left <= 0:
+        return np.nan
+    if df > 1e9:
+        return float(chdtrc(rank, statistic))
+    return float(fdtrc(rank, left, statistic * left / (df * rank)))
+
+
+def _limits(estimate: Floats, variance: Floats, reach: Floats) -> dict[str, Floats]:
     error = np.sqrt(np.maximum(variance, 0.0))
-    margin = critical_value(level) * error
+    margin = reach * error
     return {
         "estimate": estimate,
         "std_error": error,

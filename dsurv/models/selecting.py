@@ -6,6 +6,7 @@ import pandas as pd
 
 from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import Seed
+from dsurv.data.clusters import has_recurrence
 from dsurv.data.summaries import check_level
 from dsurv.models.base import Data, for_each_cause
 from dsurv.models.hazard import HazardModel
@@ -29,7 +30,8 @@ class SelectingModel(HazardModel):
         """
         check_level(level)
         data = self._read(X, y, sample_weight)
-        if data.intercepts is not None or data.robust_clusters(None) is not None:
+        is_clustered = data.intercepts is not None or data.cluster is not None
+        if is_clustered or has_recurrence(data.sample.outcome, data.sample.weight):
             raise ValueError(
                 "debiased_intervals assumes independent subjects with one event each, so it cannot "
                 "take a cluster, a frailty or recurrent events."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import exp
+from math import comb, exp
 from typing import NamedTuple
 
 import numpy as np
@@ -81,10 +81,18 @@ class PerPeriod:
 Baseline = PSpline | PerPeriod
 
 
+class Contrasts(NamedTuple):
+    """The sparse D of a penalty |Da|^2. Row i holds weights[i] in the rising columns[i]."""
+
+    columns: Indices
+    weights: Floats
+
+
 class TimeBasis(NamedTuple):
     """Row t of one cause's basis holds values[t] from column first[t] on.
 
     Curves run through one cause after another, but the causes' coefficients are interleaved.
+    The penalty is on their differences of `order`, unless there is a `prior`, of strength 1.
     """
 
     first: Indices
@@ -92,6 +100,7 @@ class TimeBasis(NamedTuple):
     own_size: int
     order: int
     n_causes: int = 1
+    prior: Contrasts | None = None
 
     @property
     def size(self) -> int:
@@ -112,11 +121,14 @@ class TimeBasis(NamedTuple):
         return own * self.n_causes + np.arange(self.n_causes)[:, None, None]
 
     def roughness(self) -> Floats:
-        """D'D, for the differences D."""
-        differences, step = np.eye(self.size), self.n_causes
-        for _ in range(self.order):
-            differences = differences[step:] - differences[:-step]
-        return differences.T @ differences if self.order else differences
+        """D'D."""
+        (columns, weights), matrix = self.contrasts(), np.zeros((self.size, self.size))
+        pairs = columns[:, :, None], columns[:, None, :]
+        np.add.at(matrix, pairs, weights[:, :, None] * weights[:, None, :])
+        return matrix
+
+    def contrasts(self) -> Contrasts:
+        return self.prior or _differences(self.size, self.order, self.n_causes)
 
     def gram(self, weight: Floats) -> Floats:
         """One cause's B'WB, for a weight on each period."""
@@ -128,6 +140,8 @@ class TimeBasis(NamedTuple):
 
     def bearable(self, strength: float, scale: float) -> float:
         """A strength for the penalty's Hessian, held to what data of weight `scale` can bear."""
+        if self.prior is not None:
+            return strength
         smoothest = (
             min(3 * self.order / self.own_size, 1.0) ** (2 * self.order) if self.order else 1.0
         )
@@ -138,14 +152,26 @@ class TimeBasis(NamedTuple):
     ) -> Basis:
         strength = self.bearable(strength, scale)
         return Basis(
-            self.first, self.values, self.size, self.order, strength, ridge, self.n_causes, shifts
+            self.first,
+            self.values,
+            self.size,
+            *self.contrasts(),
+            strength,
+            ridge,
+            self.n_causes,
+            shifts,
         )
 
 
-def check_baseline(baseline: object) -> Baseline:
-    if baseline is None:
-        return PSpline()
-    if not isinstance(baseline, Baseline):
+@lru_cache(maxsize=32)
+def _differences(size: int, order: int, step: int) -> Contrasts:
+    columns = np.arange(max(size - order * step, 0))[:, None] + step * np.arange(order + 1)
+    stencil = [(-1.0) ** k * comb(order, k) for k in range(order + 1)]
+    return Contrasts(columns, np.tile(stencil, (len(columns), 1)))
+
+
+def check_baseline(baseline: object) -> Baseline | None:
+    if not isinstance(baseline, Baseline | None):
         raise TypeError(f"baseline must be dsurv.PSpline() or dsurv.PerPeriod(), not {baseline!r}.")
     return baseline
 
@@ -158,7 +184,7 @@ def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBas
     size = baseline.n_basis or default_size
     first, values = _b_splines(n_periods, size, baseline.degree)
     # Copies, as a result keeps its basis, and writing to that must not reach the cache.
-    return TimeBasis(first.copy(), values.copy(), size, min(baseline.order, n_periods))
+    return TimeBasis(first.copy(), values.copy(), size, min(baseline.order, n_periods, size))
 
 
 @lru_cache(maxsize=32)
@@ -172,7 +198,7 @@ def penalty_for_df(basis: TimeBasis, weight: Floats, df: float) -> float:
 
     A `df` that the periods cannot supply gets the nearest that they can.
     """
-    total = float(weight.sum())
+    total, basis = float(weight.sum()), basis._replace(n_causes=1)
     gram = basis.gram(weight / total)
     # The ridge is for fewer periods than `order`.
     both = gram + basis.roughness() + 1e-13 * np.eye(basis.size)

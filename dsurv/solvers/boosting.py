@@ -44,14 +44,15 @@ def boost_path(
     n_jobs: int | None = None,
     random_state: Seed = 0,
 ) -> BoostPath:
-    """Boost a discrete-time hazard with a linear learner per column and one learner for time.
+    """Boost a discrete-time hazard with a linear learner per column.
 
     Parameters
     ----------
     X : array or DataFrame of numbers, (n, p)
     y : array from `make_target`
-    baseline : PSpline or PerPeriod, default PSpline()
-        The time learner.
+    baseline : PSpline or PerPeriod, optional
+        A time learner, which competes with the columns. By default there is none: the baseline
+        is that of the other estimators, refitted after every step.
     n_estimators : int, "cv" or "probe"
         "cv" stops where the mean loss on resampled subjects is least, and "probe" where a shuffled
         copy of a column would first be chosen.
@@ -168,7 +169,7 @@ def _choices(problem: Problem, settings: Settings) -> Iterator[Indices]:
     learners, limit, done = Learners(problem, settings.learning_rate), _limit(settings), 0
     booster = learners.booster(problem, problem.design(), None, learners.start(problem.spells))
     while done < limit:
-        chosen, states, _ = booster.record(
+        chosen, states, *_ = booster.record(
             min(16 + done // 2, limit - done), learners.rate, learners.caution
         )
         yield chosen
@@ -195,7 +196,7 @@ def _record(learners: Learners, count: int, risks: Floats | None, excluded: Indi
     start = state.baseline.copy()
     booster = learners.booster(problem, design, None, state)
     booster.exclude(excluded)
-    chosen, states, increments = booster.record(count, learners.rate, learners.caution)
+    chosen, states, increments, refits = booster.record(count, learners.rate, learners.caution)
     losses, levels, variances = states.T.copy()
     means, scales = problem.moments(design)[:, : len(problem.column_groups.order)]
     return BoostPath(
@@ -214,4 +215,5 @@ def _record(learners: Learners, count: int, risks: Floats | None, excluded: Indi
         levels,
         increments,
         problem.effects,
+        refits if problem.baseline is None else None,
     )

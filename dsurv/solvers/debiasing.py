@@ -5,6 +5,7 @@ import numpy as np
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.information import quadratic
 from dsurv.data.summaries import normal_reach
+from dsurv.solvers.design_effects import DesignEffects
 from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
 from dsurv.solvers.problem import Problem
 
@@ -26,7 +27,7 @@ def debiased_intervals(
     # A strong prior would shrink what is meant to be free.
     weak = min(map(likelihood.prior_ridge, (prior_scale, DEFAULT_PRIOR_SCALE)))
     solver = likelihood.solver()
-    likelihood.solve(solver, support[None], weak, 1e-3)
+    refit = likelihood.solve(solver, support[None], weak, 1e-3)
     sizes, smoothing = np.diff(groups.starts), likelihood.smoothing()
     is_selected = support.repeat(sizes)
     estimate, variance = np.zeros((2, len(groups.order)))
@@ -48,5 +49,9 @@ def debiased_intervals(
         units, places = likelihood.design.user_units(low, high), groups.order[first:stop]
         estimate[places] = freed @ (precision @ means[own]) @ units
         variance[places] = np.sum(units * (freed @ units), axis=0) / likelihood.n_cells
-    margin = normal_reach(level) * np.sqrt(np.where(variance > 0, variance, np.nan))
+    reach = normal_reach(level)
+    if problem.is_sampling:
+        effects = DesignEffects(likelihood, likelihood.collect(refit, "refits"), 0, len(variance))
+        variance *= effects.inflation(reach**2)
+    margin = reach * np.sqrt(np.where(variance > 0, variance, np.nan))
     return np.array([estimate, estimate - margin, estimate + margin])

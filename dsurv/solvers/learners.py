@@ -1,6 +1,6 @@
 """Boosting's learners, and the core's booster for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from dsurv.data.checks import check_number
 from dsurv.data.spells import Spells
 from dsurv.solvers.baseline import (
     PSpline,
-    make_basis,
     penalty_for_df,
     weight_for_df,
 )
 from dsurv.solvers.frailty import make_frailty
+from dsurv.solvers.likelihood import Likelihood
 from dsurv.solvers.problem import Problem
 
 # mboost's defaults for a P-spline.
@@ -27,6 +27,10 @@ _TIME_DF = 4.0
 _NEWTON_SHARE = 0.1
 _CAUTION = 0.75
 
+# In standard errors: how closely the default baseline follows the run, and a resample's.
+_REFIT_PRECISION = 1e-3
+_ROUGH_PRECISION = 0.05
+
 
 @dataclass
 class State:
@@ -34,6 +38,7 @@ class State:
 
     coef: Floats
     baseline: Floats
+    refitted: tuple[Floats, Floats] | None = None  # the basis's coefficients, and their curvature
     variance: float = 0.0  # of the frailty
 
 
@@ -50,14 +55,15 @@ class Learners:
         else:
             self.rate = check_number("learning_rate", learning_rate, 0, 1e6, above=True)
             self.caution = 0.0
-        basis = make_basis(baseline, len(spells.times), _BASIS_SIZE)
-        self.basis = basis._replace(n_causes=spells.n_causes)
-        if baseline.penalty is not None:
+        self.basis, self._start = problem.basis(spells, _BASIS_SIZE), None
+        if baseline is None:
+            self.strength, self._start = 1 / spells.n_cells, _fit_baseline(problem)
+        elif baseline.penalty is not None:
             self.strength = baseline.penalty / spells.n_cells
         else:
             df = baseline.df if isinstance(baseline, PSpline) else None
             df = df or max(_TIME_DF, self.basis.order + 1)
-            self.strength = penalty_for_df(basis, spells.at_risk() / spells.n_cells, df)
+            self.strength = penalty_for_df(self.basis, spells.at_risk() / spells.n_cells, df)
         kept = np.zeros(len(problem.groups.order))
         for smooth in problem.effects.smooths:  # held to one df, like every other column's learner
             kept[smooth.columns] = 1 / (
@@ -66,10 +72,14 @@ class Learners:
         self.kept = kept[problem.groups.order]
 
     def start(self, spells: Spells) -> State:
+        coef = np.zeros(len(self.problem.groups.order))
+        if self._start is not None:
+            curvature = np.zeros(spells.n_causes**2 * len(spells.times))
+            return State(coef, self.basis.expand(self._start), (self._start.copy(), curvature))
         # A resample with no event of a cause borrows the whole sample's hazards.
         hazards = spells.hazards if min(spells.hazards) > 1e-12 else self.problem.spells.hazards
         constants = self.problem.link.predictors(hazards).repeat(len(spells.times))
-        return State(np.zeros(len(self.problem.groups.order)), constants)
+        return State(coef, constants)
 
     def booster(
         self, problem: Problem, design: Design, held_out: Spells | None, state: State
@@ -81,6 +91,8 @@ class Learners:
         frailty = make_frailty(
             problem, problem.spells, cells, variance=state.variance, is_rough=held_out is not None
         )
+        precision = _REFIT_PRECISION if held_out is None else _ROUGH_PRECISION
+        slack = precision**2 / problem.spells.sample_size
         return Booster(
             cells,
             held_cells,
@@ -93,4 +105,13 @@ class Learners:
             state.baseline,
             frailty,
             held_frailty,
+            state.refitted and (*state.refitted, slack),
         )
+
+
+def _fit_baseline(problem: Problem) -> Floats:
+    """The basis's coefficients with no covariate and no frailty."""
+    likelihood = Likelihood(replace(problem, intercepts=None), problem.design())
+    solver = likelihood.solver()
+    likelihood.solve(solver, np.zeros((1, len(problem.groups)), bool), 0.0, _REFIT_PRECISION)
+    return solver.basis_coef()

@@ -13,7 +13,7 @@ from dsurv._core.newton import Newton
 from dsurv.data.checks import check_number
 from dsurv.data.effects import Smooth
 from dsurv.data.spells import Spells
-from dsurv.solvers.baseline import PerPeriod, PSpline, make_basis, penalty_for_df, weight_for_df
+from dsurv.solvers.baseline import PerPeriod, PSpline, penalty_for_df, weight_for_df
 from dsurv.solvers.frailty import make_frailty
 from dsurv.solvers.problem import ConvergenceWarning, Problem
 
@@ -25,7 +25,7 @@ FINAL_PRECISION = 1e-6  # in standard errors
 # A ridge on everything, far too weak to see: it keeps separated estimates finite.
 _ANCHOR = 1e-8
 # Log-odds that stand for minus and plus infinity, where causes compete.
-_NEVER, _ALWAYS = -200.0, 40.0
+NEVER, ALWAYS = -200.0, 40.0
 _STIFFEST = 1e8  # times the data's weight: a column held back harder is zero all the same
 
 
@@ -55,12 +55,13 @@ class Likelihood:
         if isinstance(baseline, PerPeriod) and baseline.penalty == 0:
             spells = self._set_limits(spells)
         self.spells = spells
-        basis = make_basis(baseline, len(spells.times), basis_size)
-        self.basis = basis._replace(n_causes=spells.n_causes)
+        self.basis = problem.basis(spells, basis_size)
         self.information = problem.link.information(sum(self.hazards) / spells.n_causes)
-        if isinstance(baseline, PSpline) and baseline.df is not None:
+        if baseline is None:
+            self.strength = 1.0
+        elif isinstance(baseline, PSpline) and baseline.df is not None:
             weight = spells.at_risk() * self.information
-            self.strength = penalty_for_df(basis, weight, baseline.df)
+            self.strength = penalty_for_df(self.basis, weight, baseline.df)
         else:
             self.strength = 2 * (DEFAULT_PENALTY if baseline.penalty is None else baseline.penalty)
         self.smooth_strengths = [self._strength_of(smooth) for smooth in problem.effects.smooths]
@@ -75,13 +76,15 @@ class Likelihood:
             self.limits = limits[0]
             return spells.within(self.limits == 0)
         # Here it still tells the other causes apart, and so stays in, at fixed odds.
-        self.shifts = np.clip(limits, _NEVER, _ALWAYS).ravel()
+        self.shifts = np.clip(limits, NEVER, ALWAYS).ravel()
         self.limits = np.minimum(limits, 0).ravel()
         self.n_limits = int(np.count_nonzero((events == 0) & (at_risk > 0)))
         self.n_limits += int(np.count_nonzero((limits > 0).any(axis=0)))
         return spells
 
-    def comparable(self, held_out: Spells, baselines: Floats) -> tuple[Spells, Floats]:
+    def comparable(
+        self, held_out: Spells, coefs: Floats, baselines: Floats
+    ) -> tuple[Spells, Floats]:
         """Both without what a hazard of 0 or 1 rules out: every fit would lose as much there."""
         if self.shifts is None and not self.limits.any():
             return held_out, baselines
@@ -90,7 +93,11 @@ class Likelihood:
         shifts = self.shifts.reshape(held_out.n_causes, -1)
         is_possible = shifts[held_out.cause, held_out.stop - 1] >= 0
         is_open = shifts.max(axis=0) <= 0
-        baselines = np.where(self.limits < 0, _NEVER - 100, baselines)
+        # Hopeless at the columns' means: at X = 0, a column's origin could bring it back.
+        never = self.problem.effects.uncentre(
+            np.full_like(baselines, NEVER), coefs, self.moments[0]
+        )
+        baselines = np.where(self.limits < 0, never, baselines)
         return (
             replace(held_out, event=held_out.event & is_possible).within(is_open),
             baselines[:, np.tile(is_open, held_out.n_causes)],

@@ -15,12 +15,21 @@ from dsurv.data.checks import Seed, check_flag, check_same_index
 from dsurv.data.covariates import Covariates, Groups, read_groups
 from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.frailty import Intercepts, read_intercepts, resampling_units
+from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.links import Link, get_link
 from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
-from dsurv.solvers.baseline import MAX_BASIS, Baseline, PerPeriod, check_baseline
+from dsurv.solvers.baseline import (
+    MAX_BASIS,
+    Baseline,
+    PerPeriod,
+    TimeBasis,
+    check_baseline,
+    make_basis,
+)
+from dsurv.solvers.default_baseline import default_basis
 from dsurv.solvers.threads import count_threads
 
 
@@ -39,7 +48,8 @@ class Problem:
     is_sampling: bool
     spells: Spells
     link: Link
-    baseline: Baseline
+    baseline: Baseline | None
+    default_basis: TimeBasis | None  # where there is no `baseline`; resamples share it
     column_effects: Effects
     cluster: Indices | None
     intercepts: Intercepts | None
@@ -86,6 +96,14 @@ class Problem:
             homes = np.tile(np.argsort(order), self.spells.n_causes)[every]
             design.repeat(every, self.groups.starts, self.effects.layers[every], homes)
         return design
+
+    def basis(self, spells: Spells, default_size: int) -> TimeBasis:
+        """Over the periods of `spells`. `default_size` is for a PSpline that names none."""
+        if self.baseline is None:
+            assert self.default_basis is not None
+            return self.default_basis
+        basis = make_basis(self.baseline, len(spells.times), default_size)
+        return basis._replace(n_causes=spells.n_causes)
 
     def profiles(self, spells: Spells) -> Floats:
         """(periods of `spells`, layers but the first)."""
@@ -138,6 +156,17 @@ def design_for(X: Rows) -> type[Design]:
     return Design if isinstance(X, np.ndarray) else SparseDesign
 
 
+def drawn_units(
+    sample: Sample, cluster: Indices | None, intercepts: Intercepts | None
+) -> Indices | None:
+    """By row: the independent units, unless those are the subjects with their frequencies."""
+    if intercepts is None:
+        return sample.units(cluster)
+    return resampling_units(
+        intercepts.of_row if cluster is None else cluster, sample.outcome.subject
+    )
+
+
 def make_problem(
     sample: Sample,
     link: object,
@@ -150,28 +179,29 @@ def make_problem(
     n_jobs: object = None,
 ) -> Problem:
     covariates, outcome, weight, is_sampling = sample
-    if intercepts is not None:
-        cluster = resampling_units(
-            intercepts.of_row if cluster is None else cluster, outcome.subject
-        )
+    spells, link, baseline = make_spells(outcome, weight), get_link(link), check_baseline(baseline)
+    basis = None
+    if baseline is None:
+        basis = default_basis(spells, link, is_sampling, is_dense=intercepts is not None)
     problem = Problem(
         covariates,
         read_groups(groups, covariates.values.shape[1]),
         outcome,
         weight,
         is_sampling,
-        make_spells(outcome, weight),
-        get_link(link),
-        check_baseline(baseline),
+        spells,
+        link,
+        baseline,
+        basis,
         effects,
-        sample.units(cluster),
+        drawn_units(sample, cluster, intercepts),
         intercepts,
         check_flag("across_causes", across_causes),
         count_threads(n_jobs),
     )
-    if problem.spells.n_causes > 1 and link != "logit":
+    if problem.spells.n_causes > 1 and link.name != "logit":
         raise ValueError(
-            f"Competing risks need link='logit', the multinomial logit, not {link!r}. For one "
+            f"Competing risks need link='logit', the multinomial logit, not {link.name!r}. For one "
             "cause under another link, count the others as censored."
         )
     if problem.spells.n_causes > 1 and intercepts is not None:
@@ -208,6 +238,7 @@ def read_problem(
     """From the arguments of the array-level functions."""
     is_scale_free &= frailty is None
     sample = read_sample(X, y, sample_weight, weight_type, is_scale_free=is_scale_free)
+    check_outcome_is_absent(*sample[:3])
     check_same_index(X=X, frailty=frailty)
     intercepts = read_intercepts("frailty", frailty, frailty_sd, frailty_at, sample.weight)
     return make_problem(

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,12 +10,12 @@ from scipy.linalg import lapack
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.information import information, marginal_hessian
 from dsurv.data.checks import listed
-from dsurv.data.clusters import Clusters
-from dsurv.data.covariates import column_ranges
+from dsurv.data.clusters import Clusters, make_clusters
+from dsurv.data.covariates import column_ranges, submatrix
 from dsurv.solvers.baseline import PSpline
 from dsurv.solvers.likelihood import FINAL_PRECISION, Likelihood
 from dsurv.solvers.problem import ConvergenceWarning, Problem
-from dsurv.solvers.sandwich import score_products
+from dsurv.solvers.sandwich import Freedom, Sandwich
 from dsurv.solvers.smoothness import Penalised, choose_strengths, solve_definite
 
 MAX_COLUMNS = 2500
@@ -26,6 +27,8 @@ _SETTLED = 1e-3  # change in any term's df
 _WEAKEST = 1e-3  # where a curve separates the events, REML would let it go to infinity
 _DEPENDENT = 1e-10  # share of a column's information that the others leave
 _RUNAWAY = 0.01  # on the link scale: one more Newton step at a true maximum moves nothing
+_EVENTS_PER_COLUMN = 10
+_FEW_COLUMNS = 3
 _FLAT = 1e-11  # share of its information that a column keeps at the fit
 
 
@@ -38,6 +41,7 @@ class Regression:
     basis : (periods, m), the baseline's; zeros where the baseline is infinite
     df, test_df : (p + m,), each coefficient's share of tr(F), and of tr(2F - F^2), for the hat F
     standardised : the columns' coefficients and covariance, each group being orthonormal
+    aic_df : what AIC counts. Under sampling weights it is Lumley and Scott's (2015)
     """
 
     coef: Floats
@@ -53,19 +57,22 @@ class Regression:
     baseline_penalty: float
     frailty_sd: float
     frailty_sd_error: float
+    freedom: Freedom | None
+    aic_df: float
 
 
 def fit_regression(
-    problem: Problem, prior_scale: float | None, clusters: Clusters | None
+    problem: Problem, prior_scale: float | None, clusters: Clusters | None, term_sizes: list[int]
 ) -> Regression:
-    """The columns of each of the problem's groups must be neighbours."""
+    """The columns of each of the problem's groups must be neighbours, as must a term's."""
     fit = _Fit(problem, prior_scale)
     if prior_scale is None:  # a frailty changes neither of these
         plain = fit if problem.intercepts is None else _Fit(replace(problem, intercepts=None), None)
         plain.check_independence()
+        plain.check_not_of_time()
         plain.check_separation()
     fit.solve()
-    return fit.result(clusters)
+    return fit.result(clusters, term_sizes)
 
 
 class _Fit:
@@ -123,6 +130,38 @@ class _Fit:
             return text
         return f"{text}, for cause {listed(causes[np.unique(marked // p)])},"
 
+    def advice(self, otherwise: str) -> str:
+        """A weak prior suits a few columns. On many it would let them fit the noise."""
+        spells = self.problem.spells
+        rarer = min(spells.n_events, spells.n_cells - spells.n_events)
+        if self.p <= max(rarer / _EVENTS_PER_COLUMN, _FEW_COLUMNS):
+            return f"{otherwise}, or set prior_scale=2.5 for a weak normal prior."
+        return (
+            f"There are {self.p:,} coefficients for {spells.n_events:,.0f} events, so use "
+            f"HazardLasso(), or shrink them all with prior_scale={0.7 / self.p**0.5:.2g}."
+        )
+
+    def check_not_of_time(self) -> None:
+        """The default baseline follows the life table, and so leaves such a column no effect."""
+        spells, X = self.problem.spells, self.problem.covariates.values
+        if self.problem.baseline is not None:
+            return
+        # Sorted by entry, a spell shares a period with an earlier one unless it starts a new block.
+        shared = np.flatnonzero(spells.first[1:] < np.maximum.accumulate(spells.stop)[:-1])
+        is_of_time = np.full(X.shape[1], len(shared) < len(spells.rows) - 1)
+        for at in (shared[:64], shared):
+            if is_of_time.any():
+                own = np.flatnonzero(is_of_time)
+                this, following = (submatrix(X, spells.rows[k], own) for k in (at, at + 1))
+                differs: Any = this != following
+                is_of_time[own] = differs.sum(axis=0) == 0
+        if is_of_time.any():
+            raise ValueError(
+                f"{self.names(np.tile(is_of_time, spells.n_causes))} is the same for all who are "
+                "at risk in a period, so the default baseline holds its effect already. Drop it, "
+                "or pass baseline=PSpline() to assume that the baseline is smooth without it."
+            )
+
     def check_independence(self) -> None:
         self.measure()
         m = len(self.point) - self.p
@@ -135,8 +174,8 @@ class _Fit:
         if is_dependent.any():
             raise ValueError(
                 f"{self.names(is_dependent)} is constant, or follows from the period "
-                "and the columns before it, so its effect cannot be estimated. Drop it, or set "
-                "prior_scale=2.5."
+                "and the columns before it, so its effect cannot be estimated. "
+                + self.advice("Drop it")
             )
 
     def check_separation(self) -> None:
@@ -161,8 +200,7 @@ class _Fit:
         if runaway.any():
             raise ValueError(
                 f"{self.names(runaway)} separates events from non-events, so maximum "
-                "likelihood has no finite estimate. Set prior_scale=2.5 for a weak normal prior, "
-                "or merge rare levels."
+                f"likelihood has no finite estimate. {self.advice('Merge rare levels')}"
             )
 
     def solve(self) -> None:
@@ -182,6 +220,7 @@ class _Fit:
             isinstance(baseline, PSpline)
             and (baseline.penalty, baseline.df) == (None, None)
             and np.count_nonzero(likelihood.spells.at_risk(weighted=False)) > order
+            and likelihood.basis.own_size > order
         ):
             shape, rotation = np.linalg.eigh(self.roughness)
             flat = order * likelihood.basis.n_causes  # the causes share one smoothness
@@ -238,10 +277,11 @@ class _Fit:
         if len(strengths) > len(free):
             self.likelihood.strength = strengths[-1]
 
-    def result(self, clusters: Clusters | None) -> Regression:
+    def result(self, clusters: Clusters | None, term_sizes: list[int]) -> Regression:
         likelihood, p = self.likelihood, self.p
         fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
-        covariance = solve_definite(self.information + penalty, np.eye(len(penalty)))
+        hessian = self.information + penalty
+        covariance = solve_definite(hessian, np.eye(len(penalty)))
         hat = covariance @ self.information
         df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
         is_finite = likelihood.limits == 0
@@ -254,13 +294,24 @@ class _Fit:
             self.problem.intercepts,
         )
         is_estimated = intercepts is not None and intercepts.sd is None
+        drift, freedom = np.zeros_like(covariance), None
+        total_df = aic_df = float(df.sum() + likelihood.n_limits + is_estimated)
         if sd:
-            covariance, variance_error = self._marginal_covariance(penalty, is_estimated)
+            hessian, covariance, drift, variance_error = self._marginal(penalty, is_estimated)
             sd_error = variance_error / (2 * sd)
         if clusters is not None:
-            # The penalty stands for the smoothing's bias, as it does in the model's covariance.
-            meat = score_products(likelihood, clusters, fits.coefs[0], self.point[p:]) + penalty
-            covariance = covariance @ meat @ covariance
+            covariance, freedom = Sandwich(
+                likelihood, fits, self.point[p:], hessian, covariance, clusters, term_sizes
+            ).robust(penalty)
+            if self.problem.is_sampling:
+                aic_df += float(np.vdot(covariance, hessian)) - len(hessian)
+        elif intercepts is not None and is_estimated:
+            sharing = make_clusters(intercepts.of_row, None, self.problem.weight)
+            added, freedom = Sandwich(
+                likelihood, fits, self.point[p:], hessian, covariance, sharing, term_sizes
+            ).between_clusters(penalty)
+            covariance = covariance + added
+        covariance = covariance + drift
         standardised = self.point[:p], covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
         covariance[:, :p] = covariance[:, :p] @ self.units
@@ -273,22 +324,27 @@ class _Fit:
             covariance,
             df,
             test_df,
-            float(df.sum() + likelihood.n_limits + is_estimated),
+            total_df,
             standardised,
-            float(likelihood.strength / 2),
+            np.nan if self.problem.baseline is None else float(likelihood.strength / 2),
             sd,
             sd_error,
+            freedom,
+            aic_df,
         )
 
-    def _marginal_covariance(self, penalty: Floats, is_estimated: bool) -> tuple[Floats, float]:
-        """From the observed information; with the standard error of the frailty's variance."""
-        hessian = self.n_cells * marginal_hessian(self.solver)
-        values, vectors = np.linalg.eigh(hessian[:-1, :-1])  # rounding can leave some below zero
-        covariance = solve_definite(
-            vectors * np.abs(values) @ vectors.T + penalty, np.eye(len(penalty))
-        )
-        drift = covariance @ hessian[-1, :-1]
-        left = hessian[-1, -1] - hessian[-1, :-1] @ drift
-        if not is_estimated or left <= 1e-6 * abs(hessian[-1, -1]):
-            return covariance, np.nan
-        return covariance + np.outer(drift, drift) / left, float(left**-0.5)
+    def _marginal(
+        self, penalty: Floats, is_estimated: bool
+    ) -> tuple[Floats, Floats, Floats, float]:
+        """The penalised observed information and its inverse, with the frailty's variance known;
+        then what estimating that adds to the covariance, and its standard error.
+        """
+        whole = self.n_cells * marginal_hessian(self.solver)
+        values, vectors = np.linalg.eigh(whole[:-1, :-1])  # rounding can leave some below zero
+        hessian = vectors * np.abs(values) @ vectors.T + penalty
+        covariance = solve_definite(hessian, np.eye(len(penalty)))
+        drift = covariance @ whole[-1, :-1]
+        left = whole[-1, -1] - whole[-1, :-1] @ drift
+        if not is_estimated or left <= 1e-6 * abs(whole[-1, -1]):
+            return hessian, covariance, np.zeros_like(covariance), np.nan
+        return hessian, covariance, np.outer(drift, drift) / left, float(left**-0.5)

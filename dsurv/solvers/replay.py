@@ -51,6 +51,7 @@ class BoostPath:
     _levels: Floats  # what the frailty's learner has added to the baseline
     _increments: Floats
     _effects: Effects
+    _refits: Floats | None  # the default baseline's coefficients, by iteration
 
     @property
     def n_estimators(self) -> int:
@@ -73,7 +74,7 @@ class BoostPath:
         count, p = np.searchsorted(iterations, iteration, side="right"), len(self._groups.order)
         sums = np.zeros(p + self._basis.size)
         np.add.at(sums, targets[:count], self._increments[:count])
-        return by_cause(sums[:p], self.causes), self._baselines(sums, self._levels[iteration])
+        return by_cause(sums[:p], self.causes), self._baselines(sums, iteration)
 
     @property
     def coefs(self) -> Floats:
@@ -84,11 +85,14 @@ class BoostPath:
     def baselines(self) -> Floats:
         """(n_estimators + 1, periods): the baseline at X = 0, at iterations 0, 1, ..."""
         self._check_size(len(self._start) * self._basis.values.shape[1])
-        return self._baselines(self._running, self._levels[:, None])
+        return self._baselines(self._running, slice(None))
 
-    def _baselines(self, sums: Floats, levels: Floats) -> Floats:
+    def _baselines(self, sums: Floats, iterations: int | slice) -> Floats:
         coefs, splines = np.split(sums, [len(self._groups.order)], axis=-1)
-        centred = self._basis.expand(splines) + self._start + levels
+        if self._refits is None:
+            centred = self._basis.expand(splines) + self._start + self._levels[iterations, None]
+        else:
+            centred = self._basis.expand(self._refits[iterations])
         means = np.tile(self.means, self._basis.n_causes)
         return by_cause(self._effects.uncentre(centred, coefs, means), self.causes)
 

@@ -1,61 +1,190 @@
-"""The middle of regression's robust covariance."""
+"""Regression's covariance where spells are not independent, and its degrees of freedom."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.arrays import Floats, Indices
 from dsurv._core.cells import Cells
 from dsurv.data.clusters import Clusters
 from dsurv.data.covariates import dense
-from dsurv.solvers.likelihood import Likelihood
+from dsurv.solvers.frailty import make_frailty
+from dsurv.solvers.leverage import Leverage
+from dsurv.solvers.likelihood import Fits, Likelihood
+from dsurv.solvers.smoothness import solve_definite
+from dsurv.solvers.working import WorkingModel
 
 _BATCH_NUMBERS = 2**20
+_NEGLIGIBLE = 0.02  # share of the clusters that the estimates use up
 
 
-def score_products(
-    likelihood: Likelihood, clusters: Clusters, coef: Floats, spline: Floats
-) -> Floats:
-    """The sum of the clusters' squared scores, times G / (G - 1) for G clusters.
+class Freedom(NamedTuple):
+    """The degrees of freedom behind a covariance, which are infinite for the model's own."""
 
-    `coef` is in X's units, and `spline` holds the basis's. The scores are those of the design's
-    columns, and then of the basis.
+    coef: Floats
+    terms: Floats
+    levels: Floats  # of each cause's baseline
+
+
+class Sandwich:
+    """Matrices hold the design's columns and then the basis, as regression's do.
+
+    `hessian` is the penalised one, and `bread` its inverse. Leverage is taken in a smaller model
+    for each cause: its columns, and the mean of its predictor.
     """
-    problem, spells, basis, p = (
-        likelihood.problem,
-        likelihood.spells,
-        likelihood.basis.dense(),
-        len(coef),
-    )
-    units = likelihood.design.user_units(0, len(problem.groups))
-    own = problem.profiles(spells)
-    # The sweep sums each row's residuals against any functions of time, so also the basis.
-    n_causes, depth, shifts = spells.n_causes, problem.effects.depth, likelihood.shifts
-    profiles = np.hstack([own, basis[: len(own), ::n_causes]])
-    baseline = basis @ spline + (0.0 if shifts is None else shifts)
-    layers = np.zeros(p, np.intp) if problem.effects.layers is None else problem.effects.layers
-    meat = np.zeros((p + len(spline),) * 2)
-    for at, starts, weight in clusters.batches(
-        spells.rows, spells.weight, max(_BATCH_NUMBERS // max(len(meat), 1), 256)
-    ):
-        X = (
-            dense(problem.covariates.values[spells.rows[at]])
-            - likelihood.moments[0, : p // n_causes]
-        )
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        fits: Fits,
+        spline: Floats,
+        hessian: Floats,
+        bread: Floats,
+        clusters: Clusters,
+        term_sizes: list[int],
+    ) -> None:
+        problem, n_causes = likelihood.problem, likelihood.spells.n_causes
+        self.likelihood, self.problem, self.clusters = likelihood, problem, clusters
+        self.coef, self.spline, self.bread = fits.coefs[0], spline, bread
+        self.variance = float(fits.variances[0])
+        self.working = WorkingModel(problem, self.coef, fits.baselines[0], self.variance**0.5)
+        p = len(self.coef)
+        self.width = width = p // n_causes
+        self.units = likelihood.design.user_units(0, len(problem.groups))[:width, :width]
+        layers = problem.column_effects.layers
+        self.layers = np.zeros(width, np.intp) if layers is None else layers
+        # From all the coefficients to a cause's smaller model, and back.
+        self.project = np.zeros((n_causes, width + 1, len(bread)))
+        self.lift = np.zeros_like(self.project)
+        follows = solve_definite(hessian[p:, p:], -hessian[p:, :p]).T
+        for cause, (project, lift) in enumerate(zip(self.project, self.lift, strict=True)):
+            own = slice(cause * width, (cause + 1) * width)
+            lift[0, p + cause :: n_causes] = 1.0
+            project[0] = (row := lift[0] @ hessian) / (row @ lift[0])
+            project[1:, own] = lift[1:, own] = np.eye(width)
+            lift[1:, p:] = follows[own]
+        self.centres = np.zeros((n_causes, width + 1))
+        grams = np.zeros((n_causes, width + 1, width + 1))
+        for at, _, _, X in self._batches():
+            for cause, gram in enumerate(grams):
+                rows = self._rows(X, at, cause)
+                gram += rows.T @ rows
+        self.centres[:, 1:] = grams[:, 0, 1:] / grams[:, 0, :1]
+        grams[:, 0, 1:] = grams[:, 1:, 0] = 0.0
+        grams -= grams[:, :1, :1] * self.centres[:, :, None] * self.centres[:, None, :]
+        self.grams = grams
+        contrasts = np.eye(width + 1)
+        contrasts[1:, 1:] = self.units
+        self.tests = [contrasts[:, [j]] for j in range(width + 1)]
+        self.tests += [contrasts[:, a:b] for a, b in pairwise(np.cumsum([1, *term_sizes])) if b > a]
+        self.is_tested = np.array(term_sizes) > 0
+
+    def robust(self, penalty: Floats) -> tuple[Floats, Freedom]:
+        """The bias-reduced sandwich. The `penalty` stands for the smoothing's bias."""
+        leverages, working = self._leverages(penalty), self.working
+        covariance = self.bread @ penalty @ self.bread
+        curvature = working.curvatures[:, 0].sum(axis=0)
+        curvature /= curvature.sum()
+        for at, starts, copies, X in self._batches():
+            influences = self._scores(X, at, starts) / np.sqrt(copies)[:, None] @ self.bread
+            # Of the baseline's shape, a cluster holds about its share of the whole information.
+            held = np.minimum(np.add.reduceat(curvature[at], starts) / copies, 0.9)
+            excess = (1 - held[:, None]) ** -0.5 - 1
+            adjusted = influences * (1 + excess)
+            for cause, leverage in enumerate(leverages):
+                own, rows = influences @ self.project[cause].T, self._rows(X, at, cause)
+                change = leverage.adjust(rows, starts, copies, working.sampling[at], own)
+                adjusted += (change - excess * own) @ self.lift[cause]
+            covariance += adjusted.T @ adjusted
+        for lift, leverage in zip(self.lift, leverages, strict=True):
+            covariance += lift.T @ leverage.unseen @ lift
+        return covariance, self._freedom(leverages, is_whole=True)
+
+    def between_clusters(self, penalty: Floats) -> tuple[Floats, Freedom | None]:
+        """What a frailty's own covariance lacks, as its variance is estimated from few clusters.
+
+        Maximum likelihood overlooks the clusters that the estimates use up, as in Kenward and
+        Roger (1997). That matters only for what is learned from differences between clusters.
+        """
+        (leverage,), working = self._leverages(penalty), self.working
+        between, scatter, count = np.zeros_like(self.grams[0]), 0.0, 0
+        for at, starts, copies, X in self._batches():
+            rows = self._rows(X, at, 0)
+            means = np.add.reduceat(rows * rows[:, :1], starts)
+            scatter += np.sum(
+                np.add.reduceat(working.gradients[0, 0, at], starts) ** 2 / means[:, 0]
+            )
+            means /= np.sqrt(means[:, :1])
+            leverage.adjust(means, np.arange(len(means)), copies, copies, np.zeros_like(means))
+            between, count = between + means.T @ means, count + len(means)
+        if leverage.total < _NEGLIGIBLE * count:
+            return np.zeros_like(self.bread), None
+        # An estimate of zero says only that the clusters scatter no more than chance would.
+        inflation = (count if self.variance else scatter) / max(count - leverage.total, 0.5)
+        lift = np.linalg.pinv(self._penalised(0, penalty), hermitian=True) @ self.lift[0]
+        added = max(inflation - 1, 0.0) * lift.T @ between @ lift
+        return added, self._freedom([leverage], is_whole=False)
+
+    def _penalised(self, cause: int, penalty: Floats) -> Floats:
+        own = penalty.diagonal()[cause * self.width : (cause + 1) * self.width]
+        return self.grams[cause] + np.diag(np.append(0.0, own))
+
+    def _leverages(self, penalty: Floats) -> list[Leverage]:
+        return [Leverage(self._penalised(k, penalty), self.tests) for k in range(len(self.grams))]
+
+    def _freedom(self, leverages: list[Leverage], *, is_whole: bool) -> Freedom:
+        df = np.array([leverage.df(is_whole=is_whole) for leverage in leverages])
+        terms = np.full((len(df), len(self.is_tested)), np.inf)
+        terms[:, np.flatnonzero(self.is_tested)] = df[:, self.width + 1 :]
+        return Freedom(df[:, 1 : self.width + 1].ravel(), terms.ravel(), df[:, 0])
+
+    def _batches(self) -> Iterator[tuple[Indices, Indices, Floats, Floats]]:
+        """Places among the spells, where each cluster starts, its copies, and the centred X."""
+        spells, size = self.likelihood.spells, max(_BATCH_NUMBERS // len(self.bread), 256)
+        for at, starts, _ in self.clusters.batches(spells.rows, spells.weight, size):
+            rows = spells.rows[at]
+            X = (
+                dense(self.problem.covariates.values[rows])
+                - self.likelihood.moments[0, : self.width]
+            )
+            yield at, starts, self.clusters.copies[self.clusters.of_row[rows[starts]]], X
+
+    def _rows(self, X: Floats, at: Indices, cause: int) -> Floats:
+        """A tv() column is taken at its function's mean over the spell."""
+        curvatures = self.working.curvatures[cause][:, at]
+        if len(curvatures) > 1:
+            X = X * (curvatures / curvatures[0])[self.layers].T
+        columns = np.column_stack([np.ones(len(X)), X @ self.units.T]) - self.centres[cause]
+        return self.working.weigh(columns, cause, at)
+
+    def _scores(self, X: Floats, at: Indices, starts: Indices) -> Floats:
+        """Each cluster's gradient."""
+        likelihood, problem, depth = self.likelihood, self.problem, self.problem.effects.depth
+        spells, basis = likelihood.spells.take(at), likelihood.basis.dense()
+        own, n_causes = problem.profiles(spells), spells.n_causes
+        # The sweep sums each row's residuals against any functions of time, so also the basis.
+        profiles = np.hstack([own, basis[: len(own), ::n_causes]])
+        baseline = basis @ self.spline + (0.0 if likelihood.shifts is None else likelihood.shifts)
         cells = Cells(
-            spells.first[at],
-            spells.stop[at],
-            weight,
-            weight * spells.event[at],
+            spells.first,
+            spells.stop,
+            spells.weight,
+            spells.weight * spells.event,
             profiles,
             problem.link.name,
-            cause=None if spells.cause is None else spells.cause[at],
+            cause=spells.cause,
             n_causes=n_causes,
         )
         offsets = np.zeros((n_causes, profiles.shape[1] + 1, len(at)))
-        offsets[:, :depth] = problem.effects.offsets(X, coef).T.reshape(n_causes, depth, -1)
-        sums = cells.evaluate(baseline, offsets.reshape(-1, len(at)))[2].reshape(offsets.shape)
-        by_column = np.tile(X, n_causes) * sums[layers // depth, layers % depth].T
-        scores = np.hstack([by_column @ units.T, sums[:, depth:].T.reshape(len(at), -1)])
-        scores = np.add.reduceat(scores, starts) if len(starts) < len(at) else scores
-        meat += scores.T @ scores
-    count = np.maximum(clusters.copies[np.unique(clusters.of_row[spells.rows])], 1).sum()
-    return meat * count / max(count - 1, 1)
+        offsets[:, :depth] = problem.effects.offsets(X, self.coef).T.reshape(n_causes, depth, -1)
+        flat, frailty = offsets.reshape(-1, len(at)), make_frailty(problem, spells, cells, 1.0)
+        sums = (
+            frailty.row_slopes(baseline, flat, self.variance)
+            if frailty
+            else cells.evaluate(baseline, flat)[2]
+        ).reshape(offsets.shape)
+        by_column = [X * of_cause[self.layers].T @ self.units.T for of_cause in sums]
+        scores = np.hstack([*by_column, sums[:, depth:].T.reshape(len(at), -1)])
+        return np.add.reduceat(scores, starts) if len(starts) < len(at) else scores

@@ -10,6 +10,7 @@ from scipy.special import gammaln
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import Seed
 from dsurv.data.resampling import Resample
+from dsurv.solvers.design_effects import DesignEffects, is_dependent
 from dsurv.solvers.evaluation import mean_loss
 from dsurv.solvers.lasso import Lasso
 from dsurv.solvers.likelihood import Fits
@@ -42,16 +43,24 @@ def score_path(lasso: Lasso, alphas: Floats, criterion: str, tuning: Tuning) -> 
     # Weights that sum to less than e would turn BIC's price into a reward.
     price = 2.0 if criterion == "aic" else max(log(lasso.problem.spells.n_cells), 1.0)
     values = deviances + price * df
-    if criterion == "ebic":
-        candidates = (lasso.penalty.factors > 0) & (lasso.penalty.factors < np.inf)
-        p, k = candidates.sum(), supports[:, candidates].sum(axis=1)
-        values += 2 * tuning.ebic_gamma * log_choose(p, k)
+    candidates = (lasso.penalty.factors > 0) & (lasso.penalty.factors < np.inf)
+    p, gamma = candidates.sum(), tuning.ebic_gamma * (criterion == "ebic")
+    if gamma:
+        values += 2 * gamma * log_choose(p, supports[:, candidates].sum(axis=1))
     if np.isnan(values).all():
         raise ValueError(
             f"alpha={criterion!r} cannot judge fits with far more coefficients than rows. "
             "Use alpha='cv', or a larger l1_ratio."
         )
-    return fits, np.nan_to_num(values, nan=np.inf)
+    values, best = np.nan_to_num(values, nan=np.inf), 0
+    if not (p and is_dependent(lasso.problem)):
+        return fits, values
+    for _ in range(2):  # at the path's start, effects not yet fitted look like dependence
+        judged = (fits, best) if tuning.prior_scale is None else (refits, int(index[best]))
+        surcharges = DesignEffects(lasso.likelihood, *judged).surcharges(price, 2 * gamma * log(p))
+        allowed = values + supports @ (surcharges * candidates)
+        best = int(np.argmin(allowed))
+    return fits, allowed
 
 
 def log_choose(p: Any, k: Any) -> Floats:
@@ -75,7 +84,7 @@ def _held_out_loss(lasso: Lasso, alphas: Floats, tuning: Tuning) -> Floats:
         fits, index = fold.fit(alphas), np.arange(len(alphas))
         if tuning.prior_scale is not None:
             fits, index = _refit_distinct(fold, problem.groups.any(fits.coefs), tuning.prior_scale)
-        held_out, baselines = fold.likelihood.comparable(held_out, fits.baselines)
+        held_out, baselines = fold.likelihood.comparable(held_out, fits.coefs, fits.baselines)
         if not held_out.n_cells:
             return np.zeros(len(alphas)), 0.0
         losses = mean_loss(problem, held_out, fits.coefs, baselines, fits.variances)

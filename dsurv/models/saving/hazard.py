@@ -25,6 +25,7 @@ from dsurv.solvers.baseline import MAX_BASIS, Baseline, TimeBasis
 from dsurv.solvers.lasso import LassoPath
 from dsurv.solvers.regression import Regression
 from dsurv.solvers.replay import BoostPath
+from dsurv.solvers.sandwich import Freedom
 
 
 def _write_shared(model: HazardModel) -> dict[str, Any]:
@@ -98,6 +99,7 @@ def write_regression(model: HazardRegression) -> dict[str, Any]:
         "coef_test_df": fit.test_df,
         "standardized_coef": fit.standardised[0],
         "standardized_covariance": fit.standardised[1],
+        "error_df": fit.freedom and fit.freedom._asdict(),
     }
 
 
@@ -122,13 +124,15 @@ def read_regression(model: HazardRegression, saved: Record, covariates: Record) 
         baseline_penalty=saved.statistic("baseline_penalty"),
         frailty_sd=model._sd,
         frailty_sd_error=saved.statistic("frailty_sd_error"),
+        freedom=_read_freedom(model, saved.optional(saved.record, "error_df")),
+        aic_df=(saved.number("aic") - saved.number("deviance")) / 2,
     )
     model.covariance_, model.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
     model.deviance_, model.log_likelihood_ = fit.deviance, -fit.deviance / 2
     model.df_, model.aic_, model.bic_ = fit.total_df, saved.number("aic"), saved.number("bic")
     model._is_robust = saved.get("robust", bool)
     model._baseline = read_value(saved.get("baseline_kind"))
-    saved.require(isinstance(model._baseline, Baseline), "baseline_kind", "a baseline")
+    saved.require(isinstance(model._baseline, Baseline | None), "baseline_kind", "a baseline")
     model._counts_seen = np.append(
         saved.numbers("at_risk", model.times_.shape), saved.numbers("events", (None,))
     )
@@ -139,12 +143,24 @@ def read_regression(model: HazardRegression, saved: Record, covariates: Record) 
         model.frailty_sd_error_ = fit.frailty_sd_error
 
 
+def _read_freedom(model: HazardRegression, saved: Record | None) -> Freedom | None:
+    if saved is None:
+        return None
+    n_causes = model._effects.n_causes
+    return Freedom(
+        saved.numbers("coef", (model.coef_.size,), 1, inf),
+        saved.numbers("terms", (len(model._encoder.terms) * n_causes,), 1, inf),
+        saved.numbers("levels", (n_causes,), 1, inf),
+    )
+
+
 def write_lasso(model: HazardLasso) -> dict[str, Any]:
     path = model.path_
     return _write_shared(model) | {
         "alpha": model.alpha_,
         "deviance": model.deviance_,
         "prior_scale": model.prior_scale_,
+        "penalty_scales": model.penalty_scales_,
         "path": {
             "alphas": path.alphas,
             "coefs": path.coefs,
@@ -161,6 +177,7 @@ def read_lasso(model: HazardLasso, saved: Record, covariates: Record) -> None:
     _read_shared(model, saved, covariates)
     model.alpha_, model.deviance_ = saved.number("alpha", 0), saved.number("deviance")
     model.prior_scale_ = saved.optional(saved.number, "prior_scale", 0)
+    model.penalty_scales_ = saved.optional(saved.numbers, "penalty_scales", model.coef_.shape, 0)
     path = saved.record("path")
     alphas = path.numbers("alphas", (None,), 0)
     path.require(len(alphas), "alphas", "one or more")
@@ -203,6 +220,7 @@ def write_boosting(model: HazardBoosting) -> dict[str, Any]:
             "basis_values": path._basis.values,
             "start_baseline": path._start,
             "baseline_shifts": path._levels,
+            "basis_coefs": path._refits,
         },
     }
 
@@ -236,6 +254,7 @@ def read_boosting(model: HazardBoosting, saved: Record, covariates: Record) -> N
         _levels=path.numbers("baseline_shifts", steps),
         _increments=path.coefficients("increments", (n_increments,)),
         _effects=model._effects,
+        _refits=path.optional(path.coefficients, "basis_coefs", (*steps, basis.size)),
     )
     model.n_estimators_ = saved.count("n_estimators", 0, len(learners))
     model.cv_risk_ = model.path_.cv_risk
@@ -251,7 +270,7 @@ def _read_groups(saved: Record, count: int, p: int) -> Groups:
 
 
 def _read_basis(saved: Record, n_periods: int, n_causes: int) -> TimeBasis:
-    size = saved.count("basis_size", 1, max(n_periods, MAX_BASIS))
+    size = saved.count("basis_size", 1, n_periods + MAX_BASIS)
     values = saved.numbers("basis_values", (n_periods, None))
     first = saved.indices("basis_first", n_periods, 0, size - values.shape[1])
     return TimeBasis(first, values, size, saved.count("basis_order", 0, 5), n_causes)

@@ -19,6 +19,13 @@ def _from_format_1(saved: Record) -> None:
     parameters["frailty_at"] = "entry"
     if parameters.get("baseline") is None:
         parameters["baseline"] = write_value(PSpline())
+    if name == "HazardRegression":
+        fit.fields["error_df"] = None
+    if name == "HazardLasso":
+        parameters["balance"] = isinstance(parameters.get("alpha", "auto"), str)
+        fit.fields["penalty_scales"] = None
+    if name == "HazardBoosting":
+        fit.record("path").fields["basis_coefs"] = None
     if frailty := fit.optional(fit.record, "frailty"):
         frailty.fields["normal_at"] = "entry"
 

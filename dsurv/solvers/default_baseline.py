@@ -1,0 +1,171 @@
+"""The default baseline: a spline, from which each period departs as far as the life table asks.
+
+It is settled from the life table alone, before any covariate is fitted. So every estimator gets
+the same one, and a path of fits has one objective.
+"""
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, expit
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.evidence import Smoother
+from dsurv.data.links import Link
+from dsurv.data.spells import Spells
+from dsurv.data.splines import b_splines
+from dsurv.solvers.baseline import Contrasts, TimeBasis
+
+_PLENTY = 10.0  # expected events, from which a period speaks for itself
+_MOST_PLENTIFUL = 100  # with more such periods, only evidence against the spline frees the rest
+_MOST_INTERCEPTS = 1000  # over all causes
+_MOST_DENSE_INTERCEPTS = 200
+_MOST_ENTRIES = 10**7  # periods times intercepts, which regression stores
+
+# Prior sds on the logit scale: of a period around the spline, and of the spline's whole rise.
+_PLENTIFUL_SD = 1.0
+_OUTLIER_SD = 5.0
+_TIED_SD = 0.01
+_NOISE_SDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_RISE_SD = 10.0
+# And of its second derivative, over a range of 1: a twentieth of it is the usual departure from a
+# line. The least is not zero, as intervals around an exact line would be too sure of themselves.
+_BENDS = 4.0 * 2.0 ** np.arange(0, 9, 0.5)
+_FIRST_BEND = 4  # stiff enough that it cannot bend around a spike
+_FALSE_OUTLIERS = 0.05  # Benjamini and Hochberg's rate
+_CLEAR_EVIDENCE = 3.0  # in logs, for noise that would add many intercepts
+_MOST_ROUNDS = 5
+_MOST_COUNTED = 1e10  # events: beyond them, rounding would drown the evidence
+
+
+class _Prior(NamedTuple):
+    """One cause's, on the logit scale."""
+
+    precision: float  # of the spline's second differences
+    variances: Floats  # of each period around the spline
+    urgency: Floats  # how badly each period needs an intercept of its own
+
+
+def default_basis(spells: Spells, link: Link, is_sampling: bool, *, is_dense: bool) -> TimeBasis:
+    """The intercepts come first, and then the spline, which they are tied to by the penalty.
+
+    A frailty makes their Hessian dense, which leaves room for fewer.
+    """
+    q, n_causes = len(spells.times), spells.n_causes
+    if q == 1:
+        return TimeBasis(np.arange(1), np.ones((1, 1)), 1, 1, n_causes)
+    counted = min(max(spells.n_events, 1.0), _MOST_COUNTED) / spells.n_events
+    events = counted * spells.events().reshape(n_causes, q)
+    survivors = np.maximum(counted * spells.at_risk() - events.sum(axis=0), 0.0)
+    spline = _warped_spline(events.sum(axis=0))
+    most = _MOST_DENSE_INTERCEPTS if is_dense else _MOST_INTERCEPTS
+    room = max(min(most, _MOST_ENTRIES // (q * n_causes)) // n_causes, 1)
+    shares = _effective_shares(spells) if is_sampling else np.ones(n_causes)
+    priors = [
+        _choose_prior(spline, own, own + survivors, share)
+        for own, share in zip(events, shares, strict=True)
+    ]
+    urgency = np.stack([prior.urgency for prior in priors]).max(axis=0)
+    own = np.sort(np.argsort(-urgency, kind="stable")[: min(np.count_nonzero(urgency), room)])
+    hazard = sum(spells.hazards) / n_causes
+    to_link = link.information(hazard) / (hazard * (1 - hazard))
+    return _assemble(spline, priors, own, to_link / counted)
+
+
+def _warped_spline(events: Floats) -> TimeBasis:
+    """Cubic B-splines, whose knots follow the events twice as much as they follow time."""
+    q, total = len(events), events.sum()
+    place = np.arange(q) / q + 2 * (events.cumsum() - events / 2) / total
+    size = min(int(8 + 0.5 * total**0.5), 40, q + 2)
+    matrix = b_splines(np.minimum((place - place[0]) / (place[-1] - place[0]), 1.0), size, 3)
+    columns = np.minimum(np.arange(size - 1)[:, None] + np.arange(3), size - 1)
+    weights = np.tile([1.0, -2.0, 1.0], (size - 1, 1))
+    columns[-1], weights[-1] = (1, size - 2, size - 2), (1 / _RISE_SD, -1 / _RISE_SD, 0.0)
+    first, values = matrix.indices[::4].astype(np.intp), matrix.data.reshape(q, 4)
+    return TimeBasis(first, values, size, 2, prior=Contrasts(columns, weights))
+
+
+def _effective_shares(spells: Spells) -> Floats:
+    """By cause and period: what its events count for, as one heavy weight is not many events."""
+    squares = spells.reweighted(spells.weight**2).events()
+    shares = np.divide(spells.events(), squares, out=np.ones(len(squares)), where=squares > 0)
+    return np.minimum(shares, 1.0).reshape(spells.n_causes, -1)
+
+
+def _choose_prior(spline: TimeBasis, events: Floats, at_risk: Floats, shares: Floats) -> _Prior:
+    precisions = (spline.size - 3) ** 3 / _BENDS**2
+    odds = (events.sum() + 0.5) / ((at_risk - events).sum() + 0.5)
+    smoother = Smoother(spline.compiled(1.0, np.inf, 1e-8), events, at_risk, log(odds))
+    variances: Floats = np.zeros(len(events))
+    place = _FIRST_BEND
+    smoother.choose(variances, precisions[place : place + 1], 0)
+    for round_ in range(_MOST_ROUNDS):
+        hazards = expit(smoother.curve())
+        surprise = _surprise(shares * events, shares * at_risk, hazards)
+        proposed = _outliers(surprise, at_risk > 0) * _OUTLIER_SD**2
+        if round_ and np.array_equal(proposed, variances):
+            break
+        variances = proposed.astype(np.float64)
+        place, evidence = smoother.choose(variances, precisions, place)
+    expected = at_risk * expit(smoother.curve())
+    # Noise that is common to the periods: unequal lengths, seasons, heaped reports.
+    noise, is_seen = 0.0, at_risk > 0
+    evidence += _CLEAR_EVIDENCE * (len(events) > _MOST_PLENTIFUL)
+    for sd in _NOISE_SDS:
+        place, tried = smoother.choose(variances + sd**2 * is_seen, precisions, place)
+        if tried > evidence:
+            noise, evidence = sd**2, tried
+        elif tried < evidence - 2 * _CLEAR_EVIDENCE:
+            break
+    is_plentiful = expected >= _PLENTY
+    if np.count_nonzero(is_plentiful) > _MOST_PLENTIFUL:
+        is_plentiful[np.argsort(-expected, kind="stable")[_MOST_PLENTIFUL:]] = False
+    variances = variances + noise * is_seen + _PLENTIFUL_SD**2 * is_plentiful
+    urgency = (variances > 0) * (1 - np.log(surprise))
+    place, _ = smoother.choose(variances, precisions, place)
+    return _Prior(precisions[place], variances, urgency)
+
+
+def _surprise(events: Floats, at_risk: Floats, hazards: Floats) -> Floats:
+    """The two-sided binomial p-value of each period's events."""
+    survivors = np.maximum(at_risk - events, 0.0)
+    is_high = events > at_risk * hazards
+    count, others = np.where(is_high, [events, survivors], [survivors, events])
+    tail = betainc(count + 1e-12, others + 1, np.where(is_high, hazards, 1 - hazards))
+    return np.clip(2 * tail, 1e-300, 1.0)
+
+
+def _outliers(p_values: Floats, is_seen: Flags) -> Flags:
+    ordered = np.sort(p_values[is_seen])
+    passed = ordered <= _FALSE_OUTLIERS * np.arange(1, len(ordered) + 1) / len(ordered)
+    return p_values <= ordered.max(where=passed, initial=0.0)
+
+
+def _assemble(spline: TimeBasis, priors: list[_Prior], own: Indices, scale: float) -> TimeBasis:
+    """`own` are the periods with an intercept, and `scale` multiplies every precision."""
+    assert spline.prior is not None
+    count, n_causes = len(own), len(priors)
+    first, values = spline.first + count, spline.values.copy()
+    n_rows = count + len(spline.prior.columns)
+    columns, weights = np.empty((n_rows, 5), np.intp), np.zeros((n_rows, 5))
+    columns[:count, 0], weights[:count, 0] = np.arange(count), 1.0
+    columns[:count, 1:], weights[:count, 1:] = first[own, None] + np.arange(4), -values[own]
+    columns[count:] = count + spline.prior.columns[:, [0, 1, 2, 2, 2]]
+    weights[count:, :3] = spline.prior.weights
+    precisions = np.ones((n_causes, n_rows))
+    for row, prior in zip(precisions, priors, strict=True):
+        row[:count] = 1 / np.maximum(prior.variances[own], _TIED_SD**2)
+        row[count:-1] = prior.precision
+    first[own], values[own] = np.arange(count), (1.0, 0.0, 0.0, 0.0)
+    return TimeBasis(
+        first,
+        values[:, :1].copy() if count == len(first) else values,
+        count + spline.size,
+        2,
+        n_causes,
+        Contrasts(
+            (columns * n_causes + np.arange(n_causes)[:, None, None]).reshape(-1, 5),
+            (weights * np.sqrt(scale * precisions)[..., None]).reshape(-1, 5),
+        ),
+    )
