@@ -312,6 +312,8 @@ class HazardRegression(HazardModel):
         fit, effects, p = self._fit, self._effects, self.coef_.size
         loadings, mixed = effects.loadings(len(self.times_)), fit.covariance[:p, p:]
         own = np.sum(fit.basis[one] @ fit.covariance[p:, p:] * fit.basis[other], axis=1)
+        if fit.unresolved is not None:
+            own += fit.unresolved[one] * (one == other)
         left, right = [np.ones((len(rows), 1))], [own]  # of one product, as the result is large
         centred = np.tile(rows, effects.n_causes) - fit.centre
         membership = effects.by_layer(np.ones(p))

@@ -101,6 +101,7 @@ class TimeBasis(NamedTuple):
     order: int
     n_causes: int = 1
     prior: Contrasts | None = None
+    unresolved: Floats | None = None  # by cause and period: the variance of what it cannot follow
 
     @property
     def size(self) -> int:

@@ -28,13 +28,16 @@ _PLENTIFUL_SD = 1.0
 _OUTLIER_SD = 5.0
 _TIED_SD = 0.01
 _NOISE_SDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
-_RISE_SD = 10.0
+_RISE_SD = 2.5
 # And of its second derivative, over a range of 1: a twentieth of it is the usual departure from a
 # line. The least is not zero, as intervals around an exact line would be too sure of themselves.
 _BENDS = 4.0 * 2.0 ** np.arange(0, 9, 0.5)
 _FIRST_BEND = 4  # stiff enough that it cannot bend around a spike
+# The variances that the evidence favours are multiplied by this. They are uncertain, real hazards
+# depart in leaps, and a baseline that is too stiff misleads where one too loose only costs a little.
+_MARGIN = 3.0
 _FALSE_OUTLIERS = 0.05  # Benjamini and Hochberg's rate
-_CLEAR_EVIDENCE = 3.0  # in logs, for noise that would add many intercepts
+_CLEAR_EVIDENCE = 3.0  # in logs, for noise among many periods
 _MOST_ROUNDS = 5
 _MOST_COUNTED = 1e10  # events: beyond them, rounding would drown the evidence
 
@@ -44,7 +47,8 @@ class _Prior(NamedTuple):
 
     precision: float  # of the spline's second differences
     variances: Floats  # of each period around the spline
-    urgency: Floats  # how badly each period needs an intercept of its own
+    noise: float  # the part of those that all periods have
+    urgency: Floats  # how badly each period needs an intercept of its own, if at all
 
 
 def default_basis(spells: Spells, link: Link, is_sampling: bool, *, is_dense: bool) -> TimeBasis:
@@ -70,7 +74,7 @@ def default_basis(spells: Spells, link: Link, is_sampling: bool, *, is_dense: bo
     own = np.sort(np.argsort(-urgency, kind="stable")[: min(np.count_nonzero(urgency), room)])
     hazard = sum(spells.hazards) / n_causes
     to_link = link.information(hazard) / (hazard * (1 - hazard))
-    return _assemble(spline, priors, own, to_link / counted)
+    return _assemble(spline, priors, own, to_link, counted)
 
 
 def _warped_spline(events: Floats) -> TimeBasis:
@@ -108,23 +112,27 @@ def _choose_prior(spline: TimeBasis, events: Floats, at_risk: Floats, shares: Fl
             break
         variances = proposed.astype(np.float64)
         place, evidence = smoother.choose(variances, precisions, place)
-    expected = at_risk * expit(smoother.curve())
+    expected, is_outlier = at_risk * expit(smoother.curve()), variances > 0
     # Noise that is common to the periods: unequal lengths, seasons, heaped reports.
     noise, is_seen = 0.0, at_risk > 0
     evidence += _CLEAR_EVIDENCE * (len(events) > _MOST_PLENTIFUL)
     for sd in _NOISE_SDS:
         place, tried = smoother.choose(variances + sd**2 * is_seen, precisions, place)
         if tried > evidence:
-            noise, evidence = sd**2, tried
+            noise, evidence = _MARGIN * sd**2, tried
         elif tried < evidence - 2 * _CLEAR_EVIDENCE:
             break
     is_plentiful = expected >= _PLENTY
     if np.count_nonzero(is_plentiful) > _MOST_PLENTIFUL:
         is_plentiful[np.argsort(-expected, kind="stable")[_MOST_PLENTIFUL:]] = False
     variances = variances + noise * is_seen + _PLENTIFUL_SD**2 * is_plentiful
-    urgency = (variances > 0) * (1 - np.log(surprise))
+    # Among many periods, noise earns an intercept only where the data could place it. Going by
+    # the events that were seen would leave the spline the low ones.
+    urgency = np.where(is_outlier, _MOST_COUNTED - np.log(surprise), variances * expected)
+    if len(events) > _MOST_PLENTIFUL:
+        urgency *= urgency >= _MARGIN
     place, _ = smoother.choose(variances, precisions, place)
-    return _Prior(precisions[place], variances, urgency)
+    return _Prior(precisions[place] / _MARGIN, variances, noise, urgency)
 
 
 def _surprise(events: Floats, at_risk: Floats, hazards: Floats) -> Floats:
@@ -142,8 +150,10 @@ def _outliers(p_values: Floats, is_seen: Flags) -> Flags:
     return p_values <= ordered.max(where=passed, initial=0.0)
 
 
-def _assemble(spline: TimeBasis, priors: list[_Prior], own: Indices, scale: float) -> TimeBasis:
-    """`own` are the periods with an intercept, and `scale` multiplies every precision."""
+def _assemble(
+    spline: TimeBasis, priors: list[_Prior], own: Indices, to_link: float, counted: float
+) -> TimeBasis:
+    """The periods `own` get an intercept. `to_link` takes a precision to the link's scale."""
     assert spline.prior is not None
     count, n_causes = len(own), len(priors)
     first, values = spline.first + count, spline.values.copy()
@@ -157,6 +167,8 @@ def _assemble(spline: TimeBasis, priors: list[_Prior], own: Indices, scale: floa
     for row, prior in zip(precisions, priors, strict=True):
         row[:count] = 1 / np.maximum(prior.variances[own], _TIED_SD**2)
         row[count:-1] = prior.precision
+    unresolved = np.outer([prior.noise for prior in priors], np.ones(len(first))) / to_link
+    unresolved[:, own] = 0.0
     first[own], values[own] = np.arange(count), (1.0, 0.0, 0.0, 0.0)
     return TimeBasis(
         first,
@@ -166,6 +178,7 @@ def _assemble(spline: TimeBasis, priors: list[_Prior], own: Indices, scale: floa
         n_causes,
         Contrasts(
             (columns * n_causes + np.arange(n_causes)[:, None, None]).reshape(-1, 5),
-            (weights * np.sqrt(scale * precisions)[..., None]).reshape(-1, 5),
+            (weights * np.sqrt(to_link / counted * precisions)[..., None]).reshape(-1, 5),
         ),
+        unresolved.ravel(),
     )

@@ -39,6 +39,7 @@ class Regression:
     Attributes
     ----------
     basis : (periods, m), the baseline's; zeros where the baseline is infinite
+    unresolved : (periods,), the variance of the true baseline around that basis
     df, test_df : (p + m,), each coefficient's share of tr(F), and of tr(2F - F^2), for the hat F
     standardised : the columns' coefficients and covariance, each group being orthonormal
     aic_df : what AIC counts. Under sampling weights it is Lumley and Scott's (2015)
@@ -49,6 +50,7 @@ class Regression:
     deviance: float
     centre: Floats
     basis: Floats
+    unresolved: Floats | None
     covariance: Floats
     df: Floats
     test_df: Floats
@@ -321,6 +323,7 @@ class _Fit:
             float(fits.deviances[0]),
             self.centre,
             basis,
+            likelihood.basis.unresolved,
             covariance,
             df,
             test_df,

@@ -1,0 +1,146 @@
+"""The defaults as a study, and the bounds that each cell must keep."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dsurv
+from calibration import designs
+from calibration.designs import NOISE, NULLS, Draw
+
+TESTED = ["effect", *NULLS]
+KEYS = ["baseline", "periods", "sample"]
+ESTIMATORS = {
+    "regression": dsurv.HazardRegression,
+    "lasso": dsurv.HazardLasso,
+    "boosting": dsurv.HazardBoosting,
+    "aalen": dsurv.AalenRidge,
+}
+MOST_REJECTED = 0.075
+LEAST_COVERED = 0.925
+WIDEST = 1.2  # standard errors, over the estimates' true spread
+MOST_SELECTED = 0.075  # the lasso's, as a share of the useless columns
+MONTE_CARLO_ERRORS = 2.5  # that a cell may lie beyond a bound
+
+
+def fit(name: str, X: pd.DataFrame, y: Any, draw: Draw) -> Any:
+    settings = draw.settings
+    if name == "aalen":  # which has no frailty
+        settings = dict.fromkeys(["cluster"] if settings else [], "cluster")
+    return ESTIMATORS[name](**settings).fit(X, y, draw.weight)
+
+
+def rejections(trial: Any) -> list[float]:
+    model = trial.model
+    table = model.tests() if isinstance(model, dsurv.AalenRidge) else model.summary()
+    if "p_value" not in table:
+        return [np.nan] * len(NULLS)
+    return list(table["p_value"][NULLS] < 0.05)
+
+
+def estimates(trial: Any) -> list[float]:
+    """The effect's coverage; then each tested column's estimate and its standard error."""
+    if not isinstance(trial.model, dsurv.HazardRegression):
+        return [np.nan] * (1 + 2 * len(TESTED))
+    table, truth = trial.model.summary().loc[TESTED], trial.draw.effect
+    lower, upper = table.loc["effect", ["lower", "upper"]]
+    covered = np.nan if truth is None else lower <= truth <= upper
+    return [covered, *table["estimate"], *table["std_error"]]
+
+
+def hazard_coverage(trial: Any) -> float:
+    """Of an average subject's hazards, with each period counted by its share of the events."""
+    model, draw = trial.model, trial.draw
+    if draw.hazards is None or not isinstance(model, dsurv.HazardRegression):
+        return np.nan
+    row = (0.0 * draw.X[:1]).assign(cluster_level=0.5, late=0.5)
+    (lower,), (upper,) = model.predict_hazard_interval(row)
+    truth = draw.hazards[model.times_ - 1]
+    return np.average((lower <= truth) & (truth <= upper), weights=truth * np.cumprod(1 - truth))
+
+
+def selections(trial: Any) -> list[float]:
+    """The share of the useless columns that was kept, then whether "late" and "effect" were."""
+    table = trial.model.summary()
+    if "selected" not in table:
+        return [np.nan] * 3
+    kept = table["selected"]
+    return [kept[NULLS + NOISE].mean(), kept["late"], kept["effect"]]
+
+
+def life_table_gap(trial: Any) -> float:
+    """The furthest that the life table lies from the survival of the model's mean hazard."""
+    model, draw = trial.model, trial.draw
+    periods = np.arange(draw.y["entry"].min(), draw.y["time"].max()) + 1
+    weight = np.ones(len(draw.y)) if draw.weight is None else draw.weight
+    at_risk = weight[:, None] * (
+        (draw.y["entry"][:, None] < periods) & (periods <= draw.y["time"][:, None])
+    )
+    expected = np.einsum("it,it->t", at_risk, model.predict_hazard(draw.X, periods))
+    places = (draw.y["time"] - periods[0]).astype(int)
+    observed = np.bincount(places, weight * draw.y["event"], len(periods))
+    curves = np.cumprod(1 - np.array([expected, observed]) / at_risk.sum(axis=0).clip(1e-9), axis=1)
+    return np.abs(curves[0] - curves[1]).max()
+
+
+def study(methods: list[str], scenarios: Any = None, seed: int = 0) -> dsurv.Study:
+    every = {
+        "baseline": designs.BASELINES,
+        "periods": designs.PERIODS,
+        "sample": [*designs.SAMPLES],
+    }
+    parts = [f"{part}_{name}" for part in ("estimate", "error") for name in TESTED]
+    return dsurv.Study(
+        generator=designs.draw,
+        scenarios=scenarios or every,
+        methods={name: partial(fit, name) for name in methods},
+        measures={
+            tuple(f"rejects_{name}" for name in NULLS): rejections,
+            ("covers_effect", *parts): estimates,
+            "covers_hazards": hazard_coverage,
+            ("selects_noise", "selects_late", "selects_effect"): selections,
+            "life_table_gap": life_table_gap,
+        },
+        seed=seed,
+    )
+
+
+def cells(results: dsurv.Results) -> pd.DataFrame:
+    """A row per cell, method and measure, with its `mean` and Monte Carlo error `mcse`."""
+    summary = results.summary().set_index(["measure", *KEYS, "method"])
+    ratios = {}
+    for name in TESTED:
+        spread, error = summary.loc[f"estimate_{name}"], summary.loc[f"error_{name}"]
+        ratio = error["mean"] / spread["sd"]
+        noise = (2 * (spread["replicates"] - 1).clip(1)) ** -0.5
+        ratios[f"width_{name}"] = error.assign(mean=ratio, mcse=ratio * noise)
+    table = pd.concat([summary, pd.concat(ratios, names=["measure"])]).reset_index()
+    is_shown = ~table["measure"].str.startswith(("estimate_", "error_")) & (table["replicates"] > 0)
+    return table.loc[
+        is_shown, [*KEYS, "method", "measure", "mean", "mcse", "replicates", "failures"]
+    ]
+
+
+def breaches(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `cells` that lie beyond their bound, or in which a fit failed."""
+    kind, mean = table["measure"].str.split("_").str[0], table["mean"]
+    is_lasso = table["measure"].isin(["selects_noise", "selects_late"]) & table["method"].eq(
+        "lasso"
+    )
+    excess = np.select(
+        [kind == "rejects", kind == "covers", kind == "width", is_lasso],
+        [mean - MOST_REJECTED, LEAST_COVERED - mean, mean - WIDEST, mean - MOST_SELECTED],
+        -np.inf,
+    )
+    return table[(excess > MONTE_CARLO_ERRORS * table["mcse"]) | (table["failures"] > 0)]
+
+
+def run(folder: Path, replicates: dict[str, int], **options: Any) -> pd.DataFrame:
+    """Each method has a folder of its own, as the slow ones get fewer replicates."""
+    return pd.concat(
+        cells(study([name], **options).run(folder / name, count, verbose=True))
+        for name, count in replicates.items()
+    )
