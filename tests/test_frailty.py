@@ -364,3 +364,12 @@ def test_probing_stops_with_two_clusters(seed):
         .n_estimators_
         < 500
     )
+
+
+@pytest.mark.parametrize("model", MODELS[:2] + MODELS[3:4], ids=str)
+def test_the_score_leaves_out_effects_that_saw_the_outcome(model):
+    frame, y = draw(0, 600, 2, sd=1.5)
+    model.fit(noise := frame[["c", "id"]], y)
+    assert model.score(noise, y) == dsurv.metrics.concordance_index(y, frame["c"] * model.coef_[0])
+    assert model.score(noise, y) < 0.55
+    assert dsurv.metrics.scorer("harrell")(model, noise, y) > 0.75

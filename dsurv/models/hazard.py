@@ -47,20 +47,26 @@ class HazardModel(CurveModel):
     cluster_effects_: pd.DataFrame | None
 
     def predict(self, X: Any, *, cause: Any = None) -> Floats:
-        """The risk score x'coef_; higher means earlier. A tv() effect counts with its average.
+        """The risk score x'coef_; higher means earlier.
 
         With competing risks it is the log of the causes' odds together, beside an average row's.
+        With tv() it is log(time lost / time lived), which falls as the restricted mean rises.
         For one `cause`, it is that cause's cumulative incidence by the last period.
         """
+        self._check_fitted()
         if cause is not None:
-            self._check_fitted()
             return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
-        features = dense(self._linear(X).features)
-        scores = features[:, :: self._effects.depth].astype(np.float64, copy=False)
+        if self._effects.profiles is not None:
+            return self._predict(X, self._counts(None)[:-1], reduce=_log_odds_lost, width=1)[:, 0]
+        scores = dense(self._linear(X).features).astype(np.float64, copy=False)
         if not self._competes:
             return scores[:, 0]
         centres = self._effects.offsets(self._means[None], self.coef_.ravel())
-        return logsumexp(scores - centres[:, :: self._effects.depth] + self._log_shares, axis=1)
+        return logsumexp(scores - centres + self._log_shares, axis=1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Harrell's C of `predict(X)`, without the clusters' effects, which may have seen y."""
+        return super(HazardModel, self.marginal()).score(X, y, sample_weight)
 
     def predict_hazard(
         self, X: Any, times: Any = None, *, cause: Any = None, history: Any = None
@@ -242,3 +248,8 @@ class HazardModel(CurveModel):
                 f"times holds {self._origin:g}, but the model knows only {self._range()}."
             )
         return counts - 1
+
+
+def _log_odds_lost(survival: Floats) -> Floats:
+    lost, lived = (own.sum(axis=1, keepdims=True) + 1e-300 for own in (1 - survival, survival))
+    return np.log(lost) - np.log(lived)

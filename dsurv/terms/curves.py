@@ -1,6 +1,6 @@
 """The columns that s() and tv() add to their terms' own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,8 @@ from dsurv.data.splines import Bends
 from dsurv.terms.formula import Special, Term
 
 DEFAULT_DF = 4.0  # with the straight line, as mboost's
+# Beside the events' weight: it keeps the functions of time apart where few periods have an event.
+_AT_RISK_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,11 @@ class Curve:
     bends: Bends
     mean: float
     sd: float | None  # of time; None for a covariate
+    limits: tuple[float, float] = (-np.inf, np.inf)  # past which a covariate's effect is held
 
     def design(self, points: Floats) -> Floats:
         if self.sd is None:
+            points = np.clip(points, *self.limits)
             return np.column_stack([points - self.mean, self.bends(points)])
         return np.column_stack(
             [np.ones(len(points)), (points - self.mean) / self.sd, self.bends(points)]
@@ -42,6 +46,7 @@ class CurveBasis(NamedTuple):
     high: float
     mean: float
     sd: float | None  # of time; None for a covariate
+    is_held: bool = True  # past the data; or else it goes on along its tangent
 
 
 class Curves:
@@ -82,25 +87,29 @@ class Curves:
         return cls([_fit_basis(own, terms, X, spells) for own in specials], terms, spells.times)
 
     def extend(self, X: Floats) -> Floats:
+        if held := [curve for curve in self.by_name.values() if np.isfinite(curve.limits[0])]:
+            X = X.copy(order="K")
+            for curve in held:  # the straight line is part of the curve
+                line = X[:, curve.columns[0]]
+                line.clip(*curve.limits, out=line)
         added = [X[:, at] if bends is None else bends(X[:, at[0]]) for at, bends in self._sources]
         return np.hstack([X, *added])
 
     def _add_smooth(self, basis: CurveBasis, columns: Indices) -> None:
-        special, bends, high, mean, _ = basis
+        special, bends, high, mean, _, is_held = basis
         name = f"s({special.term})"
         added = self._append((name, "bends"), [0] * len(bends.shape))
         self._penalise(special, added, bends.shape, 1)
         self._sources.append((columns, bends))
         self.terms.append(Term(name, [f"{name}[{k + 1}]" for k in range(len(added))]))
         points = np.linspace(bends.low, high, 200)
-        self.by_name[name] = Curve(
-            np.append(columns, added), special.term, points, bends, mean, None
-        )
+        curve = Curve(np.append(columns, added), special.term, points, bends, mean, None)
+        self.by_name[name] = replace(curve, limits=(bends.low, high)) if is_held else curve
 
     def _add_varying(
         self, basis: CurveBasis, names: list[Any], columns: Indices, periods: Indices
     ) -> None:
-        special, bends, _, mean, sd = basis
+        special, bends, _, mean, sd, _ = basis
         assert sd is not None
         name, times = f"tv({special.term})", periods.astype(np.float64)
         # Terms share their functions of time, as the sweep's cost grows with the number of those.
@@ -147,7 +156,10 @@ def _fit_basis(special: Special, terms: list[Term], X: Floats, spells: Spells) -
     if special.kind == "s":
         x, weight = X[spells.rows, _columns_of(special, terms)[1][0]], spells.cell_weight
     else:
-        x, weight = spells.times.astype(np.float64), spells.at_risk()
+        # The term's own coefficient is then its effect where the events are, as a constant one is.
+        events = spells.events().reshape(spells.n_causes, -1).sum(axis=0)
+        x = spells.times.astype(np.float64)
+        weight = events / spells.n_events + _AT_RISK_SHARE * spells.at_risk() / spells.n_cells
     mean, sd = np.average(x, weights=weight), None
     if special.kind == "tv" and not (sd := np.sqrt(np.average((x - mean) ** 2, weights=weight))):
         raise ValueError(f"tv({special.term}) needs more than one period.")

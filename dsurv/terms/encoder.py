@@ -171,7 +171,7 @@ class Encoder:
         check_magnitudes(values, self.names)
         if self.curves is not None:
             values = self.curves.extend(values)
-            check_magnitudes(values, self.names)  # a curve goes on without limit past its data
+            check_magnitudes(values, self.names)  # a loaded curve may go on past its data
         return values
 
     def per_column(self, parameter: str, given: Any, default: Any) -> Any:

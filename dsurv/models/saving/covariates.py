@@ -152,7 +152,7 @@ def _read_learned(saved: Record, transform: Transform) -> dict[str, Any]:
 
 
 def _write_curve(basis: CurveBasis) -> dict[str, Any]:
-    special, bends, high, mean, sd = basis
+    special, bends, high, mean, sd, is_held = basis
     return {
         "kind": special.kind,
         "term": special.term,
@@ -165,6 +165,7 @@ def _write_curve(basis: CurveBasis) -> dict[str, Any]:
         "sd": sd,
         "spline_coefs": bends.coefs,
         "roughness": bends.shape,
+        "beyond_data": "held" if is_held else "line",
     }
 
 
@@ -174,11 +175,14 @@ def _read_curve(saved: Record) -> CurveBasis:
     size, count = coefs.shape
     saved.require(max(count, 4) <= size <= MAX_BASIS, "spline_coefs", f"4 to {MAX_BASIS} rows")
     df, penalty = (saved.optional(saved.number, name, 0) for name in ("df", "penalty"))
-    width = saved.number("width", _TINY)
+    low, width = saved.number("low"), saved.number("width", _TINY)
+    beyond = saved.get("beyond_data", str)
+    saved.require(beyond in ("held", "line"), "beyond_data", "held or line")
     return CurveBasis(
         Special(kind, saved.get("term", str), size, df, penalty),
-        Bends(saved.number("low"), width, coefs, saved.numbers("roughness", (count,))),
-        saved.number("high"),
+        Bends(low, width, coefs, saved.numbers("roughness", (count,))),
+        saved.number("high", low),
         saved.number("mean"),
         saved.number("sd", _TINY) if kind == "tv" else None,
+        beyond == "held",
     )
