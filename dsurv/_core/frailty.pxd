@@ -12,6 +12,9 @@ cdef class Frailty:
     cdef Arena arena
     cdef object arrays
     cdef Cells cells
+    # Under late entry, the cells before each entry, and the frailty given those alone; else None.
+    cdef Cells before
+    cdef Frailty entrants
     cdef Watch watch
     cdef Py_ssize_t n, n_clusters, stride  # `n` rows; `stride` is n_clusters, padded
     cdef const Py_ssize_t* cluster
@@ -32,6 +35,7 @@ cdef class Frailty:
     # By cluster:
     cdef double* mode
     cdef double* weight  # the log-likelihood's curvature at the mode
+    cdef double* observed  # the part of it that `cells` give
     cdef double* score
     cdef double* width  # of the nodes
     cdef double* mean  # this and the next are the posterior's
@@ -46,12 +50,19 @@ cdef class Frailty:
     cdef double* slopes
     cdef double sweep(self, int want, double* offset) except? -1.0 nogil
     cdef double loss_at(self, double variance, double* offset) except? -1.0 nogil
+    cdef double integrate(self, double* offset) except? -1.0 nogil
     cdef void place(self, double* offset, const double* shift) noexcept nogil
     cdef void place_node(self, double* offset, Py_ssize_t node) noexcept nogil
     cdef void total(self, const double* by_row, double* out) noexcept nogil
+    cdef void add_before(self, int want, double* offset, double* out) noexcept nogil
     cdef int find_modes(self, double* offset) except -1 nogil
     cdef double weigh_nodes(self, double* offset) except? -1.0 nogil
-    cdef int average_slopes(self, double* offset) except -1 nogil
+    cdef void average_slopes(self, double* offset) noexcept nogil
+    cdef void add_slopes(
+        self, Cells cells, double sign, double* offset, double* out
+    ) noexcept nogil
+    cdef double untruncated(self, Py_ssize_t c) noexcept nogil
+    cdef double felt(self, Py_ssize_t c) noexcept nogil
     cdef void summarise(self) noexcept nogil
     cdef int refine(self) except -1 nogil
     cdef double allowance(self) noexcept nogil

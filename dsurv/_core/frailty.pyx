@@ -1,6 +1,7 @@
 """A normal random intercept per cluster, integrated out by adaptive Gauss-Hermite quadrature.
 
-Each node is one more sweep, with the cluster's offsets shifted to it.
+Each node is one more sweep, with the cluster's offsets shifted to it. Under late entry, the
+likelihood is one such integral over another: with the cells before entry, over those cells alone.
 """
 
 cimport cython
@@ -16,6 +17,8 @@ from dsurv._core.runtime cimport doubles_of, indices_of
 from functools import cache
 
 import numpy as np
+
+from dsurv._core.cells import LINKS
 
 MAX_SD = 10.0  # there a cluster's hazard is as good as 0 or 1
 
@@ -37,16 +40,28 @@ def _rules():
     return table
 
 
+cdef Cells cells_before(Cells cells, waits):
+    """The same rows, each surviving the first `waits` periods."""
+    cdef Py_ssize_t n = len(waits)
+    weight, links = np.empty(n), {code: name for name, code in LINKS.items()}
+    memcpy(doubles_of(weight, n), cells.tiles.weight, n * sizeof(double))
+    return Cells(
+        np.zeros(n, np.intp), waits, weight, np.zeros(n), cells.profiles, links[cells.tiles.link],
+        n_threads=cells.n_threads,
+    )
+
+
 @cython.final
 cdef class Frailty:
     """Row i of `cells` is in `cluster[i]`, whose log-likelihood is minus `unit` times its loss.
 
-    A rough one takes fewer nodes, for fits that only guide a choice.
+    A rough one takes fewer nodes, for fits that only guide a choice. With `waits`, the likelihood
+    is that given that row i had no event in the first `waits[i]` periods.
     """
 
     def __init__(
         self, Cells cells, cluster, unit, double n_cells, double variance, bint is_fixed,
-        bint is_rough, Watch watch,
+        bint is_rough, Watch watch, waits=None,
     ):
         cdef Arena arena = Arena()
         cdef Py_ssize_t size = padded(len(unit))
@@ -67,6 +82,12 @@ cdef class Frailty:
         self.shift = arena.doubles(size)
         self.given, self.rows = arena.doubles(cells.n_rows), arena.doubles(2 * cells.n_rows)
         self.slopes = arena.doubles(cells.n_rows * cells.n_layers)
+        self.observed = self.weight
+        if waits is not None:
+            self.before, self.observed = cells_before(cells, waits), arena.doubles(size)
+            self.entrants = Frailty(
+                self.before, cluster, unit, n_cells, variance, is_fixed, is_rough, watch
+            )
         self.refine()
 
     def evaluate(self, baseline, offsets, double variance):
@@ -108,16 +129,17 @@ cdef class Frailty:
     cdef double sweep(self, int want, double* offset) except? -1.0 nogil:
         """As a sweep of all the cells, for LOSS or SLOPE; the caller finishes it."""
         cdef double loss = 0.0
-        self.cells.state.offset = offset
-        memcpy(self.given, offset, self.n * sizeof(double))
-        self.find_modes(offset)
-        if self.variance > 0.0:
-            loss = self.weigh_nodes(offset)
-            if want == SLOPE:
-                self.average_slopes(offset)
-        memcpy(offset, self.given, self.n * sizeof(double))
-        self.summarise()
-        return loss if self.variance > 0.0 else self.cells.sweep_shards(want)
+        if self.before is not None:
+            self.before.set_baseline(self.cells.state.baseline)
+            self.before.state.offset_stride = self.cells.state.offset_stride
+            self.entrants.variance, self.entrants.tolerance = self.variance, self.tolerance
+            loss = -self.entrants.integrate(offset)
+        loss += self.integrate(offset)
+        if self.variance == 0.0:
+            return self.cells.sweep_shards(want)
+        if want == SLOPE:
+            self.average_slopes(offset)
+        return loss
 
     cdef double loss_at(self, double variance, double* offset) except? -1.0 nogil:
         self.variance = variance
@@ -125,6 +147,16 @@ cdef class Frailty:
         if self.refine():
             loss = self.sweep(LOSS, offset)
         return loss + self.cells.finish(LOSS)
+
+    cdef double integrate(self, double* offset) except? -1.0 nogil:
+        """Find each cluster's posterior, and return the marginal loss if there is a variance."""
+        self.cells.state.offset = offset
+        memcpy(self.given, offset, self.n * sizeof(double))
+        self.find_modes(offset)
+        cdef double loss = self.weigh_nodes(offset) if self.variance > 0.0 else 0.0
+        memcpy(offset, self.given, self.n * sizeof(double))
+        self.summarise()
+        return loss
 
     cdef void place(self, double* offset, const double* shift) noexcept nogil:
         cdef const Py_ssize_t* cluster = self.cluster
@@ -149,6 +181,16 @@ cdef class Frailty:
         for i in range(self.n_clusters):
             out[i] *= unit[i]
 
+    cdef void add_before(self, int want, double* offset, double* out) noexcept nogil:
+        """Add the cells before entry to a total by cluster."""
+        if self.before is None:
+            return
+        self.before.state.row_loss = self.before.state.by_row if want == LOSS else NULL
+        self.before.sweep_all(want, offset)
+        self.before.state.row_loss = NULL
+        self.total(self.before.state.by_row, self.entrants.low)
+        kernels.axpy(1.0, self.entrants.low, out, self.stride)
+
     cdef int find_modes(self, double* offset) except -1 nogil:
         """Newton's method for all clusters at once, from the last modes and within brackets."""
         cdef double variance = self.variance, slope, step, moved
@@ -162,9 +204,13 @@ cdef class Frailty:
             self.watch.spend(2.0 * self.cells.work)
             self.place(offset, self.mode)
             self.cells.sweep_all(CURVATURE, offset)
-            self.total(self.cells.state.by_row, self.weight)
+            self.total(self.cells.state.by_row, self.observed)
+            if self.before is not None:
+                memcpy(self.weight, self.observed, self.stride * sizeof(double))
+                self.add_before(CURVATURE, offset, self.weight)
             self.cells.sweep_all(SLOPE_ALONE, offset)
             self.total(self.cells.state.by_row, self.score)
+            self.add_before(SLOPE_ALONE, offset, self.score)
             all_found = True
             for c in range(self.n_clusters):
                 slope = variance * self.score[c] + self.mode[c]
@@ -202,6 +248,7 @@ cdef class Frailty:
             self.cells.sweep_shards(LOSS)
             row, node = self.posterior + j * stride, self.log_weights[j]
             self.total(self.rows, row)
+            self.add_before(LOSS, offset, row)
             for c in range(stride):
                 row[c] = node - row[c] - half_precision * shift[c] * shift[c]
                 top[c] = max(top[c], row[c])
@@ -226,44 +273,71 @@ cdef class Frailty:
             kernels.multiply(self.posterior + j * stride, mass, self.posterior + j * stride, stride)
         return loss
 
-    cdef int average_slopes(self, double* offset) except -1 nogil:
-        """The marginal slope is the posterior's mean of the slope: a sweep under its weights."""
-        cdef Py_ssize_t rows = self.cells.n_rows, size = rows * self.cells.n_layers, j, i
+    cdef void average_slopes(self, double* offset) noexcept nogil:
+        """The marginal slope is the posterior's mean of the slope."""
+        cdef Py_ssize_t size = self.cells.n_rows * self.cells.n_layers, t
+        cdef double* by_period = self.cells.state.by_period
+        memset(self.slopes, 0, size * sizeof(double))
+        self.add_slopes(self.cells, 1.0, offset, self.slopes)
+        if self.before is not None:
+            self.add_slopes(self.before, 1.0, offset, self.slopes)
+            self.entrants.add_slopes(self.before, -1.0, offset, self.slopes)
+            self.before.finish(SLOPE)
+            for t in range(self.cells.n_slots):
+                by_period[t * kernels.lanes] += self.before.by_period[t]
+        memcpy(self.cells.state.by_row, self.slopes, size * sizeof(double))
+        memcpy(offset, self.given, self.n * sizeof(double))
+
+    cdef void add_slopes(
+        self, Cells cells, double sign, double* offset, double* out
+    ) noexcept nogil:
+        """Sweep at each node under its posterior weights. The sums by period stay in `cells`."""
+        cdef Py_ssize_t rows = cells.n_rows, j, i
         cdef const Py_ssize_t* cluster = self.cluster
-        cdef double* weight = self.cells.tiles.weight
-        cdef double* event_weight = self.cells.tiles.event_weight
+        cdef double* weight = cells.tiles.weight
+        cdef double* event_weight = cells.tiles.event_weight
         cdef double* scaled = self.rows
         cdef const double* posterior
-        memset(self.slopes, 0, size * sizeof(double))
         memset(scaled, 0, 2 * rows * sizeof(double))
-        self.cells.tiles.weight, self.cells.tiles.event_weight = scaled, scaled + rows
+        cells.tiles.weight, cells.tiles.event_weight = scaled, scaled + rows
         for j in range(self.n_nodes):
             self.place_node(offset, j)
             posterior = self.posterior + j * self.stride
             for i in range(self.n):
-                scaled[i] = posterior[cluster[i]]
+                scaled[i] = sign * posterior[cluster[i]]
             kernels.multiply(scaled, event_weight, scaled + rows, rows)
             kernels.multiply(scaled, weight, scaled, rows)
-            self.cells.sweep_shards(SLOPE_ALONE)
-            kernels.axpy(1.0, self.cells.state.by_row, self.slopes, size)
-        self.cells.tiles.weight, self.cells.tiles.event_weight = weight, event_weight
-        memcpy(self.cells.state.by_row, self.slopes, size * sizeof(double))
-        return 0
+            cells.sweep_shards(SLOPE_ALONE)
+            kernels.axpy(1.0, cells.state.by_row, out, rows * cells.n_layers)
+        cells.tiles.weight, cells.tiles.event_weight = weight, event_weight
+
+    cdef double untruncated(self, Py_ssize_t c) noexcept nogil:
+        """The share of the variance, and of a common shift, that is left among those who enter."""
+        if self.before is None:
+            return 1.0
+        return 1.0 / (1.0 + self.variance * self.entrants.weight[c])
+
+    cdef double felt(self, Py_ssize_t c) noexcept nogil:
+        """The share of a cluster's curvature that a common shift meets, were all normal."""
+        cdef double left = self.untruncated(c)
+        return left * left / (1.0 + left * self.variance * self.observed[c])
 
     cdef void summarise(self) noexcept nogil:
         cdef double variance = self.variance, met, excess, share
         cdef Py_ssize_t c
-        self.slope = 0.0
+        self.slope = 0.0 if self.before is None else -self.entrants.slope
         self.information = self.curvature = self.damping = 1e-300
         for c in range(self.n_clusters):
-            met, share = self.weight[c] / (1.0 + variance * self.weight[c]), 1.0 / self.unit[c]
+            met, share = self.observed[c] * self.felt(c), 1.0 / self.unit[c]
             if variance * self.weight[c] > 1e-8:
                 excess = (self.mean[c] ** 2 + self.spread[c] ** 2 - variance) / variance**2
             else:  # the limit of that
                 excess = self.score[c] ** 2 - self.weight[c]
             self.slope -= 0.5 * share * excess
             self.information += 0.5 * share * met * met
-            self.curvature += share * self.weight[c]
+            if self.before is not None:  # the variance moves the entrants' mean too
+                self.information += share * met * self.entrants.score[c] ** 2
+            self.curvature += share * self.observed[c]
             self.damping += share * met
         self.damping /= self.curvature
 
@@ -274,13 +348,14 @@ cdef class Frailty:
         """
         cdef double least = INFINITY, reach
         cdef Py_ssize_t c, wanted
+        cdef bint has_grown = self.before is not None and self.entrants.refine()
         for c in range(self.n_clusters):
             least = min(least, self.weight[c])
         # Between the posterior's sd and the prior's, which one of its tails may follow.
         reach = self.roughness * sqrt(self.variance / sqrt(1.0 + self.variance * least))
         wanted = <Py_ssize_t>min(4.0 + reach * (6.0 + reach * (2.0 + reach)), <double>MAX_NODES) | 1
         if wanted <= self.n_nodes:
-            return False
+            return has_grown
         self.posterior = self.arena.regrow(self.posterior, 0, 0, wanted, self.stride)
         self.n_nodes, self.nodes = wanted, self.rules + 2 * wanted * MAX_NODES
         self.log_weights = self.nodes + <Py_ssize_t>MAX_NODES
@@ -291,7 +366,8 @@ cdef class Frailty:
         if self.variance == 0.0:
             return 0.0
         cdef double each = 1e-5 if self.n_nodes == MAX_NODES else 1e-9
-        return (1e-4 + each * self.n_clusters) / self.n_cells
+        cdef double own = (1e-4 + each * self.n_clusters) / self.n_cells
+        return own if self.before is None else own + self.entrants.allowance()
 
     cdef double error(self) noexcept nogil:
         """About the variance's standard error, were the rest known."""
@@ -324,7 +400,7 @@ cdef class Frailty:
         self.total(self.rows, self.low)
         self.total(weight, self.high)
         for c in range(self.n_clusters):
-            absorbed = 1.0 - 1.0 / (1.0 + self.variance * self.weight[c])
+            absorbed = 1.0 - self.felt(c)
             if self.high[c] > 0.0:
                 share -= absorbed * self.low[c] ** 2 / (self.high[c] * self.unit[c])
         return max(share, 1e-6)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 lazy from scipy.sparse.csgraph import connected_components
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.frailty import MAX_SD
 from dsurv.data.checks import as_column, check_choice, check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
@@ -23,6 +23,7 @@ class Intercepts:
     labels: NDArray[Any]
     sd: float | None  # None to estimate it
     normal_at: str = "auto"
+    survivors: Flags | None = None  # the rows that are seen only because they lasted until entry
 
 
 def cluster_labels(name: str, values: Any) -> NDArray[Any]:

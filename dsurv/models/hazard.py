@@ -88,7 +88,9 @@ class HazardModel(CurveModel):
             if history is not None:
                 outcome = read_discrete_outcome(history)
                 check_length("history", outcome.time, "X", len(hazard))
-                past = History(outcome, linear.averaged, self._origin, predictor.shape[1])
+                past = History(
+                    outcome, linear.averaged, self._origin, predictor.shape[1], self._frailty_at
+                )
             hazard[linear.averaged] = average_hazard(link, predictor, self._sd, past)[:, periods]
         return self._of_cause(hazard, cause)
 
@@ -186,7 +188,7 @@ class HazardModel(CurveModel):
         coef, baseline = coef.flatten(), baseline.flatten()
         sd, effects = None, None
         if problem.intercepts is not None:
-            sd = frailty_sd
+            sd, self._frailty_at = frailty_sd, problem.intercepts.normal_at
             effects = effect_table(problem, coef, baseline, sd, self.frailty)
         self._remember(data.encoder)
         self.weight_type_ = data.weight_type
@@ -232,7 +234,8 @@ class HazardModel(CurveModel):
     def _average(
         self, values: Floats, entered: Indices | None, start: Indices | None, counts: Indices
     ) -> Floats:
-        return average_survival(get_link(self._link), values, self._sd, entered, start)[:, counts]
+        normal_at = entered if self._frailty_at == "entry" else None
+        return average_survival(get_link(self._link), values, self._sd, normal_at, start)[:, counts]
 
     def _moments(self, name: str, times: Any) -> Floats:
         return super()._moments(name, whole_periods(name, read_moments(name, times)))

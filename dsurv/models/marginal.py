@@ -11,6 +11,7 @@ from dsurv._core.curves import running_survival
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.links import Link
 from dsurv.data.outcome import Outcome, subject_order
+from dsurv.data.truncation import opens_follow_up
 
 _REACH = 6.0  # in sds
 _FLOOR = 1e-250  # on a node's weight, so that those who cannot survive still have a prediction
@@ -24,14 +25,14 @@ def _nodes(sd: float) -> Iterator[tuple[float, float]]:
 
 
 def average_survival(
-    link: Link, values: Floats, sd: float, entered: Indices | None, start: Indices | None
+    link: Link, values: Floats, sd: float, normal_at: Indices | None, start: Indices | None
 ) -> Floats:
-    """Column k of `values` is the k-th period, from 1. The frailty is normal at entry."""
+    """Column k of `values` is the k-th period, from 1. The frailty is normal after `normal_at`."""
     total, mass = np.zeros_like(values), np.zeros((len(values), 1))
     for shift, density in _nodes(sd):
         escapes, weight = link.escape(values + shift), np.full_like(mass, density)
         if start is not None:
-            before = running_survival(escapes.copy(), entered)
+            before = running_survival(escapes.copy(), normal_at)
             weight *= np.take_along_axis(before, start[:, None], axis=1) + _FLOOR
         total += weight * running_survival(escapes, start)
         mass += weight
@@ -60,11 +61,15 @@ def average_hazard(link: Link, predictor: Floats, sd: float, history: History | 
 class History:
     """Spells, on the columns of a predictor whose first period follows `origin`."""
 
-    def __init__(self, outcome: Outcome, rows: Flags, origin: float, n_periods: int) -> None:
+    def __init__(
+        self, outcome: Outcome, rows: Flags, origin: float, n_periods: int, normal_at: str
+    ) -> None:
         self.first, self.stop = (
             np.clip(moments[rows] - origin, 0, n_periods).astype(np.intp)
             for moments in (outcome.entry, outcome.time)
         )
+        if normal_at == "origin":  # so a late entrant has survived since then
+            self.first[opens_follow_up(outcome.subject, outcome.entry)[rows]] = 0
         self.event = outcome.event[rows] & (outcome.time[rows] - origin == self.stop)
         subject = np.flatnonzero(rows) if outcome.subject is None else outcome.subject[rows]
         self.order = subject_order(subject, outcome.entry[rows])

@@ -23,6 +23,7 @@ def make_frailty(
     if problem.intercepts is None:
         return None
     codes, sd = label_codes(problem.intercepts.of_row[spells.rows]), problem.intercepts.sd
+    survivors = problem.intercepts.survivors
     return Frailty(
         cells,
         codes,
@@ -32,6 +33,7 @@ def make_frailty(
         sd is not None,
         is_rough,
         problem.watch,
+        None if survivors is None else spells.first * survivors[spells.rows],
     )
 
 
