@@ -20,6 +20,7 @@ from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
+from dsurv.data.truncation import settle_entries
 from dsurv.solvers.baseline import MAX_BASIS, Baseline, PerPeriod, check_baseline
 from dsurv.solvers.threads import count_threads
 
@@ -150,6 +151,7 @@ def make_problem(
     n_jobs: object = None,
 ) -> Problem:
     covariates, outcome, weight, is_sampling = sample
+    spells = make_spells(outcome, weight)
     if intercepts is not None:
         cluster = resampling_units(
             intercepts.of_row if cluster is None else cluster, outcome.subject
@@ -160,7 +162,7 @@ def make_problem(
         outcome,
         weight,
         is_sampling,
-        make_spells(outcome, weight),
+        spells,
         get_link(link),
         check_baseline(baseline),
         effects,
@@ -186,7 +188,9 @@ def make_problem(
             f"PerPeriod would need {n_periods:,} intercepts, past the limit of {MAX_BASIS} with a "
             "frailty. Use PSpline, or coarser periods."
         )
-    return problem
+    if intercepts is None:
+        return problem
+    return replace(problem, intercepts=settle_entries(intercepts, outcome, spells, is_sampling))
 
 
 def read_problem(
