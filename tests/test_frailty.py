@@ -302,12 +302,13 @@ def test_bad_input():
     assert_allclose(model.predict(frame.astype({"id": float})), model.predict(frame))
 
 
-def test_held_out_hazards_multiply_to_the_marginal_likelihood():
+@pytest.mark.parametrize("reading", ["entry", "origin"])
+def test_held_out_hazards_multiply_to_the_marginal_likelihood(reading):
     options = {"frailty_sd": 1.5, "recurrent": True, "late_entry": 0.5, "cluster_column": "id"}
     data = dsurv.simulate.design(300, [0.8, -0.5], random_state=0, **options)
     rows = np.random.default_rng(0).permutation(len(data.y))
     X, y = data.X.iloc[rows], data.y[rows]
-    model = HazardRegression(frailty="id").fit(X, y)
+    model = HazardRegression(frailty="id", frailty_at=reading).fit(X, y)
     table = expand(np.empty((len(y), 0)), y)
     hazard = model.marginal().predict_hazard(X, history=y)[table.row, table.period]
     assert np.log(np.where(table.event, hazard, 1 - hazard)).sum() == pytest.approx(

@@ -44,6 +44,7 @@ def design(
     censored_share: float | None = None,
     late_entry: float = 0.0,
     frailty_sd: float = 0.0,
+    frailty_at: str = "entry",
     cluster_size: int = 1,
     cluster_column: str | None = None,
     recurrent: bool = False,
@@ -71,7 +72,7 @@ def design(
         The share of subjects who enter late, at a period drawn evenly from the second on.
     frailty_sd, cluster_size : float, int
         A normal intercept, shared by this many neighbouring subjects.
-    link, censoring, censored_share, cluster_column, recurrent, n_causes
+    link, censoring, censored_share, frailty_at, cluster_column, recurrent, n_causes
         As in `discrete_hazard`.
     """
     if data is not None:
@@ -138,6 +139,7 @@ def design(
         censored_share=censored_share,
         entry=entry,
         frailty_sd=frailty_sd,
+        frailty_at=frailty_at,
         cluster=np.arange(n) // cluster_size if cluster_size > 1 else None,
         cluster_column=cluster_column,
         recurrent=recurrent,

@@ -7,8 +7,10 @@ import numpy as np
 lazy import pandas as pd
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv._core.frailty import MAX_SD
 from dsurv.data.checks import (
     Seed,
+    check_choice,
     check_count,
     check_flag,
     check_length,
@@ -25,6 +27,7 @@ from dsurv.simulate.arguments import read_baseline, read_effects, read_entries, 
 from dsurv.simulate.censoring import censor
 from dsurv.simulate.columns import take_rows
 from dsurv.simulate.events import cut_spells, draw_causes, draw_events
+from dsurv.simulate.survivors import cells_before_entry, draw_survivors
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ def discrete_hazard(
     censored_share: float | None = None,
     entry: Any = 0,
     frailty_sd: float = 0.0,
+    frailty_at: str = "entry",
     cluster: Any = None,
     cluster_column: str | None = None,
     recurrent: bool = False,
@@ -101,6 +105,9 @@ def discrete_hazard(
         The subject is first at risk in the period after it.
     frailty_sd : float
         Of a normal intercept for each `cluster`, by default for each subject. Causes share it.
+    frailty_at : {"entry", "origin"}
+        Where it is normal. With "origin" a cluster is seen only if all its members last until
+        their entries, so late entrants are the less frail. Every row of X is still drawn.
     cluster_column : str, optional
         Makes the draw's X a DataFrame with the clusters in this column, for `frailty=`.
     recurrent : bool
@@ -123,12 +130,18 @@ def discrete_hazard(
     if cluster is not None:
         codes = label_codes(read_labels("cluster", cluster))
         check_length("cluster", codes, "X", n)
-    sd = check_number("frailty_sd", frailty_sd, 0, MAX_MAGNITUDE)
+    at_origin = check_choice("frailty_at", frailty_at, ["entry", "origin"]) == "origin"
+    sd = check_number("frailty_sd", frailty_sd, 0, MAX_SD if at_origin else MAX_MAGNITUDE)
+    by_cause = (effects, levels) if competes else (effects[..., None, :], levels[None])
     if sd or cluster_column is not None:
         codes = np.arange(n) if codes is None else codes
-        frailty = sd * generator.standard_normal(codes.max() + 1)[codes] if sd else None
+        count = int(codes.max()) + 1
+        if sd and at_origin and entered.any():
+            owners, predictors = cells_before_entry(values, *by_cause, entered)
+            frailty = draw_survivors(codes[owners], predictors, count, sd, escape, generator)[codes]
+        elif sd:
+            frailty = sd * generator.standard_normal(count)[codes]
 
-    by_cause = (effects, levels) if competes else (effects[..., None, :], levels[None])
     events = draw_events(values, *by_cause, frailty, entered, escape, recurrent, generator)
     time = np.full(n, q + 1)
     if not recurrent:
