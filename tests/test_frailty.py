@@ -302,12 +302,13 @@ def test_bad_input():
     assert_allclose(model.predict(frame.astype({"id": float})), model.predict(frame))
 
 
-def test_held_out_hazards_multiply_to_the_marginal_likelihood():
+@pytest.mark.parametrize("reading", ["entry", "origin"])
+def test_held_out_hazards_multiply_to_the_marginal_likelihood(reading):
     options = {"frailty_sd": 1.5, "recurrent": True, "late_entry": 0.5, "cluster_column": "id"}
     data = dsurv.simulate.design(300, [0.8, -0.5], random_state=0, **options)
     rows = np.random.default_rng(0).permutation(len(data.y))
     X, y = data.X.iloc[rows], data.y[rows]
-    model = HazardRegression(frailty="id").fit(X, y)
+    model = HazardRegression(frailty="id", frailty_at=reading).fit(X, y)
     table = expand(np.empty((len(y), 0)), y)
     hazard = model.marginal().predict_hazard(X, history=y)[table.row, table.period]
     assert np.log(np.where(table.event, hazard, 1 - hazard)).sum() == pytest.approx(
@@ -364,3 +365,12 @@ def test_probing_stops_with_two_clusters(seed):
         .n_estimators_
         < 500
     )
+
+
+@pytest.mark.parametrize("model", MODELS[:2] + MODELS[3:4], ids=str)
+def test_the_score_leaves_out_effects_that_saw_the_outcome(model):
+    frame, y = draw(0, 600, 2, sd=1.5)
+    model.fit(noise := frame[["c", "id"]], y)
+    assert model.score(noise, y) == dsurv.metrics.concordance_index(y, frame["c"] * model.coef_[0])
+    assert model.score(noise, y) < 0.55
+    assert dsurv.metrics.scorer("harrell")(model, noise, y) > 0.75

@@ -21,6 +21,7 @@ from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
+from dsurv.data.truncation import settle_entries
 from dsurv.solvers.baseline import (
     MAX_BASIS,
     Baseline,
@@ -216,7 +217,9 @@ def make_problem(
             f"PerPeriod would need {n_periods:,} intercepts, past the limit of {MAX_BASIS} with a "
             "frailty. Use PSpline, or coarser periods."
         )
-    return problem
+    if intercepts is None:
+        return problem
+    return replace(problem, intercepts=settle_entries(intercepts, outcome, spells, is_sampling))
 
 
 def read_problem(
