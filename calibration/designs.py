@@ -37,7 +37,7 @@ SAMPLES = {
     "8 clusters": Sampling(8, "cluster"),
     "40 clusters, survey, late entry": Sampling(40, "cluster", "survey", enters_late=True),
     "frailty of 8 clusters": Sampling(8, "frailty"),
-    "frailty of 150, late entry": Sampling(150, "frailty", enters_late=True),
+    "frailty of pairs, late entry": Sampling(N_SUBJECTS // 2, "frailty", enters_late=True),
     "frailty, recurrent events": Sampling(dependence="frailty", recurs=True),
 }
 
@@ -84,7 +84,9 @@ def draw(baseline: str, periods: int, sample: str, random_state: Any) -> Draw:
     n = N_SUBJECTS * (3 if how.weights else 1) // (3 if how.recurs else 1)
     count = min(how.n_clusters, n) if how.dependence else n
     sizes = np.linspace(1, 3, count)
-    cluster = np.arange(n) if count == n else rng.choice(count, n, p=sizes / sizes.sum())
+    cluster = (
+        np.arange(n) % count if count >= n // 2 else rng.choice(count, n, p=sizes / sizes.sum())
+    )
     people = pd.DataFrame(rng.normal(size=(n, 5)), columns=["effect", "fixed", *NOISE])
     people["cluster_level"] = rng.permutation(np.arange(count) % 2)[cluster].astype(float)
     people["noise_0"] = rng.normal(size=count)[cluster]
@@ -102,7 +104,10 @@ def draw(baseline: str, periods: int, sample: str, random_state: Any) -> Draw:
         time = 1 + np.count_nonzero(survival > ndtr(latent)[:, None], axis=1)
         entry = (rng.random(n) < 0.6) * rng.integers(0, periods // 2 + 1, n) * how.enters_late
         end = np.minimum(entry + rng.geometric(0.3 / periods, n), periods)
-        who = np.flatnonzero(time > entry)
+        is_missed = time <= entry
+        if how.dependence == "frailty":  # a pair is seen only if both last until they enter
+            is_missed = np.isin(cluster, cluster[is_missed])
+        who = np.flatnonzero(~is_missed)
         entry, event, time = entry[who], (time <= end)[who], np.minimum(time, end)[who]
     weight = None
     if how.weights:

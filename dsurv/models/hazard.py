@@ -1,5 +1,6 @@
 """What the discrete-time estimators share."""
 
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
 
@@ -38,7 +39,8 @@ class HazardModel(CurveModel):
     link: str
     baseline: Baseline | None
     across_causes: bool = False
-    _frailty_at = "entry"
+    _frailty_at: str
+    _event_shares: Floats | None  # (causes, periods), where there are several causes and a tv()
     n_jobs: int | None
     coef_: Floats
     baseline_: Floats
@@ -120,7 +122,9 @@ class HazardModel(CurveModel):
 
     def summary(self) -> pd.DataFrame:
         """A row per coefficient. Standard errors that ignored the selection would mislead."""
-        index, coef = self._index(), self.coef_.ravel()
+        index, coef = self._index(), self.coef_.flatten()
+        for columns, weights in self._cause_averages():
+            coef[columns[0]] = weights @ coef[columns]
         return pd.DataFrame({"estimate": coef, "selected": coef != 0}, index)
 
     def effect(self, term: str, at: Any = None, *, cause: Any = None) -> pd.DataFrame:
@@ -150,6 +154,18 @@ class HazardModel(CurveModel):
         is_plain = cause is None and not self._competes
         place = 0 if is_plain else find_cause(self.causes_, cause)
         return curve.columns + place * len(self.coef_names_)
+
+    def _cause_averages(self) -> Iterator[tuple[Indices, Floats]]:
+        """The causes share tv()'s functions of time, but each is summarised over its own events.
+
+        Yields a curve's columns, the first of which reports the average, and its weights on them.
+        """
+        if self._event_shares is None or self._encoder.curves is None:
+            return
+        for curve in self._encoder.curves.by_name.values():
+            if curve.sd is not None:
+                for cause, weights in enumerate(self._event_shares @ curve.design(curve.points)):
+                    yield curve.columns + cause * len(self.coef_names_), weights
 
     def _index(self, *first: str) -> pd.Index:
         names = super()._index(*first)
@@ -186,7 +202,7 @@ class HazardModel(CurveModel):
         self, data: Data, problem: Problem, coef: Floats, baseline: Floats, frailty_sd: float
     ) -> None:
         coef, baseline = coef.flatten(), baseline.flatten()
-        sd, effects = None, None
+        sd, effects, self._frailty_at = None, None, "entry"
         if problem.intercepts is not None:
             sd, self._frailty_at = frailty_sd, problem.intercepts.normal_at
             effects = effect_table(problem, coef, baseline, sd, self.frailty)
@@ -197,6 +213,10 @@ class HazardModel(CurveModel):
         self.frailty_sd_, self.cluster_effects_ = sd, effects
         self.coef_, self.baseline_ = by_cause(coef, self.causes_), by_cause(baseline, self.causes_)
         self._origin, self._end = float(self.times_[0] - 1), float(self.times_[-1])
+        self._event_shares = None
+        if self._competes and self._effects.profiles is not None:
+            events = problem.spells.events().reshape(self.baseline_.shape)
+            self._event_shares = events / events.sum(axis=1, keepdims=True)
         if self._competes:
             spells, X = problem.spells, problem.covariates.values
             self._log_shares = np.log(np.divide(spells.hazards, sum(spells.hazards)))

@@ -127,9 +127,16 @@ class HazardRegression(HazardModel):
 
         Where the variance rests on clusters, `z` is referred to t with the last column's `df`.
         """
-        index, variance = self._index(), np.diag(self.covariance_)
+        index, coef, variance = (
+            self._index(),
+            self.coef_.flatten(),
+            np.diag(self.covariance_).copy(),
+        )
+        for own, weights in self._cause_averages():
+            coef[own[0]] = weights @ coef[own]
+            variance[own[0]] = weights @ self.covariance_[np.ix_(own, own)] @ weights
         variance, df = np.where(variance > 0, variance, np.nan), self._freedom.coef
-        limits = _limits(self.coef_.ravel(), variance, _reach(level, df))
+        limits = _limits(coef, variance, _reach(level, df))
         estimate, error, lower, upper = limits.values()
         z = estimate / error
         columns = {
@@ -197,7 +204,8 @@ class HazardRegression(HazardModel):
         )
         has_more = set(small.coef_names_) < set(large.coef_names_)
         adds_frailty = large._estimates_frailty and not (small._estimates_frailty or small._sd)
-        if not adds_frailty and small._frailty != large._frailty:
+        frailties = [(model._frailty, model._frailty_at) for model in (small, large)]
+        if not adds_frailty and frailties[0] != frailties[1]:
             raise ValueError("The models must have one frailty, unless the smaller has none.")
         if small._baseline == large._baseline:
             is_nested = has_more or (adds_frailty and small.coef_names_ == large.coef_names_)

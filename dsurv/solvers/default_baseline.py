@@ -33,8 +33,8 @@ _RISE_SD = 2.5
 # line. The least is not zero, as intervals around an exact line would be too sure of themselves.
 _BENDS = 4.0 * 2.0 ** np.arange(0, 9, 0.5)
 _FIRST_BEND = 4  # stiff enough that it cannot bend around a spike
-# The variances that the evidence favours are multiplied by this. They are uncertain, real hazards
-# depart in leaps, and a baseline that is too stiff misleads where one too loose only costs a little.
+# The variances that the evidence favours are multiplied by this. They are uncertain, and a baseline
+# that is too stiff misleads, where one that is too loose costs only a little precision.
 _MARGIN = 3.0
 _FALSE_OUTLIERS = 0.05  # Benjamini and Hochberg's rate
 _CLEAR_EVIDENCE = 3.0  # in logs, for noise among many periods
@@ -130,7 +130,7 @@ def _choose_prior(spline: TimeBasis, events: Floats, at_risk: Floats, shares: Fl
     # the events that were seen would leave the spline the low ones.
     urgency = np.where(is_outlier, _MOST_COUNTED - np.log(surprise), variances * expected)
     if len(events) > _MOST_PLENTIFUL:
-        urgency *= urgency >= _MARGIN
+        urgency *= urgency >= 1
     place, _ = smoother.choose(variances, precisions, place)
     return _Prior(precisions[place] / _MARGIN, variances, noise, urgency)
 

@@ -12,7 +12,7 @@ from dsurv.solvers.frailty import make_frailty
 from dsurv.solvers.problem import Problem
 
 
-def _offsets(
+def fitted_offsets(
     problem: Problem, spells: Spells, coefs: Floats, baselines: Floats
 ) -> Iterator[tuple[Floats, Floats]]:
     """Yield each fit's baseline and layers of offsets, as the sweep takes them."""
@@ -30,7 +30,7 @@ def mean_loss(
     problem: Problem, spells: Spells, coefs: Floats, baselines: Floats, variances: Floats
 ) -> Floats:
     """The negative log-likelihood per cell of `spells`, under each fit."""
-    cells, fits = problem.cells(spells), _offsets(problem, spells, coefs, baselines)
+    cells, fits = problem.cells(spells), fitted_offsets(problem, spells, coefs, baselines)
     if (frailty := make_frailty(problem, spells, cells)) is None:
         return np.array([cells.evaluate(*fit)[0] for fit in fits])
     return np.array([frailty.evaluate(*fit, own) for fit, own in zip(fits, variances, strict=True)])
@@ -45,7 +45,9 @@ def cluster_effects(
     frailty = make_frailty(problem, spells, problem.cells(spells, 1.0), 1.0)
     assert frailty is not None
     assert problem.intercepts is not None
-    frailty.evaluate(*next(_offsets(problem, spells, coef[None], baseline[None, is_finite])), sd**2)
+    frailty.evaluate(
+        *next(fitted_offsets(problem, spells, coef[None], baseline[None, is_finite])), sd**2
+    )
     clusters = problem.intercepts.of_row[spells.rows]
     present, firsts = np.unique(clusters, return_index=True)
     return present, frailty.effects()[:, label_codes(clusters)[firsts]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.outcome import label_codes
-from dsurv.solvers.evaluation import _offsets
+from dsurv.solvers.evaluation import fitted_offsets
 from dsurv.solvers.frailty import cluster_weights, make_frailty
 from dsurv.solvers.likelihood import ALWAYS, NEVER
 from dsurv.solvers.problem import Problem
@@ -25,7 +25,7 @@ class WorkingModel:
     def __init__(self, problem: Problem, coef: Floats, baseline: Floats, sd: float) -> None:
         spells, depth = problem.spells, problem.effects.depth
         cells = problem.cells(spells, 1.0)
-        baseline, offsets = next(_offsets(problem, spells, coef[None], baseline[None]))
+        baseline, offsets = next(fitted_offsets(problem, spells, coef[None], baseline[None]))
         baseline = baseline.clip(NEVER, ALWAYS)
         shape = spells.n_causes, depth, len(spells.rows)
         self.sampling = spells.weight if problem.is_sampling else np.ones(shape[2])

@@ -37,7 +37,7 @@ def write_frailty(model: HazardModel) -> dict[str, Any] | None:
 
 
 def read_frailty(model: HazardModel, saved: Record | None) -> None:
-    model.frailty_sd_, model.cluster_effects_ = None, None
+    model.frailty_sd_, model.cluster_effects_, model._frailty_at = None, None, "entry"
     if saved is None:
         return
     index = read_index(saved, "clusters")

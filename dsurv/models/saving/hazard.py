@@ -37,6 +37,7 @@ def _write_shared(model: HazardModel) -> dict[str, Any]:
         "baseline": model.baseline_,
         "cause_log_shares": model._log_shares if model._competes else None,
         "cause_means": model._means if model._competes else None,
+        "cause_event_shares": model._event_shares,
         "frailty": write_frailty(model),
     }
 
@@ -61,6 +62,8 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
         saved.require((model.baseline_ < inf).all(), "baseline", "below inf with several causes")
         model._log_shares = saved.numbers("cause_log_shares", by_cause, -inf)
         model._means = saved.coefficients("cause_means", (p,))
+    shape = model._effects.n_causes, len(times)
+    model._event_shares = saved.optional(saved.numbers, "cause_event_shares", shape, 0, 1)
     read_frailty(model, saved.optional(saved.record, "frailty"))
 
 

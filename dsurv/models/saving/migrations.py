@@ -17,6 +17,7 @@ def _from_format_1(saved: Record) -> None:
         parameters.setdefault("alpha", "lcurve")
         return
     parameters["frailty_at"] = "entry"
+    fit.fields["cause_event_shares"] = None
     if parameters.get("baseline") is None:
         parameters["baseline"] = write_value(PSpline())
     if name == "HazardRegression":
