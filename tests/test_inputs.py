@@ -51,7 +51,7 @@ def is_survival(curves):
         ({"time": pd.to_timedelta([1, 2, 3], "D")}, r"\.dt\.days"),
         ({"time": [True, True, True]}, "other way round"),
         ({"time": [], "event": []}, "no rows"),
-        ({"entry": [0, 1, 0]}, "row 1 .* pass entry - 1"),
+        ({"entry": [1, 1, 1]}, "row 1 .* pass entry - 1"),
         ({"entry": [0, 0]}, "entry has 2 rows"),
         ({"event": [1, 2, 1]}, r"row 1 is 2\..*status == 2"),
         ({"event": ["dead", "alive", "dead"]}, "status == 'dead'"),

@@ -18,14 +18,21 @@ from dsurv.data.checks import (
     is_missing,
     listed,
     plain,
+    tidy,
 )
 
 Target = NDArray[np.void]
 
 MAX_CAUSES = 20
 
-_RECODE = "Recode it so that True or 1 marks the event, as in event=(status == {!r})."
 _AS_DURATION = "Give it as numbers; for dates, as in (end - start).dt.days."
+_RESTARTS = (
+    "If the clock restarts in each row (gap times), or the rows are different members of a group, "
+    "leave subject out and name that column as the model's cluster=."
+)
+_EVENT_WORDS = {"1", "y", "yes", "true", "event", "dead", "died", "death", "deceased", "failed"}
+_CENSORING_WORDS = {"0", "n", "no", "false", "none", "alive", "living", "censor", "censored"}
+_REVERSING_NAMES = ("cens", "alive", "surviv")  # in such a column, "yes" may mean no event
 
 
 class Outcome(NamedTuple):
@@ -102,7 +109,7 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
         raise ValueError("time has no rows, so there is nothing to fit.")
     if np.asarray(time).dtype.kind == "b":
         raise TypeError("time holds True and False. Were time and event given the other way round?")
-    events = _event_flags(event)
+    events = read_events(event)
     check_length("event", events, "time", len(times))
     if not _is_scalar(entry):
         entries = as_finite("entry", entry, _AS_DURATION)
@@ -186,25 +193,93 @@ def check_nonempty_spells(entry: Floats, time: Floats) -> None:
         row = first_row(time <= entry)
         raise ValueError(
             f"time must be after entry, but row {row} has time {time[row]:g} and entry "
-            f"{entry[row]:g}. A spell covers the periods entry + 1 to time. If your periods start "
-            "at 0, pass time + 1; if entry is the first period at risk, pass entry - 1."
+            f"{entry[row]:g}. {_empty_spell_advice(entry, time)}"
         )
 
 
-def _event_flags(event: Any) -> Flags:
+def _empty_spell_advice(entry: Floats, time: Floats) -> str:
+    if has_any(time < entry):
+        if not has_any(time > entry):
+            return "Were time and entry given the other way round?"
+        return (
+            "Both count from one origin. If time holds each spell's length, pass entry + time; "
+            "otherwise correct that row."
+        )
+    if has_any(np.abs(np.rint([entry, time]) - [entry, time]) > 1e-9):
+        # A shift by 1 would be a whole unit of real time, given to everyone.
+        lengths = (time - entry)[time > entry]
+        closed = ' with closed="left"' if has_any(entry[time == entry]) else ""
+        instant = lengths.min() / 2 if len(lengths) else 1e-6 * time.max()
+        return (
+            f"These are real times. For a discrete-time model, dsurv.discretize{closed} takes them "
+            f"as they are. For Aalen's, pass time + {instant:.2g} * (time == entry)."
+        )
+    covers = "A spell covers the periods entry + 1 to time."
+    if entry.min() > 0:
+        return f"{covers} If entry is the first period at risk, pass entry - 1."
+    if has_any(entry):
+        return (
+            f"{covers} If entry is the first period at risk, counted from 0, pass time + 1, since "
+            "entry - 1 would be negative. If the row just has no follow-up, drop it."
+        )
+    return (
+        f"{covers} If your periods start at 0, pass time + 1. Days or other durations can be "
+        "grouped by dsurv.discretize, which takes a time of 0."
+    )
+
+
+def read_events(event: Any, column_of_table: Any = None) -> Flags:
+    """`column_of_table` is the name of `event`, where the user gave a table and not the values."""
     column = as_column("event", event)
     if column.dtype.kind == "b":
         return column
     if column.dtype.kind in "iuf" and not has_any((ones := column == 1) != column):
         return ones
-    example = next((item for item in column[:1].tolist() if isinstance(item, str)), 1)
-    codes = as_finite("event", column, _RECODE.format(example))
-    unknown = (codes != 0) & (codes != 1)
-    if has_any(unknown):
+    items = column.tolist()
+    if texts := [row for row, item in enumerate(items) if isinstance(item, str)]:
+        row = texts[0]
+    else:
+        codes = as_finite("event", column, "Give True or 1 for an event, and False or 0 for none.")
+        if not has_any(unknown := (codes != 0) & (codes != 1)):
+            return codes == 1
         row = first_row(unknown)
-        value = int(codes[row]) if codes[row].is_integer() else float(codes[row])
-        raise ValueError(f"event must be 0 or 1, but row {row} is {value}. {_RECODE.format(value)}")
-    return codes == 1
+        items = [int(code) if code.is_integer() else code for code in codes.tolist()]
+    values = sorted({item for item in items if not is_missing(item)}, key=str)
+    advice = _recoding(values, str(getattr(event, "name", "")), column_of_table)
+    if any(map(is_missing, items)):
+        advice = f"First fill in or drop the rows where it is missing. {advice}"
+    raise (TypeError if texts else ValueError)(
+        f"event must be 0 or 1, but row {row} is {items[row]!r}. "
+        f"It holds {listed(values)}. {advice}"
+    )
+
+
+def _recoding(values: list[Any], name: str, column_of_table: Any) -> str:
+    """Code to paste. It has a blank to fill in, unless the values say which is censoring."""
+    if len(values) > MAX_CAUSES + 1:
+        return "Were time and event given the other way round?"
+    words = {value: tidy(str(value)) for value in values}
+    censored = [value for value in values if words[value] in _CENSORING_WORDS]
+    events = [value for value in values if words[value] in _EVENT_WORDS]
+    if values == [1, 2]:  # as R's Surv reads them
+        events = [2]
+    elif len(values) == 2 and len(censored) == 1:
+        events = [value for value in values if value not in censored]
+    if any(word in tidy(name) for word in _REVERSING_NAMES):
+        censored = events = []
+    status = "status" if column_of_table is None else f"table[{column_of_table!r}]"
+    if len(values) > 2:
+        code = repr(censored[0]) if len(censored) == 1 else "<the code for censoring>"
+        meaning, flags = f"{code} is censoring and the others are causes", f"({status} != {code})"
+    else:
+        code = repr(events[0]) if len(events) == 1 else "<the code for the event>"
+        meaning, flags = f"{code} is the event and the rest is censoring", f"({status} == {code})"
+    if column_of_table is None:
+        return f"If {meaning}, pass event={flags}{', cause=status' if len(values) > 2 else ''}."
+    keys = f"event='happened', cause={column_of_table!r}"
+    if len(values) > 2:
+        return f"If {meaning}, set table['happened'] = {flags} and pass {keys}."
+    return f"If {meaning}, set {status} = {flags}."
 
 
 def read_labels(name: str, values: Any) -> NDArray[Any]:
@@ -246,6 +321,24 @@ def _check_no_overlap(entry: Floats, time: Floats, codes: Indices, labels: NDArr
         a, b = earlier[first_row(overlaps)], later[first_row(overlaps)]
         raise ValueError(
             f"The spells of subject {plain(labels[a])!r} overlap: row {a} covers "
-            f"({entry[a]:g}, {time[a]:g}] and row {b} covers ({entry[b]:g}, {time[b]:g}]. Set each "
-            "spell's entry to the time of the one before; in a person-period table, entry=time - 1."
+            f"({entry[a]:g}, {time[a]:g}] and row {b} covers ({entry[b]:g}, {time[b]:g}]. "
+            f"{_overlap_advice(entry, time, codes)}"
         )
+
+
+def _overlap_advice(entry: Floats, time: Floats, codes: Indices) -> str:
+    order = subject_order(codes, time)
+    same = np.diff(codes[order]) == 0
+    steps = np.diff(time[order])[same]
+    if has_any(np.diff(entry[order])[same]):
+        return f"Start each spell where the one before ends, and drop repeated rows. {_RESTARTS}"
+    if (steps == 1).all():
+        return "For a person-period table like this, pass entry=time - 1."
+    # Times on one clock rise from row to row, which the lengths of gaps do only by chance.
+    if steps.all() and (np.diff(order)[same] > 0).all():
+        first = "entry" if has_any(entry) else "0"
+        return (
+            "If a subject's times are on one clock, set each spell's entry to the time of the one "
+            f"before, as in entry=time.groupby(subject).shift().fillna({first}). {_RESTARTS}"
+        )
+    return _RESTARTS

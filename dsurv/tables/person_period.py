@@ -17,7 +17,14 @@ from dsurv.data.checks import (
     listed,
     plain,
 )
-from dsurv.data.outcome import Target, label_codes, make_target, read_labels, subject_order
+from dsurv.data.outcome import (
+    Target,
+    label_codes,
+    make_target,
+    read_events,
+    read_labels,
+    subject_order,
+)
 from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.polars_columns import from_polars
 from dsurv.data.spells import whole_periods
@@ -111,7 +118,7 @@ def from_person_period(
                 f"among {listed(frame.columns, 10)}."
             )
     periods = _read_periods(frame[period])
-    events = make_target(periods, frame[event].to_numpy())["event"]
+    events = make_target(periods, read_events(frame[event], event))["event"]
     if cause is None and "cause" not in keys.values() and _has_cause_column(frame, events):
         cause = keys["cause"] = "cause"
     causes = None
