@@ -32,6 +32,12 @@ def rows_by_subject(outcome: Outcome, weight: Floats) -> Indices:
     return rows[subject_order(outcome.subject[rows], outcome.entry[rows])]
 
 
+def first_rows(outcome: Outcome, weight: Floats) -> Indices:
+    """Each subject's earliest row that has weight, in order of first appearance."""
+    rows = rows_by_subject(outcome, weight)
+    return rows if outcome.subject is None else rows[starts_of_runs(outcome.subject[rows])]
+
+
 def starts_of_runs(values: Indices) -> Flags:
     return np.diff(values, prepend=values[:1] - 1) != 0
 

@@ -1,13 +1,27 @@
-"""Quantiles and proportions under frequency weights."""
+"""Quantiles and proportions under either kind of weight."""
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_number
+from dsurv.data.checks import check_choice, check_number, check_weights
+from dsurv.data.weights import WEIGHT_TYPES, are_sampling
 
 _FINE_BITS = 44  # dropping these leaves a float's exponent and 8 bits: 256 buckets to an octave
+
+
+def relative_weights(sample_weight: Any, n: int, weight_type: object) -> Floats:
+    """For a result that is free of the weights' scale, and so the same for either kind."""
+    check_choice("weight_type", weight_type, WEIGHT_TYPES)
+    return check_weights(sample_weight, n)
+
+
+def read_weights(sample_weight: Any, n: int, weight_type: object) -> tuple[Floats, bool]:
+    """The weights, and whether they are sampling weights."""
+    weight = relative_weights(sample_weight, n, weight_type)
+    return weight, sample_weight is not None and are_sampling(weight, weight_type)
 
 
 def quantiles(values: Floats, weight: Floats, shares: Floats) -> Floats:
@@ -41,6 +55,19 @@ def normal_reach(level: float) -> float:
 
 def critical_value(level: object) -> float:
     return normal_reach(check_level(level))
+
+
+def effective_count(share: Floats, variance: Floats, total: Floats, squares: Floats) -> Floats:
+    """The size of a simple sample in which `share` has this variance (Korn and Graubard 1998).
+
+    Where the variance says nothing, as at 0 and 1, it is Kish's size, from the weights' `total`
+    and the sum of their `squares`.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kish, spread = total**2 / squares, share * (1 - share)
+        return np.where(
+            (spread > 1e-14) & (variance * kish > 1e-12 * spread), spread / variance, kish
+        )
 
 
 def wilson_interval(share: Floats, count: Floats, z: float) -> tuple[Floats, Floats]:

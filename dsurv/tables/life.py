@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import (
     as_column,
     check_length,
     check_output_size,
     check_same_index,
-    check_weights,
 )
 from dsurv.data.episodes import censored_rows
 from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.spells import make_spells
-from dsurv.data.summaries import critical_value, wilson_interval
+from dsurv.data.summaries import critical_value, effective_count, read_weights, wilson_interval
+from dsurv.tables.influence import Influence
 
 _N_COLUMNS = 11
 _COLUMNS_PER_CAUSE = 9
@@ -28,7 +28,12 @@ def cause_column(name: str, cause: Any) -> str:
 
 
 def life_table(
-    y: Any, *, by: Any = None, sample_weight: Any = None, level: float = 0.95
+    y: Any,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    weight_type: str = "auto",
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """Counts, hazard and survival in each period, from the first at risk to the last.
 
@@ -39,7 +44,8 @@ def life_table(
     by : array-like or DataFrame, optional
         A group for each row of `y`, or several columns of them. Each gets its own table.
     sample_weight : array-like, optional
-        Frequencies.
+    weight_type : {"auto", "frequency", "sampling"}
+        As for the estimators. Under sampling weights, errors and intervals are design-based.
     level : float
         Of the intervals: Wilson's for the hazard, and log(-log) for survival.
 
@@ -57,7 +63,7 @@ def life_table(
     z = critical_value(level)
     check_same_index(by=by, sample_weight=sample_weight)
     outcome = read_discrete_outcome(y)
-    weight = check_weights(sample_weight, len(y))
+    weight, is_sampling = read_weights(sample_weight, len(y), weight_type)
     spells = make_spells(outcome, weight, to_sweep=False)
     codes, groups = _read_groups(by, len(y), spells.rows)
     shape = (int(codes.max()) + 1, len(spells.times) + 1)
@@ -85,12 +91,14 @@ def life_table(
     counts = {"at_risk": at_risk, "events": events, "censored": censored}
     count_type = np.int64 if sample_weight is None else np.float64
     columns: dict[str, Any] = {name: values.astype(count_type) for name, values in counts.items()}
-    columns |= _hazard(events, at_risk, z) | _survival(events, survivors, z)
+    design = Influence(spells, codes, outcome.subject, at_risk) if is_sampling else None
+    columns |= _hazard(events, spells.event, at_risk, design, z)
+    columns |= _survival(events, survivors, design, z)
     for place, cause in enumerate(causes):
         is_own = (outcome.event & (outcome.cause == place))[spells.rows]
         own = count(spells.stop, spells.weight * is_own)
-        added = {"events": own.astype(count_type)} | _hazard(own, at_risk, z)
-        added |= _incidence(own, events, survivors, columns["survival"], z)
+        added = {"events": own.astype(count_type)} | _hazard(own, is_own, at_risk, design, z)
+        added |= _incidence(own, is_own, events, survivors, columns["survival"], design, z)
         columns |= {cause_column(name, cause): values for name, values in added.items()}
     seen = (at_risk > 0).cumsum(axis=1)
     group, period = np.nonzero((seen > 0) & ((seen < seen[:, -1:]) | (at_risk > 0)))
@@ -100,33 +108,66 @@ def life_table(
     return pd.DataFrame({name: values[group, period] for name, values in columns.items()}, index)
 
 
-def _hazard(events: Floats, at_risk: Floats, z: float) -> dict[str, Floats]:
+def _hazard(
+    events: Floats, is_own: Flags, at_risk: Floats, design: Influence | None, z: float
+) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        hazard = events / at_risk
-        lower, upper = wilson_interval(hazard, at_risk, z)
-        return _with_limits(
-            "hazard", hazard, np.sqrt(hazard * (1 - hazard) / at_risk), lower, upper
-        )
+        hazard, size = events / at_risk, at_risk
+        if design is not None:
+            size = effective_count(
+                hazard, design.of_hazard(events, is_own), at_risk, design.squares
+            )
+        lower, upper = wilson_interval(hazard, size, z)
+        return _with_limits("hazard", hazard, np.sqrt(hazard * (1 - hazard) / size), lower, upper)
 
 
-def _survival(events: Floats, survivors: Floats, z: float) -> dict[str, Floats]:
+def _survival(
+    events: Floats, survivors: Floats, design: Influence | None, z: float
+) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         logs = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
-        terms = np.where(events > 0, events / (events + survivors) / survivors, 0)
-        log_se = np.sqrt(terms.cumsum(axis=1))
+        if design is None:
+            terms = np.where(events > 0, events / (events + survivors) / survivors, 0)
+            log_se = np.sqrt(terms.cumsum(axis=1))
+        else:
+            log_se = np.sqrt(design.of_log_survival(events, survivors)) * (logs < 0)
         survival = np.exp(logs)
         se = np.where(np.isfinite(logs), survival * log_se, 0.0)
         return _with_limits("survival", survival, se, *np.exp(_log_log_limits(logs, log_se, z)))
 
 
 def _incidence(
-    own: Floats, events: Floats, survivors: Floats, survival: Floats, z: float
+    own: Floats,
+    is_own: Flags,
+    events: Floats,
+    survivors: Floats,
+    survival: Floats,
+    design: Influence | None,
+    z: float,
 ) -> dict[str, Floats]:
-    """Aalen and Johansen's estimate, with the delta method's variance for multinomial counts."""
+    """Aalen and Johansen's estimate."""
     at_risk = np.where(events > 0, events + survivors, np.inf)
     before = np.column_stack([np.ones(len(survival)), survival[:, :-1]])
+    incidence = (before * own / at_risk).cumsum(axis=1)
+    if design is None:
+        variance = _multinomial_variance(own, events, survivors, at_risk, before)
+    else:
+        variance = design.of_incidence(own, is_own, events, survivors, before) * (incidence > 0)
+    is_certain = (survival == 0) & ((before * (events - own)).cumsum(axis=1) == 0)
+    incidence = np.where(is_certain, 1.0, np.minimum(incidence, 1))
+    se = np.where(is_certain, 0.0, np.sqrt(np.maximum(variance, 0)))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        # On 1 - F, so that a single cause mirrors the interval for survival.
+        limits = _log_log_limits(np.log1p(-incidence), se / (1 - incidence), z)
+    upper, lower = 0.0 - np.expm1(limits)
+    return _with_limits("incidence", incidence, se, lower, upper)
+
+
+def _multinomial_variance(
+    own: Floats, events: Floats, survivors: Floats, at_risk: Floats, before: Floats
+) -> Floats:
+    """Of the incidence, by the delta method."""
     steps = before * own / at_risk
-    incidence = steps.cumsum(axis=1)
 
     def by_later_gain(terms: Floats) -> Floats:
         """The sum over s < t of terms(s) (F(t) - F(s))."""
@@ -136,15 +177,7 @@ def _incidence(
     # The same sum with the gain squared, built from its increments so that nothing cancels.
     squares = steps * (2 * by_later_gain(greenwood) - steps * _sum_before(greenwood))
     variance = (squares + steps * before * (1 - own / at_risk) / at_risk).cumsum(axis=1)
-    variance -= 2 * by_later_gain(steps / at_risk)
-    is_certain = (survival == 0) & ((before * (events - own)).cumsum(axis=1) == 0)
-    incidence = np.where(is_certain, 1.0, np.minimum(incidence, 1))
-    se = np.where(is_certain, 0.0, np.sqrt(np.maximum(variance, 0)))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        # On 1 - F, so that a single cause mirrors the interval for survival.
-        limits = _log_log_limits(np.log1p(-incidence), se / (1 - incidence), z)
-    upper, lower = 0.0 - np.expm1(limits)
-    return _with_limits("incidence", incidence, se, lower, upper)
+    return variance - 2 * by_later_gain(steps / at_risk)
 
 
 def _sum_before(terms: Floats) -> Floats:

@@ -1,0 +1,106 @@
+"""A life table's variances under sampling weights: the sums of the subjects' squared influences."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.segments import accumulate
+from dsurv.data.episodes import starts_of_runs
+from dsurv.data.spells import Spells
+
+
+class _Path(NamedTuple):
+    """A subject's influence over time, by spell.
+
+    Within a spell it is `level - weight * drift[t]`. From the spell's last period until the
+    subject's next spell it is `after`.
+    """
+
+    drift: Floats
+    level: Floats
+    after: Floats
+
+
+class Influence:
+    """Tables are (groups, periods). The cost follows spells plus periods, and not their product."""
+
+    def __init__(
+        self, spells: Spells, groups: Indices, subject: Indices | None, at_risk: Floats
+    ) -> None:
+        self.order: Indices | slice = slice(None)
+        self.starts = np.arange(len(groups) + 1)
+        if subject is not None:
+            units = groups * (subject.max() + 1) + subject[spells.rows]
+            self.order = np.lexsort((spells.first, units))
+            self.starts = np.append(np.flatnonzero(starts_of_runs(units[self.order])), len(units))
+        self.shape = len(at_risk), at_risk.shape[1] + 2
+        row = groups[self.order] * self.shape[1]
+        self.first, self.stop = row + spells.first[self.order], row + spells.stop[self.order]
+        self.resumes = np.roll(self.first, -1) + 1
+        self.resumes[self.starts[1:] - 1] = row[self.starts[1:] - 1] + self.shape[1] - 1
+        self.weight, self.event = spells.weight[self.order], spells.event[self.order]
+        self.at_risk = np.where(at_risk > 0, at_risk, np.inf)
+        self.squares = np.maximum(self._over(self.first + 1, self.stop + 1, self.weight**2), 0)
+
+    def of_hazard(self, events: Floats, is_own: Flags) -> Floats:
+        """`is_own` marks the spells that end in one of `events`."""
+        own = self._over(self.stop, self.stop + 1, self.weight**2 * is_own[self.order])
+        hazard, others = events / self.at_risk, np.maximum(self.squares - own, 0)
+        return (np.maximum(own, 0) * (1 - hazard) ** 2 + others * hazard**2) / self.at_risk**2
+
+    def of_log_survival(self, events: Floats, survivors: Floats) -> Floats:
+        loss = self._path(_inverse(survivors), events, self.event)
+        return np.maximum(self._products(loss, loss), 0)
+
+    def of_incidence(
+        self, own: Floats, is_own: Flags, events: Floats, survivors: Floats, before: Floats
+    ) -> Floats:
+        """`before` is survival up to each period.
+
+        An event at s adds to F(t) if it is of the cause, and takes away a share of F(t) - F(s).
+        """
+        incidence = (before * own / self.at_risk).cumsum(axis=1)
+        loss = self._path(_inverse(survivors), events, self.event)
+        direct = self._path(before / self.at_risk, own, is_own[self.order])
+        kept = self._path(incidence * _inverse(survivors), events, self.event)
+        gain = _Path(*map(np.add, direct, kept, strict=True))
+        cross = incidence * self._products(loss, loss) - 2 * self._products(gain, loss)
+        return self._products(gain, gain) + incidence * cross
+
+    def _path(self, factor: Floats, events: Floats, happened: Flags) -> _Path:
+        """The running sum of weight * factor * (happened - hazard) over a subject's periods."""
+        drift = _padded((factor * events / self.at_risk).cumsum(axis=1))
+        begun = self.weight * drift[self.first]
+        change = begun + self.weight * (happened * _padded(factor)[self.stop] - drift[self.stop])
+        after = change.copy()
+        accumulate(after, self.starts)
+        return _Path(drift.reshape(self.shape)[:, 1:-1], after - change + begun, after)
+
+    def _products(self, a: _Path, b: _Path) -> Floats:
+        def within(amounts: Floats) -> Floats:
+            return self._over(self.first + 1, self.stop, amounts)
+
+        return (
+            within(a.level * b.level)
+            - within(a.level * self.weight) * b.drift
+            - within(b.level * self.weight) * a.drift
+            + within(self.weight**2) * a.drift * b.drift
+            + self._over(self.stop, self.resumes, a.after * b.after)
+        )
+
+    def _over(self, low: Indices, high: Indices, amounts: Floats) -> Floats:
+        """Each amount, summed into the places from `low` up to but without `high`."""
+        size = self.shape[0] * self.shape[1]
+        changes = np.bincount(high, amounts, size) - np.bincount(low, amounts, size)
+        # From the end, so that the few who are left do not inherit the rounding of the many.
+        return changes.reshape(self.shape)[:, :1:-1].cumsum(axis=1)[:, ::-1]
+
+
+def _inverse(survivors: Floats) -> Floats:
+    """Where nobody survives, the curves have ended and nothing moves them."""
+    return 1 / np.where(survivors > 0, survivors, np.inf)
+
+
+def _padded(table: Floats) -> Floats:
+    return np.pad(table, ((0, 0), (1, 1))).ravel()
