@@ -200,8 +200,8 @@ def test_brier_follows_a_subject_to_its_first_event_or_gap():
     assert_allclose(brier_score(y, survival, [1, 2, 4]), brier_score(firsts, survival, [1, 2, 4]))
 
 
-def everything(y, risk, hazard, survival, weight):
-    options = {"sample_weight": weight}
+def everything(y, risk, hazard, survival, weight, weight_type="auto"):
+    options = {"sample_weight": weight, "weight_type": weight_type}
     return np.hstack(
         [
             *(concordance_index(y, risk, method=method, **options) for method in METHODS),
@@ -242,8 +242,8 @@ def test_weights_are_repeated_rows(seed, entry):
 @pytest.mark.parametrize("scale", [1e-45, 1e45])
 def test_the_scale_of_the_weights_does_not_matter(scale):
     X, y, weight = random_problem(0)
-    plain, scaled = (everything(y, *predictions(X), weight * s) for s in (1, scale))
-    assert_allclose(scaled[:14], plain[:14])
+    plain, scaled = (everything(y, *predictions(X), weight * s, "sampling") for s in (1, scale))
+    assert_allclose(scaled[:15], plain[:15])
     assert_allclose(scaled[-2:], plain[-2:])
 
 

@@ -49,7 +49,7 @@ def draw(hazard, rng, loss=0.15):
 def test_deviance_and_residuals_against_the_table(seed):
     y, hazard, weight, cells, h = changing(seed)
     logs = stats.bernoulli.logpmf(cells.event, h)
-    found = predictive_deviance(y, hazard, PERIODS, sample_weight=weight)
+    found = predictive_deviance(y, hazard, PERIODS, sample_weight=weight, weight_type="frequency")
     assert found == pytest.approx(-2 * cells.weight @ logs)
 
     def by_subject(values):
@@ -104,13 +104,28 @@ def test_calibration_against_statsmodels(seed, n_bins):
     found = calibration(y, hazard, PERIODS, n_bins=n_bins, level=0.9, sample_weight=weight)
     limits = proportion_confint(events, n, 0.1, "wilson")
     assert_allclose(found[:5], [np.bincount(bins, h) / n, events / n, *limits, n], atol=1e-12)
-    fit = sm.Logit(event, sm.add_constant(logit(h))).fit(disp=0)
-    assert_allclose(found[5:], fit.params, atol=1e-7)
+    period = cells.period[each]
+    mixed = np.isin(period, np.intersect1d(period[event == 1], period[event == 0]))
+    dummies = period[mixed, None] == np.unique(period[mixed])
+    slope = (
+        sm.Logit(event[mixed], np.column_stack([logit(h[mixed]), dummies])).fit(disp=0).params[0]
+    )
+    given = sm.GLM(event, np.ones(len(h)), sm.families.Binomial(), offset=slope * logit(h))
+    assert_allclose(found[5:], [*given.fit(tol=1e-12).params, slope], atol=1e-7)
+
+
+def test_the_baseline_earns_no_slope():
+    baseline = 1.5 * np.sin(PERIODS) - 2
+    rng = np.random.default_rng(0)
+    y = draw(np.tile(expit(baseline), (20_000, 1)), rng)
+    noisy = expit(baseline + 0.4 * rng.normal(size=(20_000, 1)))
+    assert abs(calibration(y, noisy).slope) < 0.1
+    assert np.isnan(calibration(y, np.tile(expit(baseline), (20_000, 1))).slope)
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0, 1), (1, 2), (-60, 30), (-3, -1e-3)])
 def test_recalibration_undoes_a_distortion(shift, stretch):
-    hazard = true_hazards(0, 120_000)  # enough cells to start from a subsample
+    hazard = true_hazards(0, 120_000)
     y = draw(hazard, np.random.default_rng(1))
     true = calibration(y, hazard)
     assert_allclose(true[5:], [0, 1], atol=0.03)
@@ -224,4 +239,6 @@ def test_the_envelope_stops_where_follow_up_did():
 )
 def test_the_envelope_draws_whole_subjects(weight, message):
     with pytest.raises(ValueError, match=message):
-        residual_envelope(make_target([1, 1], [1, 0]), [0.5, 0.5], sample_weight=weight)
+        residual_envelope(
+            make_target([1, 1], [1, 0]), [0.5, 0.5], sample_weight=weight, weight_type="frequency"
+        )

@@ -112,6 +112,43 @@ def test_spells_are_cut_to_the_range_of_the_model():
     assert scorer("neg_brier")(Constant(), *split_spells(X, y, 0)[:2]) == pytest.approx(expected)
 
 
+def test_the_brier_score_knows_only_the_first_spell():
+    """A marker that turns up in the period of the event tells nothing at the origin."""
+    rng = np.random.default_rng(0)
+    time = rng.geometric(0.2, 1000)
+    people = make_target(np.minimum(time, 6), time <= 6)
+    table = dsurv.to_person_period(None, people).sample(frac=1, random_state=0)
+    y = make_target(table.period, table.event, entry=table.period - 1, subject=table.subject)
+    is_marked = (rng.random(len(y)) < 0.1 + 0.7 * y["event"]) & (y["time"] > 1)
+    X = 1.0 * is_marked[:, None]
+    for model in dsurv.HazardRegression().fit(X, y), AalenRidge(alpha=0).fit(X, y):
+        curve = model.predict_survival(np.zeros((1, 1)))
+        expected = np.trapezoid(((time[:, None] > np.arange(1, 7)) - curve) ** 2).mean() / 5
+        assert scorer("neg_brier")(model, X, y) == pytest.approx(-expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_cluster_effects_earn_a_score_only_on_request(name):
+    options = {"frailty_sd": 1.2, "cluster_size": 20, "cluster_column": "id", "random_state": 0}
+    data = dsurv.simulate.design(600, [0.0], **options)
+    X, y = data.X, data.y
+    model = make_pipeline(dsurv.HazardRegression(frailty="id")).fit(X[::2], y[::2])
+    marginal = scorer(name)(model, X[1::2], y[1::2])
+    assert marginal == pytest.approx(by_hand(name, model[0], X[1::2].drop(columns="id"), y[1::2]))
+    known = scorer(name, cluster_effects=True)(model, X[1::2], y[1::2])
+    assert known == pytest.approx(by_hand(name, model[0], X[1::2], y[1::2]))
+    assert known > marginal
+
+
+def test_aalens_deviance_misses_no_event():
+    X, y = np.zeros((4, 1)), make_target([1, 3, 3, 3], [1, 1, 0, 0])
+    model = AalenRidge(alpha=1.0).fit(X, y)
+    new = make_target([2], [1])
+    expected = by_hand("neg_deviance", model, X[:1], new, times=[1, 2, 3])
+    assert scorer("neg_deviance")(model, X[:1], new) == pytest.approx(expected)
+    assert expected < -60
+
+
 def test_bad_input():
     X, y, _ = random_problem(0)
     with pytest.raises(ValueError, match="name must be one of"):

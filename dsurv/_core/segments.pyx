@@ -1,8 +1,15 @@
 """Sums and searches over ranges of a flat array, which NumPy has no quick way to say."""
 
+from libc.math cimport fabs, log
+
+from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.table cimport padded
 from dsurv._core.runtime cimport doubles_of, indices_of
 
 import numpy as np
+
+cdef enum:
+    STRIP = 512  # cells, few enough that a product of as many factors up to 2 is finite
 
 
 cdef int check_ranges(
@@ -87,6 +94,54 @@ def bin_totals(values, weights, edges):
             out[place] += weight[i]
             out[n_edges + 1 + place] += weight[i] * value[i]
     return totals
+
+
+def logistic_sums(values, weights, segments, intercepts, centres, double slope):
+    """For eta = intercepts[s] + slope * x, with x = value - centres[s] and s the cell's segment.
+
+    Return the sum of w log(1 + exp(eta)), and by segment those of w p, w p x, w v, w v x and
+    w v x^2, where p is the logistic of eta and v = p (1 - p).
+    """
+    cdef Py_ssize_t n = len(values), size = len(intercepts), begin, count, i, s
+    cdef const double* value = doubles_of(values, n)
+    cdef const double* weight = doubles_of(weights, n)
+    cdef const Py_ssize_t* segment = indices_of(segments, n)
+    cdef const double* intercept = doubles_of(intercepts, size)
+    cdef const double* centre = doubles_of(centres, size)
+    check_ranges(segment, segment, n, size - 1)
+    sums = np.zeros((size, 5))
+    cdef double* out = doubles_of(sums, 5 * size)
+    cdef double[STRIP] xs, etas, odds
+    cdef double loss = 0.0, w, x, product, share, first, second
+    with nogil:
+        for i in range(STRIP):
+            odds[i] = 0.0
+        for begin from 0 <= begin < n by STRIP:
+            count = min(n - begin, <Py_ssize_t>STRIP)
+            for i in range(count):
+                xs[i] = value[begin + i] - centre[segment[begin + i]]
+                etas[i] = intercept[segment[begin + i]] + slope * xs[i]
+                odds[i] = -fabs(etas[i])
+            kernels.exponentiate(odds, padded(count))
+            w, product = weight[begin], 1.0
+            for i in range(count):
+                if weight[begin + i] != w:  # cells of one weight share a logarithm
+                    loss += w * log(product)
+                    w, product = weight[begin + i], 1.0
+                product *= 1.0 + odds[i]
+                s, x, share = 5 * segment[begin + i], xs[i], 1.0 / (1.0 + odds[i])
+                first = w * share * odds[i]
+                second = first * share
+                if etas[i] > 0.0:
+                    first = w * share
+                    loss += w * etas[i]
+                out[s] += first
+                out[s + 1] += first * x
+                out[s + 2] += second
+                out[s + 3] += second * x
+                out[s + 4] += second * x * x
+            loss += w * log(product)
+    return loss, sums.T
 
 
 def counts_below(edges, values):

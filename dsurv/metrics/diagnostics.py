@@ -55,6 +55,7 @@ def residuals(
     kind: str = "quantile",
     random_state: Seed = 0,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> Floats:
     """A residual for each subject, in order of first appearance; high means an early event.
 
@@ -72,24 +73,33 @@ def residuals(
     sample_weight : array-like, optional
         Rows of weight 0 are left out; other weights do not change a subject's own residual.
         A subject with no scored period gets NaN.
+    weight_type : {"auto", "frequency", "sampling"}
+        Both kinds give the same result.
     """
     check_choice("kind", kind, KINDS)
-    generator, cells = _own_stream(random_state), read_cells(y, hazard, times, sample_weight)
-    if kind == "quantile" and (recurs := _after_event(cells)).any():
-        spells = ("rows", "first", "stop", "event", "weight", "subject")
-        cells = replace(cells, **{name: getattr(cells, name)[~recurs] for name in spells})
-    opening = np.flatnonzero(starts_of_runs(cells.subject))
-    event_hazard = cells.hazard[cells.event_cells]
-
-    def total(term: Term) -> Floats:
-        values = _if_survived(term, cells.hazard)
-        values[cells.event_cells] = term(event_hazard, True)
-        return np.add.reduceat(values, cells.starts[opening])
-
-    histories = _Histories(total, np.logical_or.reduceat(cells.event, opening), event_hazard)
+    cells = read_cells(y, hazard, times, sample_weight, weight_type, is_scale_free=True)
+    cells = _followed(cells, kind)
     values = np.full(cells.n_subjects, np.nan)
-    values[cells.subject[opening]] = _residuals(kind, histories, generator)
+    subjects = cells.subject[starts_of_runs(cells.subject)]
+    values[subjects] = _residuals(kind, _observed(cells, slice(None)), _own_stream(random_state))
     return values
+
+
+def sorted_residuals(
+    y: Any,
+    hazard: Any,
+    times: Any,
+    *,
+    kind: str,
+    random_state: Seed,
+    sample_weight: Any,
+    weight_type: str,
+) -> Floats:
+    """The residuals as `residual_envelope` counts them, with a draw for each copy of a subject."""
+    check_choice("kind", kind, KINDS)
+    cells = _followed(read_cells(y, hazard, times, sample_weight, weight_type), kind)
+    people, weight = _people(cells, 1)
+    return _in_order(_residuals(kind, _observed(cells, people), _own_stream(random_state)), weight)
 
 
 def residual_envelope(
@@ -102,6 +112,7 @@ def residual_envelope(
     n_simulations: int = 199,
     random_state: Seed = 0,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> Envelope:
     """Pointwise limits for the sorted `residuals`, from outcomes drawn from the hazards.
 
@@ -109,18 +120,20 @@ def residual_envelope(
     an event, the last spell's hazards carry on, up to a time drawn from the Kaplan-Meier estimate
     of censoring, given that it did not come before the event. The model is not refitted.
 
-    The limits have a value for each scored subject. Weights must be whole numbers, and a subject
-    of weight 2 has two values, as in `np.sort(np.repeat(residuals, weights))`.
+    The limits have a value for each scored subject. A subject of frequency 2 has two values, as
+    in `np.sort(np.repeat(residuals, weights))`. Under sampling weights, the i-th of n limits is for
+    the residuals' weighted quantile at (i - 1/2) / n.
     """
     check_choice("kind", kind, KINDS)
     tail = (1 - check_level(level)) / 2
     count = check_count("n_simulations", n_simulations, 1, MAX_RESAMPLES)
-    generator, cells = _own_stream(random_state), read_cells(y, hazard, times, sample_weight)
-    simulator = _Simulator(cells, count)
+    generator = _own_stream(random_state)
+    simulator = _Simulator(read_cells(y, hazard, times, sample_weight, weight_type), count)
     draws = np.empty((count, len(simulator.firsts)))
     for draw in draws:
-        draw[:] = _residuals(kind, simulator.draw(generator), generator)
-        draw.sort()
+        draw[:] = _in_order(
+            _residuals(kind, simulator.draw(generator), generator), simulator.weight
+        )
     draws.sort(axis=0)
     # The k-th of m draws has, on average, a share k / (m + 1) of the distribution below it.
     places = np.clip(np.array([tail, 0.5, 1 - tail]) * (count + 1) - 1, 0, count - 1)
@@ -131,6 +144,37 @@ def residual_envelope(
 def _own_stream(random_state: Seed) -> np.random.Generator:
     """Simulated data often has the same seed, and must not meet the draws that made it."""
     return np.random.default_rng(make_generator(random_state).integers(2**63, size=4))
+
+
+def _followed(cells: Cells, kind: str) -> Cells:
+    if kind == "quantile" and (recurs := _after_event(cells)).any():
+        spells = ("rows", "first", "stop", "event", "weight", "subject")
+        return replace(cells, **{name: getattr(cells, name)[~recurs] for name in spells})
+    return cells
+
+
+def _observed(cells: Cells, people: Indices | slice) -> _Histories:
+    opening = np.flatnonzero(starts_of_runs(cells.subject))
+    event_hazard = cells.hazard[cells.event_cells]
+
+    def total(term: Term) -> Floats:
+        values = _if_survived(term, cells.hazard)
+        values[cells.event_cells] = term(event_hazard, True)
+        return np.add.reduceat(values, cells.starts[opening])[people]
+
+    event, last_hazard = np.zeros(cells.n_subjects, bool), np.zeros(cells.n_subjects)
+    event[cells.subject[cells.event]], last_hazard[cells.subject[cells.event]] = True, event_hazard
+    subjects = cells.subject[opening][people]
+    return _Histories(total, event[subjects], last_hazard[subjects][event[subjects]])
+
+
+def _in_order(values: Floats, weight: Floats | None) -> Floats:
+    """Sorted; with weights, as many evenly spaced quantiles."""
+    if weight is None:
+        return np.sort(values)
+    order, shares = np.argsort(values), (np.arange(len(values)) + 0.5) / len(values)
+    reached = weight[order].cumsum()
+    return values[order[np.searchsorted(reached, shares * reached[-1])]]
 
 
 def _residuals(kind: str, histories: _Histories, generator: np.random.Generator) -> Floats:
@@ -185,7 +229,8 @@ class _Simulator:
         if (recurs := _after_event(cells)).any():
             raise ValueError(
                 f"Row {cells.rows[first_row(recurs)]} of y follows an event of its subject, and "
-                "the envelope draws one event each. Give each run up to an event its own subject."
+                "the envelope draws one event each. Give each run up to an event its own subject, "
+                "or plot with level=None."
             )
         opening = np.flatnonzero(starts_of_runs(cells.subject))
         closing = np.append(opening[1:], len(cells.subject)) - 1
@@ -195,7 +240,7 @@ class _Simulator:
         self.end = cells.stop.max()
         carried = replace(cells, stop=np.where(cells.event, self.end, cells.stop))
         self.hazard, bounds = carried.hazard, carried.starts[np.append(0, closing + 1)]
-        people = _copies(weight, cells.rows[closing], n_simulations)
+        people, self.weight = _people(cells, n_simulations)
         self.firsts, self.stops = bounds[people], bounds[people + 1]
         self.with_event = np.flatnonzero(cells.event[closing[people]])
         self.event_times = time[people[self.with_event]]
@@ -224,19 +269,22 @@ class _Simulator:
         return _Histories(total, event, event_hazard)
 
 
-def _copies(weight: Floats, rows: Indices, n_simulations: int) -> Indices:
-    """Each subject, as often as its weight says."""
-    counts = np.maximum(np.rint(weight), 1)
-    if (fractional := np.abs(weight - counts) > 1e-9).any():
+def _people(cells: Cells, n_simulations: int) -> tuple[Indices, Floats | None]:
+    """Each subject as often as its frequency says; or else once, with its sampling weight."""
+    closing = np.roll(starts_of_runs(cells.subject), -1)
+    weight = cells.weight[closing]
+    counts = np.ones(len(weight)) if cells.is_sampling else np.maximum(np.rint(weight), 1)
+    if not cells.is_sampling and (fractional := np.abs(weight - counts) > 1e-9).any():
         at = first_row(fractional)
         raise ValueError(
-            f"sample_weight is {weight[at]:g} in row {rows[at]}, but the envelope draws whole "
-            "subjects. Round the weights, or leave them out."
+            f"sample_weight is {weight[at]:g} in row {cells.rows[closing][at]}, but a frequency "
+            "counts whole subjects here. If these are not counts, pass weight_type='sampling'."
         )
     if counts.sum() > MAX_DRAWN:
         raise ValueError(
             f"sample_weight stands for {counts.sum():g} subjects, past the limit of {MAX_DRAWN:,} "
-            "that the envelope draws. Leave it out, or scale it down."
+            "that the envelope draws. If these are not counts, pass weight_type='sampling'."
         )
     check_output_size("The simulations", n_simulations, int(counts.sum()), "Lower n_simulations.")
-    return np.repeat(np.arange(len(weight)), counts.astype(np.intp))
+    people = np.repeat(np.arange(len(weight)), counts.astype(np.intp))
+    return people, weight if cells.is_sampling else None

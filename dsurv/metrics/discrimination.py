@@ -13,7 +13,6 @@ from dsurv.data.checks import (
     check_length,
     check_number,
     check_same_index,
-    check_weights,
     plain,
 )
 from dsurv.data.episodes import Chains, censored_rows, rows_by_subject
@@ -21,6 +20,7 @@ from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_discrete_outcome, read_periods
 from dsurv.data.spells import Spells, make_spells
+from dsurv.data.summaries import relative_weights
 from dsurv.metrics.causes import events_of
 
 METHODS = ("harrell", "uno", "discrete")
@@ -37,6 +37,7 @@ def concordance_index(
     cause: Any = None,
     max_time: float | None = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> float:
     """How often an event has a higher risk than a row that outlasted it. Ties count half.
 
@@ -56,14 +57,15 @@ def concordance_index(
     max_time : float, optional
         Only events up to and including this time are cases.
     sample_weight : array-like, optional
-        Frequencies.
+    weight_type : {"auto", "frequency", "sampling"}
+        Both kinds give the same result.
     """
     check_method(method, cause)
     end = np.inf if max_time is None else check_number("max_time", max_time) * (1 + ROUNDING)
     outcome = read_discrete_outcome(y) if method == "discrete" else read_outcome(y)
-    scores, weight = _read_risk(outcome, risk, sample_weight)
+    scores, weight = _read_risk(outcome, risk, sample_weight, weight_type)
     if method == "discrete":
-        spells = make_spells(outcome, weight, to_sweep=False)
+        spells = _spells_of_any_event(outcome, weight)
         concordant, comparable = _pairs_by_period(outcome, scores, weight, spells)
         counted = (comparable > 0) & (spells.times <= end)
         shares = _period_weights(spells, counted)
@@ -92,7 +94,13 @@ def concordance_index(
 
 
 def auc(
-    y: Any, risk: Any, times: Any = None, *, cause: Any = None, sample_weight: Any = None
+    y: Any,
+    risk: Any,
+    times: Any = None,
+    *,
+    cause: Any = None,
+    sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> Floats:
     """The incident/dynamic AUC in each of `times`, by default from y's first period to its last.
 
@@ -102,8 +110,8 @@ def auc(
     With `cause`, the cases have that one, and those with another in the period are controls.
     """
     outcome = read_discrete_outcome(y)
-    scores, weight = _read_risk(outcome, risk, sample_weight)
-    spells = make_spells(outcome, weight, to_sweep=False)
+    scores, weight = _read_risk(outcome, risk, sample_weight, weight_type)
+    spells = _spells_of_any_event(outcome, weight)
     periods = spells.times if times is None else read_periods(times)
     concordant, comparable = _pairs_by_period(outcome, scores, weight, spells, cause)
     areas = np.clip(concordant / np.where(comparable > 0, comparable, np.nan), 0, 1)
@@ -119,11 +127,17 @@ def check_method(method: str, cause: Any) -> None:
         )
 
 
-def _read_risk(outcome: Outcome, risk: Any, sample_weight: Any) -> tuple[Floats, Floats]:
+def _read_risk(
+    outcome: Outcome, risk: Any, sample_weight: Any, weight_type: str
+) -> tuple[Floats, Floats]:
     check_same_index(risk=risk, sample_weight=sample_weight)
     scores = as_finite("risk", risk)
     check_length("risk", scores, "y", len(outcome.time))
-    return scores, check_weights(sample_weight, len(scores))
+    return scores, relative_weights(sample_weight, len(scores), weight_type)
+
+
+def _spells_of_any_event(outcome: Outcome, weight: Floats) -> Spells:
+    return make_spells(outcome._replace(cause=None, causes=None), weight, to_sweep=False)
 
 
 def _uno_weights(outcome: Outcome, weight: Floats) -> tuple[Floats, Floats]:

@@ -6,11 +6,12 @@ import numpy as np
 
 from dsurv._core.arrays import Floats, Indices
 from dsurv.data.censoring import Censoring
-from dsurv.data.checks import check_length, check_same_index, check_weights, first_row, plain
+from dsurv.data.checks import check_length, check_same_index, first_row, plain
 from dsurv.data.episodes import Chains, Episodes, starts_of_runs
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_times
+from dsurv.data.summaries import relative_weights
 from dsurv.metrics.causes import events_of, layers_of
 from dsurv.metrics.predictions import (
     check_columns,
@@ -30,6 +31,7 @@ def brier_score(
     cause: Any = None,
     causes: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> Floats:
     """The mean squared error of predicted survival at each of `times`, weighted for censoring.
 
@@ -41,6 +43,7 @@ def brier_score(
     survival : array-like of shape (subjects, times)
         P(T > t) given survival to the subject's first entry. Where `y` has no `subject`, there
         is a row for each of its rows; otherwise for each subject, in order of first appearance.
+        Predict from the first spell alone: later ones reveal how long the subject lasted.
         With `cause`, give that cause's cumulative incidence in its place.
     times : array-like
         Whole or real times within the follow-up of `y`.
@@ -49,7 +52,9 @@ def brier_score(
     causes : array-like, optional
         The model's `causes_`, which allow a `y` that has no event of `cause`.
     sample_weight : array-like, optional
-        Frequencies, for each row of `y`.
+        For each row of `y`.
+    weight_type : {"auto", "frequency", "sampling"}
+        Both kinds give the same result.
     """
     outcome, moments = read_outcome(y), read_times(times)
     is_case = events_of(outcome, cause, causes)
@@ -64,10 +69,11 @@ def brier_score(
     elif len(predicted) != (n_subjects := outcome.subject.max() + 1):
         raise ValueError(
             f"{name} has {len(predicted):,} rows, but y has {n_subjects:,} subjects. Give a row "
-            f"per subject, as from predict_{name}(X, times, spells=y)."
+            "per subject, predicted from its earliest spell alone. With those rows as first, that "
+            f"is predict_{name}(X[first], times, spells=y[first]). metrics.scorer does this."
         )
-    frequency = check_weights(sample_weight, len(outcome.time))
-    subjects, last_rows, episodes = first_episodes(outcome, frequency)
+    weight = relative_weights(sample_weight, len(outcome.time), weight_type)
+    subjects, last_rows, episodes = first_episodes(outcome, weight)
     if len(subjects) < len(predicted):
         predicted = predicted[subjects]
     errors, weights = Censoring(episodes).squared_errors(
@@ -85,10 +91,17 @@ def integrated_brier_score(
     cause: Any = None,
     causes: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> float:
     """The mean of `brier_score` from the first of `times` to the last, by the trapezoid rule."""
     scores = brier_score(
-        y, survival, times, cause=cause, causes=causes, sample_weight=sample_weight
+        y,
+        survival,
+        times,
+        cause=cause,
+        causes=causes,
+        sample_weight=sample_weight,
+        weight_type=weight_type,
     )
     moments = read_times(times)
     order = np.argsort(moments)
@@ -106,6 +119,7 @@ def predictive_deviance(
     cause: Any = None,
     causes: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> float:
     """Minus twice the log-likelihood of `y` under the predicted hazards.
 
@@ -123,9 +137,11 @@ def predictive_deviance(
     causes : array-like, optional
         The model's `causes_`, for a `y` that lacks some. By default they are y's own, sorted.
     sample_weight : array-like, optional
-        Frequencies.
+    weight_type : {"auto", "frequency", "sampling"}
+        As for the estimators. Sampling weights are scaled so that the events sum to their
+        effective number.
     """
-    cells = read_cells(y, hazard, times, sample_weight, cause, causes)
+    cells = read_cells(y, hazard, times, sample_weight, weight_type, cause, causes)
     event_hazard = cells.hazard[cells.event_cells]
     if np.ndim(hazard) == 3:
         by_cause, rows = np.asarray(hazard), cells.rows[cells.event]
@@ -133,7 +149,9 @@ def predictive_deviance(
         event_hazard = by_cause[rows, layers, cells.stop[cells.event] - 1].astype(np.float64)
     logs = log_chance(cells.hazard, False)
     logs[cells.event_cells] = log_chance(event_hazard, True)
-    return abs(2 * float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1])))
+    return abs(
+        2 * cells.to_effective * float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1]))
+    )
 
 
 def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Indices, Episodes]:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.segments import gather
-from dsurv.data.checks import as_numbers, check_length, check_same_index, check_weights, first_row
-from dsurv.data.episodes import rows_by_subject
+from dsurv.data.checks import as_numbers, check_length, check_same_index, first_row
+from dsurv.data.episodes import censored_rows, rows_by_subject
 from dsurv.data.periods import read_discrete_outcome, read_periods
+from dsurv.data.summaries import read_weights, relative_weights
+from dsurv.data.weights import as_effective
 from dsurv.metrics.causes import events_of
 
 BLOCK_CELLS = 2**15  # long arrays are worked on in blocks that stay in the cache
@@ -85,6 +87,8 @@ class Cells:
     weight: Floats
     subject: Indices
     n_subjects: int  # in y, with those who have no spell here
+    is_sampling: bool
+    to_effective: float  # the factor that turns the weights into counts
 
     @cached_property
     def starts(self) -> Indices:
@@ -102,7 +106,15 @@ class Cells:
 
 
 def read_cells(
-    y: Any, hazard: Any, times: Any, sample_weight: Any, cause: Any = None, causes: Any = None
+    y: Any,
+    hazard: Any,
+    times: Any,
+    sample_weight: Any,
+    weight_type: str,
+    cause: Any = None,
+    causes: Any = None,
+    *,
+    is_scale_free: bool = False,
 ) -> Cells:
     """With `cause`, a period that ended in another cause is one without the event."""
     check_same_index(hazard=hazard, sample_weight=sample_weight)
@@ -110,8 +122,14 @@ def read_cells(
         hazard = _any_event_hazard(np.asanyarray(hazard))
     outcome, matrix = read_discrete_outcome(y), read_probabilities("hazard", hazard)
     check_length("hazard", matrix, "y", len(outcome.time))
-    weight = check_weights(sample_weight, len(matrix))
-    rows = rows_by_subject(outcome, weight)
+    if is_scale_free:
+        weight, is_sampling = relative_weights(sample_weight, len(matrix), weight_type), False
+    else:
+        weight, is_sampling = read_weights(sample_weight, len(matrix), weight_type)
+    rows, scale = rows_by_subject(outcome, weight), 1.0
+    if is_sampling:
+        ends = outcome.event if weight @ outcome.event else censored_rows(outcome, weight)
+        scale = as_effective(weight, ends).max() / weight.max()
     entry, time = outcome.entry[rows], outcome.time[rows]
     if times is None:
         periods = _implied_periods(entry.min() + 1, time.max(), matrix.shape[1])
@@ -128,7 +146,16 @@ def read_cells(
         )
     subject = np.arange(len(matrix)) if outcome.subject is None else outcome.subject
     return Cells(
-        matrix, rows, first, stop, event, weight[rows], subject[rows], int(subject.max()) + 1
+        matrix,
+        rows,
+        first,
+        stop,
+        event,
+        weight[rows],
+        subject[rows],
+        int(subject.max()) + 1,
+        is_sampling,
+        scale,
     )
 
 

@@ -1,82 +1,109 @@
-"""The logistic regression of events on the logit of their predicted hazard."""
+"""The logistic regression of events on the logit of their predicted hazard, within periods."""
 
-from math import log, nan
-from typing import NamedTuple
+from collections.abc import Callable
+from math import nan
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
-from dsurv.metrics.predictions import BLOCK_CELLS
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.segments import logistic_sums
+from dsurv.metrics.predictions import Cells
 
-_ROUGH_SIZE = 2**17  # survivors in the subsample that gives a large fit its start
 _MOST_STEPS = 200
+_LEFT_OUT = -1e30  # the intercept of a period that is to add nothing to the sums
+
+# At a point: the loss, Newton's step, and the step times minus the gradient.
+Quadratic = Callable[[Floats], tuple[float, Floats, float]]
 
 
-class Group(NamedTuple):
-    """Person-periods with one outcome."""
+def recalibrate(cells: Cells, weight: Floats) -> tuple[float, float]:
+    """The intercept and slope, or NaN where the likelihood has no maximum.
 
-    values: Floats
-    weight: Floats
-
-    def logits(self) -> Group:
-        kept = (self.weight > 0) & (self.values > 0) & (self.values < 1)
-        odds = self.values[kept]
-        odds /= 1 - odds
-        return Group(np.log(odds, out=odds), self.weight[kept])
-
-
-def recalibrate(failed: Group, survived: Group) -> tuple[float, float]:
-    """The intercept and slope, or NaN where the likelihood has no maximum."""
-    failed, survived = failed.logits(), survived.logits()
-    if not _overlap(failed, survived):
+    The slope is fitted beside an intercept for each period, and the one intercept given that slope.
+    `weight` is by cell, and is overwritten.
+    """
+    regression = _Regression(cells, weight)
+    if not regression.has_slope:
         return nan, nan
-    # Centred, so that hazards which barely differ still give a well-posed system.
-    centre = float(np.average(failed.values, weights=failed.weight))
-    for group in (failed, survived):
-        group.values[:] -= centre
-    coef = np.array([log(failed.weight.sum() / survived.weight.sum()), 0.0])
-    if (stride := len(survived.values) // _ROUGH_SIZE) > 1:
-        rough = [Group(x[::stride].copy(), w[::stride].copy()) for x, w in (failed, survived)]
-        if _overlap(*rough):
-            coef = _newton(rough[0], rough[1], coef)
-    intercept, slope = _newton(failed, survived, coef)
-    return float(intercept - slope * centre), float(slope)
+    *intercepts, slope = _newton(regression.within_periods, regression.start)
+    if np.isnan(slope):
+        return nan, nan
+    used = regression.is_used
+    start = np.average(
+        intercepts - slope * regression.centres[used], weights=regression.events[used]
+    )
+    (intercept,) = _newton(lambda point: regression.pooled(point[0], slope), np.array([start]))
+    return float(intercept), float(slope)
 
 
-def _overlap(failed: Group, survived: Group) -> bool:
-    a, b = failed.values, survived.values
-    return bool(len(a) and len(b) and min(a.max() - b.min(), b.max() - a.min()) > 1e-10)
+class _Regression:
+    def __init__(self, cells: Cells, weight: Floats) -> None:
+        size, failed = cells.matrix.shape[1], cells.event_cells
+        self.periods: Indices = np.repeat(cells.first - cells.starts[:-1], cells.stop - cells.first)
+        self.periods += np.arange(len(weight))
+        self.weight, self.logits = weight, 1 - cells.hazard
+        with np.errstate(divide="ignore"):
+            np.log(np.divide(cells.hazard, self.logits, out=self.logits), out=self.logits)
+        certain = np.flatnonzero(np.isinf(self.logits))
+        weight[certain], failed = 0, failed[np.isfinite(self.logits[failed])]
+        periods, logits = self.periods[failed], self.logits[failed]
+        self.events = np.bincount(periods, weight[failed], size)
+        # Centred on the events, so that hazards which barely differ give a well-posed system.
+        self.centres = np.bincount(periods, weight[failed] * logits, size) / np.where(
+            self.events > 0, self.events, 1
+        )
+        least, most = _ranges(periods, logits, size)
+        # For a moment, all but the survivors' cells lie in a spare period.
+        moved = np.append(certain, failed)
+        homes, self.periods[moved], self.logits[certain] = self.periods[moved], size, 0
+        lowest, highest = _ranges(self.periods, self.logits, size)
+        survivors = np.bincount(self.periods, weight, size + 1)[:size]
+        self.periods[moved] = homes
+        self.is_used = (self.events > 0) & (survivors > 0)
+        self.has_slope = min((most - lowest).max(), (highest - least).max()) > 1e-10
+        self.start = np.append(np.log(self.events[self.is_used] / survivors[self.is_used]), 0.0)
+
+    def within_periods(self, point: Floats) -> tuple[float, Floats, float]:
+        """`point` holds the intercepts of the periods with both outcomes, and then the slope."""
+        intercepts, events = np.full(len(self.events), _LEFT_OUT), self.events[self.is_used]
+        intercepts[self.is_used] = point[:-1]
+        loss, sums = self._sums(intercepts, point[-1])
+        expected, moment, curvature, cross, square = sums[:, self.is_used]
+        score = np.append(events - expected, -moment.sum())
+        means = cross / curvature
+        step = (score[-1] - means @ score[:-1]) / (square - means * cross).sum()
+        steps = np.append(score[:-1] / curvature - means * step, step)
+        return loss - float(events @ point[:-1]), steps, steps @ score
+
+    def pooled(self, intercept: float, slope: float) -> tuple[float, Floats, float]:
+        intercepts = intercept + slope * self.centres
+        loss, sums = self._sums(intercepts, slope)
+        score = self.events.sum() - sums[0].sum()
+        step = score / sums[2].sum()
+        return loss - float(self.events @ intercepts), np.array([step]), step * score
+
+    def _sums(self, intercepts: Floats, slope: float) -> tuple[float, Floats]:
+        return logistic_sums(
+            self.logits, self.weight, self.periods, intercepts, self.centres, slope
+        )
 
 
-def _newton(failed: Group, survived: Group, coef: Floats) -> Floats:
-    least, step = np.inf, np.zeros(2)
+def _ranges(periods: Indices, values: Floats, size: int) -> tuple[Floats, Floats]:
+    least, most = np.full(size + 1, np.inf), np.full(size + 1, -np.inf)
+    np.minimum.at(least, periods, values)
+    np.maximum.at(most, periods, values)
+    return least[:size], most[:size]
+
+
+def _newton(quadratic: Quadratic, point: Floats) -> Floats:
+    least, step = np.inf, np.zeros(len(point))
     for _ in range(_MOST_STEPS):
-        trial = coef + step
-        ones, zeros = _sums(failed, -trial), _sums(survived, trial)
-        loss, (h00, h01, h11) = ones[0] + zeros[0], ones[3:] + zeros[3:]
-        determinant = h00 * h11 - h01**2
-        if not (loss <= least * (1 + 1e-13) and determinant > 1e-14 * h00 * h11):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            loss, onward, gain = quadratic(point + step)
+        if not (loss <= least * (1 + 1e-13) and 0 <= gain < np.inf):
             step /= 2
             continue
-        coef, least, score = trial, loss, ones[1:3] - zeros[1:3]
-        step = np.array([[h11, -h01], [-h01, h00]]) @ score / determinant
-        if step @ score <= 1e-11 * loss:  # convergence is quadratic, so this step is the last
-            return coef + step
-    return np.full(2, nan)
-
-
-def _sums(group: Group, coef: Floats) -> Floats:
-    """Sum of w log(1 + exp(a + b x)), its two first derivatives, and its three second ones."""
-    sums = np.zeros(6)
-    for start in range(0, len(group.values), BLOCK_CELLS):
-        x, weight = (column[start : start + BLOCK_CELLS] for column in group)
-        eta = coef[0] + coef[1] * x
-        capped = np.minimum(eta, 40.0)  # past this, the loss is eta itself
-        odds = np.exp(capped)
-        escape = 1 / (1 + odds)
-        first = weight * odds * escape
-        second = first * escape
-        moment = second * x
-        loss = weight @ (np.log1p(odds) + (eta - capped))
-        sums += loss, first.sum(), first @ x, second.sum(), moment.sum(), moment @ x
-    return sums
+        point, least, step = point + step, loss, onward
+        if gain <= 1e-11 * loss:  # convergence is quadratic, so this step is the last
+            return point + step
+    return np.full(len(point), nan)

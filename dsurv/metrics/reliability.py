@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
-from dsurv._core.arrays import Floats
-from dsurv._core.segments import bin_totals
+from dsurv._core.arrays import Floats, Indices
+from dsurv._core.segments import bin_totals, counts_below
 from dsurv.data.checks import check_count
-from dsurv.data.summaries import critical_value, quantiles, wilson_interval
-from dsurv.metrics.predictions import read_cells
-from dsurv.metrics.recalibration import Group, recalibrate
+from dsurv.data.episodes import starts_of_runs
+from dsurv.data.summaries import critical_value, effective_count, quantiles, wilson_interval
+from dsurv.metrics.predictions import Cells, read_cells
+from dsurv.metrics.recalibration import recalibrate
 
 MAX_BINS = 10_000
 
@@ -20,10 +22,11 @@ class Calibration(NamedTuple):
     Attributes
     ----------
     predicted, observed : the mean hazard, and the events per person-period
-    lower, upper : Wilson's interval for `observed`
+    lower, upper : Wilson's interval for `observed`, design-based under sampling weights
     at_risk : the person-periods
     intercept, slope : of logit P(event) = intercept + slope * logit(hazard)
-        Ideally 0 and 1. The slope is below 1 where the predictions are too extreme.
+        Ideally 0 and 1. The slope compares rows within a period, so the baseline earns none of it:
+        it is below 1 where the predictions are too extreme, and 0 where they are noise.
     """
 
     predicted: Floats
@@ -45,31 +48,52 @@ def calibration(
     n_bins: int = 10,
     level: float = 0.95,
     sample_weight: Any = None,
+    weight_type: str = "auto",
 ) -> Calibration:
     """Observed against predicted hazard, in bins that hold equal shares of the person-periods.
 
     Equal hazards share a bin, so there may be fewer than `n_bins`. The recalibration leaves out
     hazards of exactly 0 or 1. It is NaN where it has no finite estimate: with one distinct
-    hazard, no event, or hazards that separate the events from the rest.
+    hazard in each period, no event, or hazards that separate the events from the rest.
 
-    `hazard`, `times`, `cause` and `causes` are as in `predictive_deviance`, except that hazards
-    for several causes are summed to that of any event. `level` is that of the intervals.
+    The other arguments are as in `predictive_deviance`, except that hazards for several causes are
+    summed to that of any event. `level` is that of the intervals.
     """
     n_bins, z = check_count("n_bins", n_bins, 1, MAX_BINS), critical_value(level)
-    cells = read_cells(y, hazard, times, sample_weight, cause, causes)
+    cells = read_cells(y, hazard, times, sample_weight, weight_type, cause, causes)
     values, weight = cells.hazard, np.repeat(cells.weight, cells.stop - cells.first)
     # The allowance keeps together hazards that differ only by rounding.
     edges = quantiles(values, weight, np.arange(1, n_bins + 1) / n_bins)[:-1] * (1 + 1e-12)
     at_risk, expected = bin_totals(values, weight, edges)
-    failed = Group(values[cells.event_cells], cells.weight[cells.event])
-    events = bin_totals(*failed, edges)[0]
-    at_risk, expected, events = np.compress(at_risk > 0, [at_risk, expected, events], axis=1)
-    observed = np.minimum(events / at_risk, 1)
-    weight[cells.event_cells] = 0
+    events = bin_totals(values[cells.event_cells], cells.weight[cells.event], edges)[0]
+    is_filled = at_risk > 0
+    observed = np.minimum(events / np.where(is_filled, at_risk, 1), 1)
+    counts = at_risk
+    if cells.is_sampling:
+        counts = _effective_counts(cells, weight, counts_below(edges, values), observed, at_risk)
+    at_risk, expected, observed, counts = np.compress(
+        is_filled, [at_risk, expected, observed, counts], axis=1
+    )
     return Calibration(
         expected / at_risk,
         observed,
-        *wilson_interval(observed, at_risk, z),
+        *wilson_interval(observed, counts, z),
         at_risk,
-        *recalibrate(failed, Group(values, weight)),
+        *recalibrate(cells, weight),
+    )
+
+
+def _effective_counts(
+    cells: Cells, weight: Floats, bins: Indices, observed: Floats, at_risk: Floats
+) -> Floats:
+    """By bin, from the variance between subjects, whose weights may depend on how they ended."""
+    squares = np.bincount(bins, weight**2, len(at_risk))
+    errors = -observed[bins]
+    errors[cells.event_cells] += 1
+    bounds = cells.starts[np.append(starts_of_runs(cells.subject), True)]
+    by_subject = csr_array((errors * weight, bins, bounds), (len(bounds) - 1, len(at_risk)))
+    by_subject.sum_duplicates()
+    variance = np.bincount(by_subject.indices, by_subject.data**2, len(at_risk))
+    return effective_count(
+        observed, variance / np.where(at_risk > 0, at_risk, 1) ** 2, at_risk, squares
     )

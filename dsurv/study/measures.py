@@ -11,7 +11,7 @@ from dsurv._core.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
-from dsurv.metrics.scoring import final_model
+from dsurv.metrics.scoring import as_checked, final_model
 from dsurv.study.trial import NotApplicable, Trial, has_causes, without_nan
 
 Measure = Callable[[Trial], Any]
@@ -21,12 +21,6 @@ def _any_event(y: Any) -> Any:
     if not has_causes(y):
         return y
     return make_target(**{name: y[name] for name in y.dtype.names if name != "cause"})
-
-
-def _for_new_clusters(model: Any) -> Any:
-    """A second draw repeats the clusters' labels, but its clusters are new."""
-    has_frailty = getattr(model, "frailty_sd_", None) is not None and hasattr(model, "marginal")
-    return model.marginal() if has_frailty else model
 
 
 def _error(trial: Trial) -> Floats:
@@ -72,7 +66,7 @@ def _c_index(trial: Trial) -> float:
     test = trial.test
     if hasattr(trial.model, "predict"):
         model, prepare = final_model(trial.model)
-        risk = _for_new_clusters(model).predict(prepare(test.X))
+        risk = as_checked(model).predict(prepare(test.X))
     elif trial.coef.ndim == 1:
         column = getattr(test, "cluster_column", None)
         X = test.X if column is None else test.X.drop(columns=column)
@@ -88,7 +82,7 @@ def _held_out(name: str, trial: Trial) -> float:
         raise NotApplicable
     test = trial.test
     y = test.y if name == "neg_deviance" else _any_event(test.y)
-    return -scorer(name)(_for_new_clusters(model), prepare(test.X), y)
+    return -scorer(name)(model, prepare(test.X), y)
 
 
 MEASURES: dict[str, Measure] = {
