@@ -144,9 +144,10 @@ def test_discretize_moves_the_cause_with_its_event():
     spells = {"entry": [0, 12, 0, 0, 0, 3], "subject": [1, 1, 2, 3, 4, 4]}
     time, event, cause = [12, 15, 5, 99, 3, 7], [0, 1, 1, 1, 1, 1], [None, *"abcde"]
     for partial in "nearest", "keep":
-        y, rows, *_ = dsurv.discretize(
-            time, event, cause=cause, cuts=[10, 20], partial=partial, **spells
-        )
+        with pytest.warns(UserWarning, match="Dropped 1 event .* Moved 1 event"):
+            y, rows, *_ = dsurv.discretize(
+                time, event, cause=cause, cuts=[10, 20], partial=partial, **spells
+            )
         assert rows.tolist() == [0, 2, 3, 4]
         assert y["cause"].tolist() == ["a", "b", "", "d"]
 
@@ -295,6 +296,7 @@ def test_a_fold_that_lacks_a_cause(name, cause):
 X, Y, _ = problem(1, n=200, late=False)
 FRAME = pd.DataFrame(X, columns=["u", "$\\v$", "w"])
 HAZARDS, CURVES = MODEL.predict_hazard(X), MODEL.predict_cumulative_incidence(X)
+AT_RISK = np.append(1, MODEL.predict_survival(X).mean(axis=0)[:-1])
 TABLE, KEPT, PLAIN = life_table(Y), Y["cause"] != "b", Y[["event", "time"]]
 
 
@@ -345,7 +347,7 @@ def steps(values):
             6,
             [0, *life_table(Y[X[:, 1] > 0])["incidence[se]"]],
         ),
-        (plot.hazard, [MODEL, X], {}, 3, HAZARDS[:, 2].mean(axis=0)),
+        (plot.hazard, [MODEL, X], {}, 3, np.diff(CURVES[:, 2].mean(axis=0), prepend=0) / AT_RISK),
         (plot.hazard, [MODEL, X[:2]], {}, 6, HAZARDS[1, 2]),
         (plot.incidence, [MODEL, X[:2]], {"cause": "b"}, 2, steps(CURVES[1, 1])),
         (

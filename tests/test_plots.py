@@ -25,6 +25,11 @@ def step(values):
     return np.concatenate([[1], values, values[-1:]])
 
 
+def hazard_of_mean(model, X):
+    survival = np.append(1, model.predict_survival(X).mean(axis=0))
+    return 1 - survival[1:] / survival[:-1]
+
+
 @pytest.mark.parametrize(
     ("draw", "arguments", "options", "expected"),
     [
@@ -35,13 +40,13 @@ def step(values):
             {"by": FRAME[GROUP], "kind": "survival"},
             lambda: [1, *dsurv.life_table(Y[FRAME[GROUP] == "low"])["survival"]],
         ),
-        (plot.hazard, [REGRESSION, FRAME], {}, lambda: HAZARD.mean(axis=0)),
+        (plot.hazard, [REGRESSION, FRAME], {}, lambda: hazard_of_mean(REGRESSION, FRAME)),
         (plot.hazard, [REGRESSION, FRAME[:2]], {}, lambda: HAZARD[1]),
         (
             plot.hazard,
             [LASSO, FRAME],
             {"by": GROUP},
-            lambda: LASSO.predict_hazard(FRAME.assign(**{GROUP: "low"})).mean(axis=0),
+            lambda: hazard_of_mean(LASSO, FRAME.assign(**{GROUP: "low"})),
         ),
         (
             plot.survival,

@@ -1,9 +1,7 @@
 """Hazards, survival and cumulative incidence over time: observed, and predicted."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +9,20 @@ from matplotlib.axes import Axes
 
 from dsurv import tables
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_choice, check_same_index, check_weights, listed
+from dsurv.data.checks import check_choice, check_same_index, listed
 from dsurv.data.covariates import column_names
 from dsurv.data.outcome import find_cause, read_outcome
+from dsurv.data.summaries import relative_weights
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
-from dsurv.plot.style import COLOURS, legend, literal, pen, period_axis, prepare, shade
+from dsurv.plot.averages import Cohort
+from dsurv.plot.style import COLOURS, as_text, legend, literal, pen, period_axis, prepare, shade
 from dsurv.simulate.columns import sliceable
 from dsurv.tables.life import cause_column
 
 MAX_CURVES = 28  # as many as there are pens
 _DASHES = MAX_CURVES // len(COLOURS)
 _FEW = 7
-_BATCH_NUMBERS = 2**22
 _TITLES = {"hazard": "Hazard", "survival": "Survival", "incidence": "Cumulative incidence"}
 _STARTS = {"survival": 1.0, "incidence": 0.0}  # of the kinds that are drawn as steps
 
@@ -36,21 +35,27 @@ def life_table(
     cause: Any = None,
     level: float | None = 0.95,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """The observed "hazard", "survival" or "incidence", for each group in `by`.
 
     Each has its pointwise interval. Where `y` has causes, `cause` picks one. Without it, the
-    hazard is that of any event, and the incidence is a curve per cause.
+    hazard is that of any event, and the incidence is a curve per cause. Where it has none,
+    "incidence" draws one minus survival.
     """
     if check_choice("kind", kind, _TITLES) == "survival" and cause is not None:
         raise ValueError('Survival is free of every cause. For one cause, use kind="incidence".')
-    table = tables.life_table(y, by=by, sample_weight=sample_weight, level=level or 0.95)
+    table = tables.life_table(
+        y, by=by, sample_weight=sample_weight, weight_type=weight_type, level=level or 0.95
+    )
     is_by_cause = kind == "incidence" or cause is not None
     causes = _chosen_causes(read_outcome(y).causes if is_by_cause else None, cause)
-    groups = (
-        {None: table} if by is None else {name: table.loc[name] for name in table.index.unique(0)}
-    )
+    keys = list(range(table.index.nlevels - 1))
+    groups: dict[Any, pd.DataFrame] = {None: table}
+    if keys:
+        parts = table.groupby(level=keys if len(keys) > 1 else 0, sort=False)
+        groups = {name: rows.droplevel(keys) for name, rows in parts}
     _check_count(len(groups), len(causes))
     ax, handles = prepare(ax), []
     pairs = product(groups.values(), causes)
@@ -62,101 +67,103 @@ def life_table(
         if level is not None:
             step = "post" if kind in _STARTS else None
             shade(ax, times, curves[1], curves[2], pen(number)["color"], step)
-    _name_curves(ax, handles, [] if by is None else list(groups), table.index.names[0], causes)
+    _name_curves(ax, handles, list(groups) if keys else [], tuple(table.index.names[:-1]), causes)
     return _finish(ax, kind, causes, True)
 
 
 def hazard(
-    model: HazardModel,
+    model: CurveModel,
     X: Any,
     *,
+    spells: Any = None,
     cause: Any = None,
     by: Any = None,
     values: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
-    """The predicted hazard averaged over X's rows; up to seven rows are drawn one by one.
+    """The predicted hazard among X's subjects who are still at risk; up to seven are drawn each.
+
+    Where a subject has several rows, give their outcome as `spells`, so that it counts once. If
+    its covariates change, each period is averaged over the rows that were observed in it.
 
     With `by`, a column of X, there is a curve for each of its `values`, which every row is given
     in turn. By default those are its levels, or else its 10th, 50th and 90th percentiles.
 
     For competing risks, each of those is a curve per cause, unless `cause` picks one.
     """
-    predict = model.predict_hazard
-    return _predicted(model, predict, "hazard", X, cause, by, values, sample_weight, ax)
+    cohort = _cohort(model, X, spells, sample_weight, weight_type)
+    return _predicted(model, "hazard", X, cohort, cause, by, values, ax)
 
 
 def incidence(
     model: CurveModel,
     X: Any,
     *,
+    spells: Any = None,
     cause: Any = None,
     by: Any = None,
     values: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """Predicted cumulative incidence, with the arguments of `hazard`.
 
-    With one kind of event, it is one minus survival.
+    Without causes it is one minus survival, and is labelled so: that overstates the incidence if
+    competing events were coded as censored.
     """
-
-    def of_any_event(rows: Any) -> Floats:
-        return 1 - model.predict_survival(rows)
-
-    predict = of_any_event
-    if getattr(model, "causes_", None) is not None:
-        predict = cast(Any, model).predict_cumulative_incidence
-    return _predicted(model, predict, "incidence", X, cause, by, values, sample_weight, ax)
+    cohort = _cohort(model, X, spells, sample_weight, weight_type)
+    return _predicted(model, "incidence", X, cohort, cause, by, values, ax)
 
 
 def survival(
     model: CurveModel,
     X: Any,
     *,
+    spells: Any = None,
     by: Any = None,
     values: Any = None,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """Predicted survival, free of any event, with the arguments of `hazard` but for `cause`."""
-    return _predicted(
-        model, model.predict_survival, "survival", X, None, by, values, sample_weight, ax
-    )
+    cohort = _cohort(model, X, spells, sample_weight, weight_type)
+    return _predicted(model, "survival", X, cohort, None, by, values, ax)
 
 
 def of_one_cause(title: str, cause: Any) -> str:
     return title if cause is None else f"{title} of cause {literal(cause)}"
 
 
+def _cohort(model: CurveModel, X: Any, spells: Any, sample_weight: Any, weight_type: str) -> Cohort:
+    check_same_index(X=X, sample_weight=sample_weight)
+    n = len(model.predict(sliceable(X)))
+    n_rows, n_subjects = getattr(model, "_rows_and_subjects", (n, n))
+    if spells is None and n_rows > n_subjects and n > _FEW and n != n_subjects:
+        raise ValueError(
+            "The model was fitted to several rows per subject, and a plain average over such rows "
+            "would favour those who lasted. Pass the outcome of X's rows, as in spells=y; or "
+            "spells=False, if X has one row per subject."
+        )
+    weight = relative_weights(sample_weight, n, weight_type)
+    return Cohort(None if spells is False else spells, weight)
+
+
 def _predicted(
     model: CurveModel,
-    predict: Callable[..., Floats],
     kind: str,
     X: Any,
+    cohort: Cohort,
     cause: Any,
     by: Any,
     values: Any,
-    sample_weight: Any,
     ax: Axes | None,
 ) -> Axes:
-    check_same_index(X=X, sample_weight=sample_weight)
-    X = sliceable(X)
-    known = None if kind == "survival" else getattr(model, "causes_", None)
-    causes, n = _chosen_causes(known, cause), len(model.predict(X))
-    if cause is not None:
-        predict = partial(predict, cause=cause)
-    shape = len(causes), len(model.times_)
-    weight, step = check_weights(sample_weight, n), max(_BATCH_NUMBERS // (shape[0] * shape[1]), 1)
-
-    def average(rows: Any) -> Floats:
-        parts = (
-            np.tensordot(weight[low : low + step], predict(rows[low : low + step]), 1)
-            for low in range(0, n, step)
-        )
-        return sum(parts, np.zeros(shape)) / weight.sum()
-
+    X, known = sliceable(X), None if kind == "survival" else getattr(model, "causes_", None)
+    causes = _chosen_causes(known, cause)
     if by is not None:
         if by not in (names := column_names(X) or []):
             raise ValueError(
@@ -164,16 +171,18 @@ def _predicted(
             )
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame({name: X[name].to_numpy() for name in names})
-        labels = _values_of(X[by]) if values is None else list(values)
+        labels = _values_of(X[by], cohort) if values is None else list(values)
         _check_count(len(labels), len(causes))
-        curves = [average(_with_value(X, by, value)) for value in labels]
-    elif n <= _FEW:
-        labels = list(X.index if isinstance(X, pd.DataFrame) else range(n))
-        curves = list(predict(X))
+        curves = [cohort.average(model, _with_value(X, by, value), kind) for value in labels]
+    elif len(cohort.firsts) <= _FEW:
+        rows = cohort.firsts
+        labels = list(X.index[rows] if isinstance(X, pd.DataFrame) else rows)
+        curves = [cohort.average(model, X, kind, row) for row in rows]
     else:
-        labels, curves = [], [average(X)]
+        labels, curves = [], [cohort.average(model, X, kind)]
     _check_count(len(curves), len(causes))
-    times, lines = model.times_, np.reshape(curves, (-1, shape[1]))
+    layers = slice(None) if cause is None else [find_cause(known, cause)]
+    times, lines = model.times_, np.concatenate([curve[layers] for curve in curves])
     if kind in _STARTS:
         times = np.concatenate([[model._origin], times, [model._end]])
         lines = np.column_stack([np.full(len(lines), _STARTS[kind]), lines, lines[:, -1]])
@@ -205,10 +214,16 @@ def _observed(table: pd.DataFrame, kind: str, cause: Any) -> Floats:
     return np.asarray(table[columns], np.float64).T
 
 
-def _values_of(column: pd.Series) -> list[Any]:
-    if column.dtype.kind in "iuf" and column.nunique() > _FEW:
-        return column.quantile([0.1, 0.5, 0.9], interpolation="nearest").unique().tolist()
-    return column.drop_duplicates().sort_values().tolist()
+def _values_of(column: pd.Series, cohort: Cohort) -> list[Any]:
+    present = column[cohort.weight > 0]
+    if column.dtype.kind not in "iuf" or present.nunique() <= _FEW:
+        return present.drop_duplicates().sort_values().tolist()
+    # A subject counts once, unless the column's spread comes only with time.
+    rows = cohort.firsts
+    rows = rows if column.iloc[rows].nunique() > _FEW else np.flatnonzero(cohort.weight)
+    values, weight = column.iloc[rows].to_numpy(), cohort.weight[rows]
+    shares = np.array([0.1, 0.5, 0.9]) - 1e-9  # off the steps, where rounding would decide
+    return np.unique(np.quantile(values, shares, weights=weight, method="inverted_cdf")).tolist()
 
 
 def _with_value(X: Any, by: Any, value: Any) -> pd.DataFrame:
@@ -239,8 +254,8 @@ def _name_curves(
     ax: Axes, handles: list[Any], groups: list[Any], title: Any, causes: list[Any]
 ) -> None:
     if groups and len(causes) > 1:
-        names = [f"{group}, {cause}" for group, cause in product(groups, causes)]
-        legend(ax, handles, names, f"{title}, cause")
+        names = [f"{as_text(group)}, {cause}" for group, cause in product(groups, causes)]
+        legend(ax, handles, names, f"{as_text(title)}, cause")
     elif groups:
         legend(ax, handles, groups, title)
     elif len(causes) > 1:
@@ -256,9 +271,10 @@ def _draw(ax: Axes, times: Any, values: Any, kind: str, number: int) -> Any:
 
 
 def _finish(ax: Axes, kind: str, causes: list[Any], is_discrete: bool) -> Axes:
-    ax.set(
-        xlabel="Time", ylabel=of_one_cause(_TITLES[kind], causes[0] if len(causes) == 1 else None)
-    )
+    title = _TITLES[kind]
+    if kind == "incidence" and causes == [None]:
+        title = "1 \N{MINUS SIGN} survival"
+    ax.set(xlabel="Time", ylabel=of_one_cause(title, causes[0] if len(causes) == 1 else None))
     # Scaling stays automatic, so that a curve drawn later still fits.
     ax.update_datalim([(ax.dataLim.x0, 0)])
     ax.lines[-1].sticky_edges.y.append(0)

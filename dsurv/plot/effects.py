@@ -32,7 +32,7 @@ MAX_COEFFICIENTS = 200
 
 def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """`baseline_`, with its pointwise interval for a `HazardRegression`; a curve per cause."""
-    check_is_fitted(model)
+    _check_discrete(model, "Intercept")
     index = for_each_cause(pd.Index(model.times_), model.causes_)
     table = pd.DataFrame({"estimate": model.baseline_.ravel()}, index)
     table = model.baseline_band(level) if isinstance(model, HazardRegression) else table
@@ -44,6 +44,7 @@ def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None)
 
 def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """An s() or tv() term, with its pointwise interval for a `HazardRegression`."""
+    _check_discrete(model, term)
     curve, _ = model._curve(term, None)
     options = {"level": level} if isinstance(model, HazardRegression) else {}
     ax = _curves(model, lambda cause: model.effect(term, cause=cause, **options), ax)
@@ -53,6 +54,16 @@ def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | Non
     if curve.sd is not None:
         period_axis(ax)
     return ax
+
+
+def _check_discrete(model: Any, term: str) -> None:
+    check_is_fitted(model)
+    if not isinstance(model, HazardModel):
+        raise TypeError(
+            f"This plot needs a discrete-time model, not {type(model).__name__}. For Aalen's "
+            "model, whose baseline and effects are cumulative, use "
+            f"plot.cumulative_coef(model, {term!r})."
+        )
 
 
 def _curves(model: HazardModel, table_of: Callable[[Any], pd.DataFrame], ax: Axes | None) -> Axes:
@@ -72,9 +83,12 @@ def _curves(model: HazardModel, table_of: Callable[[Any], pd.DataFrame], ax: Axe
 def cluster_effects(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """Each cluster's effect under a frailty, in order of size, with its interval."""
     check_is_fitted(model)
-    if getattr(model, "cluster_effects_", None) is None or model.cluster_effects_ is None:
-        raise ValueError("cluster_effects needs a model that was fitted with a frailty.")
-    table, ax = model.cluster_effects_.sort_values("estimate"), prepare(ax)
+    effects = getattr(model, "cluster_effects_", None)
+    if effects is None or not len(effects):
+        raise ValueError(
+            "cluster_effects needs a model that was fitted with a frailty, and not its marginal()."
+        )
+    table, ax = effects.sort_values("estimate"), prepare(ax)
     ranks, estimate = np.arange(1, len(table) + 1), table["estimate"].to_numpy()
     margin = critical_value(level) * table["std_error"].to_numpy()
     if len(table) > _NAMED_CLUSTERS:

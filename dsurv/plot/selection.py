@@ -20,6 +20,8 @@ def stability(result: Stability, *, n_terms: int = 20, ax: Axes | None = None) -
 
 def importance(model: HazardBoosting, *, n_terms: int = 20, ax: Axes | None = None) -> Axes:
     """The terms with the largest shares of boosting's reduction in loss."""
+    if not isinstance(model, HazardBoosting):
+        raise TypeError(f"importance needs a HazardBoosting, not {type(model).__name__}.")
     check_is_fitted(model)
     shares = model.importances_[model.importances_ > 0]
     ax = _bars(shares, list(shares.index), n_terms, ax)

@@ -20,10 +20,13 @@ def prepare(ax: Axes | None, height: float = 4.2) -> Axes:
     return ax
 
 
+def as_text(label: Any) -> str:
+    return ": ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
 def literal(label: Any) -> str:
     """A user's text, which matplotlib would read as mathematics between dollar signs."""
-    text = ": ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-    return text.replace("$", r"\$")
+    return as_text(label).replace("$", r"\$")
 
 
 def pen(number: int) -> dict[str, Any]:
