@@ -9,7 +9,13 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv._core.segments import bin_totals, counts_below
 from dsurv.data.checks import check_count
 from dsurv.data.episodes import starts_of_runs
-from dsurv.data.summaries import critical_value, effective_count, quantiles, wilson_interval
+from dsurv.data.summaries import (
+    critical_value,
+    effective_count,
+    quantiles,
+    widening,
+    wilson_interval,
+)
 from dsurv.metrics.predictions import Cells, read_cells
 from dsurv.metrics.recalibration import recalibrate
 
@@ -68,32 +74,38 @@ def calibration(
     events = bin_totals(values[cells.event_cells], cells.weight[cells.event], edges)[0]
     is_filled = at_risk > 0
     observed = np.minimum(events / np.where(is_filled, at_risk, 1), 1)
-    counts = at_risk
+    counts, reach = at_risk, np.full(len(at_risk), z)
     if cells.is_sampling:
-        counts = _effective_counts(cells, weight, counts_below(edges, values), observed, at_risk)
-    at_risk, expected, observed, counts = np.compress(
-        is_filled, [at_risk, expected, observed, counts], axis=1
+        counts, wider = _by_design(cells, weight, counts_below(edges, values), observed, at_risk)
+        reach *= wider
+    at_risk, expected, observed, counts, reach = np.compress(
+        is_filled, [at_risk, expected, observed, counts, reach], axis=1
     )
     return Calibration(
         expected / at_risk,
         observed,
-        *wilson_interval(observed, counts, z),
+        *wilson_interval(observed, counts, reach),
         at_risk,
         *recalibrate(cells, weight),
     )
 
 
-def _effective_counts(
+def _by_design(
     cells: Cells, weight: Floats, bins: Indices, observed: Floats, at_risk: Floats
-) -> Floats:
-    """By bin, from the variance between subjects, whose weights may depend on how they ended."""
+) -> tuple[Floats, Floats]:
+    """Each bin's effective size, and the `widening` of its interval.
+
+    The variance is between subjects, as a subject's weight may depend on how it ended.
+    """
     squares = np.bincount(bins, weight**2, len(at_risk))
+    own = np.bincount(bins[cells.event_cells], cells.weight[cells.event] ** 2, len(at_risk))
     errors = -observed[bins]
     errors[cells.event_cells] += 1
     bounds = cells.starts[np.append(starts_of_runs(cells.subject), True)]
     by_subject = csr_array((errors * weight, bins, bounds), (len(bounds) - 1, len(at_risk)))
-    by_subject.sum_duplicates()
+    by_subject.sum_duplicates()  # which overwrites bins
     variance = np.bincount(by_subject.indices, by_subject.data**2, len(at_risk))
-    return effective_count(
-        observed, variance / np.where(at_risk > 0, at_risk, 1) ** 2, at_risk, squares
+    variance = variance / np.where(at_risk > 0, at_risk, 1) ** 2
+    return effective_count(observed, variance, at_risk, squares), widening(
+        own, observed * at_risk, squares, at_risk
     )

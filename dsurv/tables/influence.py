@@ -1,5 +1,6 @@
 """A life table's variances under sampling weights: the sums of the subjects' squared influences."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.segments import accumulate
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.spells import Spells
+from dsurv.data.summaries import widening
 
 
 class _Path(NamedTuple):
@@ -45,9 +47,9 @@ class Influence:
 
     def of_hazard(self, events: Floats, is_own: Flags) -> Floats:
         """`is_own` marks the spells that end in one of `events`."""
-        own = self._over(self.stop, self.stop + 1, self.weight**2 * is_own[self.order])
+        own = self._own_squares(is_own)
         hazard, others = events / self.at_risk, np.maximum(self.squares - own, 0)
-        return (np.maximum(own, 0) * (1 - hazard) ** 2 + others * hazard**2) / self.at_risk**2
+        return (own * (1 - hazard) ** 2 + others * hazard**2) / self.at_risk**2
 
     def of_log_survival(self, events: Floats, survivors: Floats) -> Floats:
         loss = self._path(_inverse(survivors), events, self.event)
@@ -67,6 +69,14 @@ class Influence:
         gain = _Path(*map(np.add, direct, kept, strict=True))
         cross = incidence * self._products(loss, loss) - 2 * self._products(gain, loss)
         return self._products(gain, gain) + incidence * cross
+
+    def widening(self, events: Floats, is_own: Flags, *, is_running: bool = False) -> Floats:
+        own = self._own_squares(is_own)
+        return widening(own, events, self.squares, self.at_risk, is_running=is_running)
+
+    def _own_squares(self, is_own: Flags) -> Floats:
+        squares = self.weight**2 * is_own[self.order]
+        return np.bincount(self.stop, squares, prod(self.shape)).reshape(self.shape)[:, 1:-1]
 
     def _path(self, factor: Floats, events: Floats, happened: Flags) -> _Path:
         """The running sum of weight * factor * (happened - hazard) over a subject's periods."""
@@ -91,7 +101,7 @@ class Influence:
 
     def _over(self, low: Indices, high: Indices, amounts: Floats) -> Floats:
         """Each amount, summed into the places from `low` up to but without `high`."""
-        size = self.shape[0] * self.shape[1]
+        size = prod(self.shape)
         changes = np.bincount(high, amounts, size) - np.bincount(low, amounts, size)
         # From the end, so that the few who are left do not inherit the rounding of the many.
         return changes.reshape(self.shape)[:, :1:-1].cumsum(axis=1)[:, ::-1]

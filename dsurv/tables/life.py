@@ -93,7 +93,7 @@ def life_table(
     columns: dict[str, Any] = {name: values.astype(count_type) for name, values in counts.items()}
     design = Influence(spells, codes, outcome.subject, at_risk) if is_sampling else None
     columns |= _hazard(events, spells.event, at_risk, design, z)
-    columns |= _survival(events, survivors, design, z)
+    columns |= _survival(events, spells.event, survivors, design, z)
     for place, cause in enumerate(causes):
         is_own = (outcome.event & (outcome.cause == place))[spells.rows]
         own = count(spells.stop, spells.weight * is_own)
@@ -109,7 +109,7 @@ def life_table(
 
 
 def _hazard(
-    events: Floats, is_own: Flags, at_risk: Floats, design: Influence | None, z: float
+    events: Floats, is_own: Flags, at_risk: Floats, design: Influence | None, z: float | Floats
 ) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         hazard, size = events / at_risk, at_risk
@@ -117,12 +117,13 @@ def _hazard(
             size = effective_count(
                 hazard, design.of_hazard(events, is_own), at_risk, design.squares
             )
+            z = z * design.widening(events, is_own)
         lower, upper = wilson_interval(hazard, size, z)
         return _with_limits("hazard", hazard, np.sqrt(hazard * (1 - hazard) / size), lower, upper)
 
 
 def _survival(
-    events: Floats, survivors: Floats, design: Influence | None, z: float
+    events: Floats, happened: Flags, survivors: Floats, design: Influence | None, z: float | Floats
 ) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         logs = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
@@ -131,6 +132,7 @@ def _survival(
             log_se = np.sqrt(terms.cumsum(axis=1))
         else:
             log_se = np.sqrt(design.of_log_survival(events, survivors)) * (logs < 0)
+            z = z * design.widening(events, happened, is_running=True)
         survival = np.exp(logs)
         se = np.where(np.isfinite(logs), survival * log_se, 0.0)
         return _with_limits("survival", survival, se, *np.exp(_log_log_limits(logs, log_se, z)))
@@ -143,7 +145,7 @@ def _incidence(
     survivors: Floats,
     survival: Floats,
     design: Influence | None,
-    z: float,
+    z: float | Floats,
 ) -> dict[str, Floats]:
     """Aalen and Johansen's estimate."""
     at_risk = np.where(events > 0, events + survivors, np.inf)
@@ -153,6 +155,7 @@ def _incidence(
         variance = _multinomial_variance(own, events, survivors, at_risk, before)
     else:
         variance = design.of_incidence(own, is_own, events, survivors, before) * (incidence > 0)
+        z = z * design.widening(own, is_own, is_running=True)
     is_certain = (survival == 0) & ((before * (events - own)).cumsum(axis=1) == 0)
     incidence = np.where(is_certain, 1.0, np.minimum(incidence, 1))
     se = np.where(is_certain, 0.0, np.sqrt(np.maximum(variance, 0)))
@@ -184,7 +187,7 @@ def _sum_before(terms: Floats) -> Floats:
     return np.column_stack([np.zeros(len(terms)), terms[:, :-1].cumsum(axis=1)])
 
 
-def _log_log_limits(logs: Floats, log_se: Floats, z: float) -> Floats:
+def _log_log_limits(logs: Floats, log_se: Floats, z: float | Floats) -> Floats:
     """The logs of the lower and upper limits for a chance, given its log."""
     # At 0 and 1, the variance vanishes and the interval closes.
     spread = np.where(np.isfinite(logs) & (logs < 0), np.exp(-z * log_se / logs), 1.0)
