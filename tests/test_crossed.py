@@ -133,6 +133,10 @@ def test_a_true_additive_model_passes_its_checks():
     model = AalenRidge(alpha=0).fit(x[:4000], y[:4000])
     predicted, observed = draw(plot.calibration, model, x[4000:], y[4000:]).lines[-1].get_data()
     assert_allclose(observed, predicted, atol=0.025)
+    times, rates = draw(plot.hazard, model, np.full((1, 1), 0.5)).lines[0].get_data()
+    assert times[-1] > 3
+    assert rates.mean() == pytest.approx(0.7, rel=0.06)
+    assert_allclose(rates, 0.7, rtol=4 / np.sqrt(y["event"][:4000].sum() / 20))
     normal, found = draw(plot.residuals, model, x[4000:], y[4000:], level=None).lines[-1].get_data()
     assert abs(found - normal)[abs(normal) < 2].max() < 0.15
 
@@ -151,6 +155,18 @@ def test_a_table_gives_the_picture_of_its_subjects(function, name, options, n):
     assert_allclose(
         values(found), values(draw(function, model, X[:n], sample_weight=weight, **options))
     )
+
+
+def test_rows_are_not_taken_for_subjects_after_a_fit_to_spells():
+    table = dsurv.to_person_period(X, WHOLE)
+    y = dsurv.make_target(table.period, table.event, entry=table.period - 1, subject=table.subject)
+    model = HazardRegression(formula="a + b").fit(table, y)
+    model._rows_and_subjects = len(table), N
+    with pytest.raises(ValueError, match="spells=y"):
+        draw(plot.survival, model, table)
+    expected = values(draw(plot.survival, model, table, spells=y))
+    assert_allclose(values(draw(plot.survival, model, X)), expected)
+    assert np.isfinite(values(draw(plot.survival, model, X[:50], spells=False))).all()
 
 
 def test_changing_covariates_give_the_life_table():

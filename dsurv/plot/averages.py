@@ -7,12 +7,19 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from dsurv._core.arrays import Floats, Indices
+from dsurv._core.curves import running_survival
 from dsurv.data.checks import check_length
 from dsurv.data.episodes import first_rows
 from dsurv.data.event_times import times_reached
 from dsurv.data.outcome import Outcome, read_outcome
 
 _BATCH_NUMBERS = 2**22
+_MOST_PERIODS = 20
+
+
+def period_ends(times: Floats) -> Indices:
+    """Places that cut a continuous model's `times` into equal runs, as one step is mostly noise."""
+    return np.unique(np.ceil(np.linspace(0, len(times), _MOST_PERIODS + 1)[1:]).astype(np.intp) - 1)
 
 
 class Cohort:
@@ -94,10 +101,11 @@ def _by_cause(values: Floats) -> Floats:
 
 
 def _survival_before(hazard: Floats) -> Floats:
-    """Up to each period, from hazards whose last two axes are causes and periods."""
-    escapes = np.roll(np.maximum(1 - hazard.sum(axis=-2), 0), 1, axis=-1)
-    escapes[..., 0] = 1
-    return escapes.cumprod(axis=-1)
+    """Up to each period, from hazards by row, cause and period."""
+    escapes = np.ones((len(hazard), hazard.shape[2]))
+    for layer in hazard.swapaxes(0, 1):
+        escapes[:, 1:] -= layer[:, :-1]
+    return running_survival(np.maximum(escapes, 0, out=escapes), None)
 
 
 def _from_hazard(hazard: Floats, kind: str) -> Floats:
@@ -105,7 +113,7 @@ def _from_hazard(hazard: Floats, kind: str) -> Floats:
     if kind == "hazard":
         return hazard
     known = np.nan_to_num(hazard)
-    incidence = (known * _survival_before(known)).cumsum(axis=1)
+    incidence = (known * _survival_before(known[None])).cumsum(axis=1)
     incidence[:, ~np.logical_or.accumulate(~np.isnan(hazard[0, ::-1]))[::-1]] = np.nan
     return incidence if kind == "incidence" else 1 - incidence.sum(axis=0, keepdims=True)
 

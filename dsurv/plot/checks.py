@@ -16,12 +16,12 @@ from dsurv.metrics.scoring import as_checked, weight_type_for
 from dsurv.models.aalen import AalenRidge
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
+from dsurv.plot.averages import period_ends
 from dsurv.plot.curves import of_one_cause
 from dsurv.plot.style import COLOURS, GREY, legend, prepare, shade
 from dsurv.tables.discretization import at_cuts
 
 _POINTS = 2000
-_MOST_PERIODS = 20  # for a model in continuous time, whose single steps are mostly noise
 
 
 class _Checked(NamedTuple):
@@ -127,10 +127,7 @@ def _predict(
         hazard = cast(HazardModel, model).predict_hazard(X, history=y, **of_cause)
         return _Checked(y, hazard, model.times_, weights)
     model._check_fitted()
-    n = len(model.times_)
-    cuts = np.unique(
-        model.times_[np.ceil(np.linspace(0, n, _MOST_PERIODS + 1)[1:]).astype(int) - 1]
-    )
+    cuts = model.times_[period_ends(model.times_)]
     survival = model.predict_survival(X, np.append(0, cuts))
     check_length("X", survival, "y", len(read_outcome(y).time))
     weight = check_weights(sample_weight, len(survival))

@@ -13,9 +13,10 @@ from dsurv.data.checks import check_choice, check_same_index, listed
 from dsurv.data.covariates import column_names
 from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.data.summaries import relative_weights
+from dsurv.models.aalen import AalenRidge
 from dsurv.models.curves import CurveModel
 from dsurv.models.hazard import HazardModel
-from dsurv.plot.averages import Cohort
+from dsurv.plot.averages import Cohort, period_ends
 from dsurv.plot.style import COLOURS, as_text, legend, literal, pen, period_axis, prepare, shade
 from dsurv.simulate.columns import sliceable
 from dsurv.tables.life import cause_column
@@ -91,7 +92,8 @@ def hazard(
     With `by`, a column of X, there is a curve for each of its `values`, which every row is given
     in turn. By default those are its levels, or else its 10th, 50th and 90th percentiles.
 
-    For competing risks, each of those is a curve per cause, unless `cause` picks one.
+    For competing risks, each of those is a curve per cause, unless `cause` picks one. For Aalen's
+    model it is a rate per unit of time, in up to 20 periods that share the event times equally.
     """
     cohort = _cohort(model, X, spells, sample_weight, weight_type)
     return _predicted(model, "hazard", X, cohort, cause, by, values, ax)
@@ -183,6 +185,8 @@ def _predicted(
     _check_count(len(curves), len(causes))
     layers = slice(None) if cause is None else [find_cause(known, cause)]
     times, lines = model.times_, np.concatenate([curve[layers] for curve in curves])
+    if kind == "hazard" and isinstance(model, AalenRidge):
+        kind, (times, lines) = "rate", _rates(model, lines)
     if kind in _STARTS:
         times = np.concatenate([[model._origin], times, [model._end]])
         lines = np.column_stack([np.full(len(lines), _STARTS[kind]), lines, lines[:, -1]])
@@ -195,6 +199,16 @@ def _predicted(
         names = []
     _name_curves(ax, handles, names, "Row" if by is None else by, causes)
     return _finish(ax, kind, causes, isinstance(model, HazardModel))
+
+
+def _rates(model: AalenRidge, hazards: Floats) -> tuple[Floats, Floats]:
+    """Single steps grow as the risk set shrinks, whatever the hazard does. Rates do not."""
+    ends = period_ends(model.times_)
+    times = np.append(getattr(model, "_first_entry", 0.0), model.times_[ends])
+    with np.errstate(divide="ignore"):
+        rates = np.add.reduceat(-np.log1p(-hazards), np.append(0, ends[:-1] + 1), axis=1)
+    rates /= np.diff(times)
+    return times, np.column_stack([rates, rates[:, -1]])
 
 
 def _chosen_causes(causes: Any, cause: Any) -> list[Any]:
@@ -263,7 +277,7 @@ def _name_curves(
 
 
 def _draw(ax: Axes, times: Any, values: Any, kind: str, number: int) -> Any:
-    if kind in _STARTS:
+    if kind != "hazard":
         return ax.step(times, values, where="post", **pen(number))[0]
     return ax.plot(
         times, values, marker="o" if len(times) <= 40 else "", markersize=3, **pen(number)
@@ -271,7 +285,7 @@ def _draw(ax: Axes, times: Any, values: Any, kind: str, number: int) -> Any:
 
 
 def _finish(ax: Axes, kind: str, causes: list[Any], is_discrete: bool) -> Axes:
-    title = _TITLES[kind]
+    title = "Hazard per unit of time" if kind == "rate" else _TITLES[kind]
     if kind == "incidence" and causes == [None]:
         title = "1 \N{MINUS SIGN} survival"
     ax.set(xlabel="Time", ylabel=of_one_cause(title, causes[0] if len(causes) == 1 else None))
