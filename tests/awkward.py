@@ -97,6 +97,8 @@ def make_case(seed):
         model.set_params(**{extra: "site"})
     if extra == "frailty":
         model.set_params(frailty_sd=pick(rng, None, None, 0.0, 1.0, 4.0))
+        model.set_params(frailty_at=pick(rng, "auto", "origin", "entry"))
+    model.set_params(weight_type=pick(rng, "auto", "frequency", "frequency", "sampling"))
     return Case(model, X, y, make_weights(rng, len(y)), matrix)
 
 
@@ -250,7 +252,12 @@ def check_predictions(case):
         incidence = model.predict_cumulative_incidence(X)
         assert (np.diff(incidence, prepend=0) >= 0).all(), "an incidence falls"
         assert np.allclose(incidence.sum(axis=1), 1 - survival, 0, 1e-6), "incidences do not sum"
-    if isinstance(model, HazardBoosting) and model.frailty is None:
+    if isinstance(model, HazardRegression):
+        table = model.summary()
+        assert not (table["lower"] > table["upper"]).any(), "an interval is upside down"
+        assert len(model.wald_tests()) <= len(table), "a term has no coefficient"
+        assert len(model.baseline_band()) == model.baseline_.size, "the band lacks a period"
+    if isinstance(model, HazardBoosting) and model.frailty is None and model.baseline is not None:
         losses = model.path_.train_risk
         assert (np.diff(losses) <= 1e-9 * losses[0]).all(), "boosting raised the loss"
 
@@ -260,6 +267,9 @@ def optimality_excess(case):
     model = case.model
     if model.formula is not None or model.frailty is not None:
         return None
+    if model.weight_type_ == "sampling":
+        own = case.weight[case.y["event"]]
+        case = case._replace(weight=case.weight * own.sum() / np.sum(own**2))
     if isinstance(model, AalenRidge):
         return None if model.standardize else aalen_excess(case)
     table = oracle.expand(case.matrix, case.y, case.weight)
@@ -309,7 +319,7 @@ def worst_slope(case, table, coef, baseline, l1, l2):
     units = np.where(varies, spread, np.inf)
     scaled = oracle.Table(table.X / units, table.row, table.period, table.event, table.weight)
     causes, shares = np.arange(len(coef)), np.ones(len(coef))
-    if len(coef) > 1 and isinstance(settings.get("alpha"), str):  # each cause has its own penalty
+    if len(coef) > 1 and "alpha" in settings:  # each cause has its own penalty
         happened = table.event & (case.y["cause"][table.row] == model.causes_[:, None])
         rates = happened @ table.weight / table.n_cells
         shares = rates * (1 - rates) / np.mean(rates * (1 - rates))

@@ -33,6 +33,13 @@ def singer_willett():
     return read
 
 
+@pytest.fixture
+def plain_sandwich(monkeypatch):
+    """Switches off the allowance for leverage, which leaves the sandwich that peers compute."""
+    for module in ("leverage", "sandwich"):
+        monkeypatch.setattr(f"dsurv.solvers.{module}.gain", lambda leverage: 0 * leverage)
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield

@@ -28,7 +28,9 @@ def test_each_gives_a_valid_fit_or_a_clear_error():
 )
 def test_the_judge_notices_a_fit_that_is_slightly_off(model, fitted_values):
     X, y, weight = random_problem(0)
-    case = awkward.Case(model.fit(X, y, weight), X, y, weight, X)
+    case = awkward.Case(
+        model.set_params(weight_type="frequency").fit(X, y, weight), X, y, weight, X
+    )
     assert awkward.optimality_excess(case) < 1
     fitted_values(model)[:] *= 1.001
     assert awkward.optimality_excess(case) > 1

@@ -28,7 +28,7 @@ def test_every_iteration_matches_the_papers_steps(link, seed, p, baseline, group
     learners, coefs, baselines = zip(*oracle.boost(table, 60, 0.4, B, K, link, groups), strict=True)
     path = boost_path(
         X, y, n_estimators=60, learning_rate=0.4, baseline=baseline, link=link, groups=groups,
-        sample_weight=weight,
+        sample_weight=weight, weight_type="frequency",
     )  # fmt: skip
     assert path.learners.tolist() == list(learners[1:])
     assert_allclose(path.coefs, coefs, atol=1e-9)
@@ -85,7 +85,9 @@ def test_an_earlier_iteration_is_the_shorter_fit():
 @pytest.mark.parametrize("rate", [None, 1e4])
 def test_the_loss_never_rises(link, rate):
     X, y, _ = random_problem(3)
-    risk = boost_path(X, y, n_estimators=300, link=link, learning_rate=rate).train_risk
+    risk = boost_path(
+        X, y, n_estimators=300, link=link, learning_rate=rate, baseline=PSpline()
+    ).train_risk
     assert np.diff(risk).max() < 1e-12
     assert risk[-1] < 0.95 * risk[0]
 

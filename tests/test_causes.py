@@ -69,7 +69,7 @@ def test_unemployment_matches_mnlogit():
 @pytest.mark.parametrize("n_causes", [2, 3, 5])
 @pytest.mark.parametrize("formula", ["a + b", "a + tv(b, n_basis=4, penalty=0)"])
 @pytest.mark.parametrize("cluster", [None, "id"])
-def test_regression_matches_statsmodels(n_causes, formula, cluster):
+def test_regression_matches_statsmodels(n_causes, formula, cluster, plain_sandwich):
     X, y, _ = problem(n_causes, 1500, 2, n_causes, 5)
     frame = pd.DataFrame(X, columns=["a", "b"]).assign(id=np.arange(len(X)) // 4)
     model = HazardRegression(formula=formula, baseline=PerPeriod(), cluster=cluster).fit(frame, y)
@@ -83,11 +83,10 @@ def test_regression_matches_statsmodels(n_causes, formula, cluster):
     covariance = np.linalg.inv(-peer.hessian(fit.params.ravel("F")))
     if cluster:
         scores = pd.DataFrame(peer.score_obs(fit.params.ravel("F"))).groupby(table.row // 4).sum()
-        count = len(scores)
-        covariance = covariance @ (scores.T @ scores).to_numpy() @ covariance * count / (count - 1)
+        covariance = covariance @ (scores.T @ scores).to_numpy() @ covariance
     errors = np.sqrt(np.diag(covariance)).reshape(n_causes, -1)
     assert_allclose(model.coef_, fit.params.T[:, :p], atol=1e-6)
-    assert_allclose(model.summary()["std_error"], errors[:, :p].ravel(), rtol=1e-5)
+    assert_allclose(np.sqrt(model.covariance_.diagonal()), errors[:, :p].ravel(), rtol=1e-5)
     assert_allclose(model.baseline_band()["std_error"], errors[:, p:].ravel(), rtol=1e-5)
     assert model.log_likelihood_ == pytest.approx(fit.llf)
     cell = table.row, slice(None), table.period
@@ -97,6 +96,8 @@ def test_regression_matches_statsmodels(n_causes, formula, cluster):
         hazard = peer.predict(params.reshape(n_causes, -1).T, design[:1])[0, 1:]
         return np.log(hazard / (1 - hazard))
 
+    if cluster:  # whose intervals are a t's
+        return
     slopes = sm.tools.numdiff.approx_fprime(fit.params.ravel("F"), log_odds, centered=True)
     upper = log_odds(fit.params.ravel("F")) + 1.959964 * np.sqrt(
         np.diag(slopes @ covariance @ slopes.T)
@@ -124,6 +125,7 @@ def test_the_path_meets_the_optimality_conditions(seed, n_causes, across, baseli
         across_causes=across,
         tol=1e-6,
         sample_weight=weight,
+        weight_type="frequency",
     )
     y["cause"] = np.searchsorted(path.causes, y["cause"]) + 1
     table = expand(X, y, weight)
@@ -153,6 +155,7 @@ def test_boosting_matches_a_slow_version():
         learning_rate=0.5,
         baseline=PSpline(5, penalty=9.0),
         sample_weight=weight,
+        weight_type="frequency",
     )
     table = expand(X, y, weight)
     Z, (B, K) = table.centred() / path.scales, basis_and_penalty(PSpline(5, penalty=9.0), 6)
@@ -247,11 +250,12 @@ def test_recovers_the_truth(model):
     coef[0, :2], coef[1, 1:3], coef[2, 0] = (0.6, -0.4), (0.5, 0.5), -0.8
     baseline = np.array([[-2.5], [-3.0], [-4.0]]) + np.outer([1, -1, 0], np.linspace(0, 0.8, 10))
     X = np.random.default_rng(0).normal(size=(6000, 8))
-    model.fit(
-        X, dsurv.simulate.discrete_hazard(X, coef, baseline, censoring=0.03, random_state=1).y
-    )
+    y = dsurv.simulate.discrete_hazard(X, coef, baseline, censoring=0.03, random_state=1).y
+    model.fit(X, y)
     assert_allclose(model.coef_, coef, atol=0.15)
-    assert_allclose(model.baseline_, baseline, atol=0.3)
+    # Each period has events enough for an intercept of its own, and is as precise as they make it.
+    expected = np.exp(baseline) * (y["time"] > np.arange(10)[:, None]).sum(axis=1)
+    assert (np.abs(model.baseline_ - baseline) < 3.5 / np.sqrt(expected)).all()
 
 
 def test_terms_are_selected_across_causes_and_named_by_cause():

@@ -31,7 +31,7 @@ def cell_columns(model, frame, y, weight):
 
 
 @links
-def test_unpenalised_curves_are_a_glm_on_b_splines(link):
+def test_unpenalised_curves_are_a_glm_on_b_splines(link, plain_sandwich):
     frame, y, weight = problem(0, link)
     formula = (
         "s(a, n_basis=5, penalty=0) + tv(b, n_basis=4, penalty=0) + tv(group, n_basis=5, penalty=0)"
@@ -64,7 +64,7 @@ def test_unpenalised_curves_are_a_glm_on_b_splines(link):
     scores = np.eye(len(y))[table.row].T @ (design * (np.sqrt(table.weight) * slopes)[:, None])
     bread = expected.cov_params()[9:14]
     errors = np.linalg.norm(basis @ bread @ scores.T, axis=1)
-    assert_allclose(model.effect("tv(group[T.z])")["std_error"], errors, rtol=2e-3)
+    assert_allclose(model.effect("tv(group[T.z])")["std_error"], errors, rtol=1e-4)
 
 
 def test_the_penalty_is_on_second_differences(tmp_path):

@@ -288,15 +288,18 @@ def test_units_and_origin_do_not_matter(entry):
     assert_allclose(entry(X * 1e6, Y, None) * 1e6, expected, rtol=1e-6, atol=1e-12)
 
 
+SEPARATING = Y["event"] & (Y["time"] == 1)
+
+
 @each(FITS, but=["regression", "regression causes", "regression frailty", "debiased_intervals"])
 def test_constant_duplicated_and_separating_columns(entry):
-    awkward = np.column_stack([X, X[:, 0], Y["event"], np.ones(N)])
+    awkward = np.column_stack([X, X[:, 0], SEPARATING, np.ones(N)])
     assert np.isfinite(entry(awkward, Y, None)).all()
 
 
 @each({name: FITS[name] for name in ["regression causes", "regression frailty"]})
 def test_regression_names_such_columns(entry):
-    for column in (1.0, X[:, 0], Y["event"]):
+    for column in (1.0, X[:, 0], SEPARATING):
         refuses("'extra' .* prior_scale", entry, FRAME.assign(extra=column), Y, None)
 
 
@@ -432,7 +435,9 @@ LIMITS = {
         "limit of 500",
     ),
     "weight of a cluster": (
-        lambda: dsurv.lasso_path(X, Y, sample_weight=np.full(N, 1e12), frailty=sites(Y)),
+        lambda: dsurv.lasso_path(
+            X, Y, sample_weight=np.full(N, 1e12), weight_type="frequency", frailty=sites(Y)
+        ),
         "limit of 10,000,000,000 in one cluster",
     ),
     "sparse table": (
@@ -441,7 +446,7 @@ LIMITS = {
     ),
     "envelope": (
         lambda: metrics.residual_envelope(
-            Y, hazard(Y), n_simulations=1, sample_weight=np.full(N, 1e7)
+            Y, hazard(Y), n_simulations=1, sample_weight=np.full(N, 1e7), weight_type="frequency"
         ),
         "limit of 100,000,000",
     ),

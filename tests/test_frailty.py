@@ -76,7 +76,9 @@ def test_retinopathy_matches_glmer():
 def test_regression_maximises_the_marginal_likelihood(link, size, sd):
     frame, y = draw(size, size=size, sd=sd, link=link)
     weight = np.random.default_rng(0).integers(1, 3, len(y))
-    model = HazardRegression(frailty="id", link=link, baseline=PerPeriod()).fit(frame, y, weight)
+    model = HazardRegression(frailty="id", link=link, baseline=PerPeriod(), robust=False).fit(
+        frame, y, weight
+    )
     table, ids = expand(frame[["a", "b", "c"]], y, weight), frame["id"].to_numpy()
     design = np.hstack([table.X, np.eye(5)[table.period]])
     found = np.concatenate([model.coef_, model.baseline_, [model.frailty_sd_]])
@@ -143,9 +145,11 @@ def test_clusters_that_are_more_alike_than_chance_get_a_variance_of_zero():
         HazardRegression(formula="a + b", frailty=own).fit(frame, y) for own in ("id", None)
     )
     assert model.frailty_sd_ == 0
-    assert_allclose(model.summary(), plain.summary(), rtol=1e-4)
+    assert_allclose(model.summary().iloc[:, :3], plain.summary().iloc[:, :3], rtol=1e-4)
     assert not model.cluster_effects_.to_numpy().any()
-    assert model.likelihood_ratio_test(plain).p_value == pytest.approx(1)
+    assert model.likelihood_ratio_test(plain).p_value == pytest.approx(
+        1, abs=1e-4
+    )  # root of rounding
 
 
 def test_the_variance_is_tested_on_its_boundary():
@@ -290,7 +294,6 @@ def test_bad_input():
         (HazardLasso(frailty_sd=1), frame, "frailty_sd needs frailty"),
         (HazardLasso(frailty="id", formula="a + id"), frame, "cluster or the frailty"),
         (HazardLasso(frailty="id", cluster="a"), frame, "resampling would split it"),
-        (HazardRegression(frailty="id", robust=True), frame, "cannot be combined"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(X, y)
@@ -324,7 +327,7 @@ def test_held_out_hazards_multiply_to_the_marginal_likelihood(reading):
 def test_errors_hold_where_large_clusters_have_no_event():
     options = {"cluster_size": 50, "baseline": -5, "n_periods": 3, "cluster_column": "id"}
     data = dsurv.simulate.design(1000, [0.7], frailty_sd=3, random_state=1, **options)
-    model = HazardRegression(frailty="id", baseline=PerPeriod()).fit(data.X, data.y)
+    model = HazardRegression(frailty="id", baseline=PerPeriod(), robust=False).fit(data.X, data.y)
     table, ids = expand(data.X.drop(columns="id"), data.y), data.X["id"].to_numpy()
     design = np.hstack([table.X, np.eye(3)[table.period]])
 

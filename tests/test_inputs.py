@@ -272,7 +272,7 @@ def test_constant_and_duplicated_columns(estimator):
 @pytest.mark.parametrize("link", LINKS)
 def test_separation_gives_finite_estimates(link):
     y = make_target(np.repeat([1, 4], 30), np.repeat([1, 0], 30))
-    separating = np.column_stack([y["event"], X])
+    separating = np.column_stack([y["event"] * np.linspace(1, 1.2, 60), X])
     for model in [
         HazardLasso(),
         HazardLasso(alpha=0, refit=False),

@@ -39,7 +39,7 @@ def test_optimality(link, seed, n, p, baseline, l1_ratio, correlation, grouped, 
         "penalty_factor": factors[labels],
         "standardize": standardize,
     }
-    path = lasso_path(X, y, n_alphas=25, sample_weight=weight, **settings)
+    path = lasso_path(X, y, n_alphas=25, sample_weight=weight, weight_type="frequency", **settings)
     assert violations(expand(X, y, weight), path, **settings).max() < 1e-3
 
 
@@ -58,7 +58,7 @@ def test_optimality(link, seed, n, p, baseline, l1_ratio, correlation, grouped, 
 def test_optimality_on_awkward_shapes(n, p, n_periods, settings):
     X, y, weight = random_problem(1, n, p, n_periods)
     settings = {"baseline": SPLINE} | settings
-    path = lasso_path(X, y, sample_weight=weight, **settings)
+    path = lasso_path(X, y, sample_weight=weight, weight_type="frequency", **settings)
     problem = {name: value for name, value in settings.items() if "alphas" not in name}
     assert violations(expand(X, y, weight), path, **problem).max() < 1e-3
 
@@ -101,7 +101,9 @@ def test_a_factors_coding_does_not_matter():
 @pytest.mark.parametrize("criterion", ["aic", "bic", "ebic"])
 def test_criteria_are_those_of_the_refits(link, criterion):
     X, y, weight = random_problem(5, n=120, link=link)
-    model = HazardLasso(alpha=criterion, link=link, baseline=SPLINE, n_alphas=12)
+    model = HazardLasso(
+        alpha=criterion, link=link, baseline=SPLINE, n_alphas=12, weight_type="frequency"
+    )
     model.fit(X, y, weight)
     table, expected = expand(X, y, weight), []
     for coef in model.path_.coefs:
@@ -160,7 +162,7 @@ def test_cross_validation_scores_held_out_cells(refit):
 
 def test_the_refit_is_finite_under_separation():
     y = dsurv.make_target(np.repeat([1, 4], 20), np.repeat([1, 0], 20))
-    X = np.repeat([1.0, 0.0], 20)[:, None]
+    X = (np.repeat([1.0, 0.0], 20) + np.linspace(0, 0.1, 40))[:, None]
     model = HazardLasso(baseline=SPLINE).fit(X, y)
     assert_allclose(model.coef_, oracle.refit(expand(X, y), [0], SPLINE)[0], rtol=1e-3)
     assert 3 < model.coef_[0] < 30

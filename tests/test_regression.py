@@ -77,7 +77,9 @@ def test_against_statsmodels(seed, link):
     table = oracle.expand(X, y, weight)
     design = np.hstack([table.X, np.eye(4)[table.period]])
     expected = glm(table, design, link)
-    model = HazardRegression(link=link, baseline=PerPeriod()).fit(X, y, weight)
+    model = HazardRegression(link=link, baseline=PerPeriod(), weight_type="frequency").fit(
+        X, y, weight
+    )
     rows = pd.concat([model.summary(0.9), model.baseline_band(0.9)])
     assert_allclose(rows[["lower", "upper"]], expected.conf_int(0.1), atol=1e-5)
     assert_allclose(rows["p_value"][:4], expected.pvalues[:4], atol=1e-5)
@@ -87,7 +89,7 @@ def test_against_statsmodels(seed, link):
 
 
 @pytest.mark.parametrize("link", oracle.LINKS)
-def test_cluster_robust_errors(link, monkeypatch):
+def test_cluster_robust_errors(link, monkeypatch, plain_sandwich):
     monkeypatch.setattr("dsurv.solvers.sandwich._BATCH_NUMBERS", 1)
     X, y, weight = random_problem(0, n=600, p=3, n_periods=4, link=link)
     site = np.random.default_rng(0).integers(0, 40, 600)
@@ -96,8 +98,10 @@ def test_cluster_robust_errors(link, monkeypatch):
     fit = glm(table, design, link)
     slopes = table.weight * oracle.loss_and_slope(link, design @ fit.params, table.event)[1]
     sums = np.eye(40)[site[table.row]].T @ (design * slopes[:, None])
-    expected = np.sqrt(np.diag(fit.cov_params() @ sums.T @ sums @ fit.cov_params()) * 40 / 39)
-    model = HazardRegression(link=link, baseline=PerPeriod(), cluster="site")
+    expected = np.sqrt(np.diag(fit.cov_params() @ sums.T @ sums @ fit.cov_params()))
+    model = HazardRegression(
+        link=link, baseline=PerPeriod(), cluster="site", weight_type="frequency"
+    )
     model.fit(pd.DataFrame(X).assign(site=site), y, weight)
     assert_allclose(
         pd.concat([model.summary(), model.baseline_band()])["std_error"], expected, 1e-5
@@ -106,7 +110,7 @@ def test_cluster_robust_errors(link, monkeypatch):
         model.likelihood_ratio_test(model)
 
 
-def test_robust_errors_by_subject_match_statsmodels():
+def test_robust_errors_by_subject_match_statsmodels(plain_sandwich):
     X, y, _ = random_problem(1, n=400, p=3, n_periods=4)
     table = oracle.expand(X, y)
     design = np.hstack([table.X, np.eye(4)[table.period]])
@@ -115,7 +119,7 @@ def test_robust_errors_by_subject_match_statsmodels():
         sm.Logit(table.event, design).fit(disp=0, cov_type="cluster", cov_kwds=keywords).bse[:3]
     )
     model = HazardRegression(baseline=PerPeriod(), robust=True).fit(*split_spells(X, y, 0)[:2])
-    assert_allclose(model.summary()["std_error"], expected * np.sqrt(400 / 399), rtol=1e-6)
+    assert_allclose(model.summary()["std_error"], expected, rtol=1e-6)
 
 
 def test_a_wald_test_takes_a_factor_whole():
@@ -147,7 +151,9 @@ def test_a_wald_test_takes_a_factor_whole():
 )
 def test_the_smooth_baseline_agrees_with_mgcv(unemployment, link, baseline, errors, df):
     """gam(y ~ s(t, bs="ps", k=14) + age + ui + logwage, method="REML"), on the same knots."""
-    model = HazardRegression(formula="age + ui + logwage", link=link).fit(*unemployment)
+    model = HazardRegression(formula="age + ui + logwage", link=link, baseline=PSpline()).fit(
+        *unemployment
+    )
     band = model.baseline_band().loc[[1, 3, 7, 14, 21, 28]]
     assert_allclose(band["estimate"], baseline, atol=0.01)
     assert_allclose(band["std_error"], errors, rtol=0.002)
@@ -228,6 +234,8 @@ def test_a_separating_column_is_named(link, baseline, kind):
         y["event"] = at_once
     chosen = ~y["event"] if kind == "no event" else at_once
     frame = pd.DataFrame(X).assign(flag=chosen & (kind == "complete" or np.cumsum(chosen) <= 2))
+    if kind == "complete":  # a copy of the event would be refused as such
+        frame["flag"] += np.linspace(0, 0.1, len(y))
     with pytest.raises(ValueError, match=r"'flag' of X separates .*prior_scale"):
         HazardRegression(link=link, baseline=baseline).fit(frame, y)
     model = HazardRegression(link=link, baseline=baseline, prior_scale=2.5).fit(frame, y)
@@ -240,7 +248,9 @@ def test_the_prior_is_that_of_the_refit():
     coef, deviance, df = oracle.refit(
         oracle.expand(X, y, weight), np.arange(6), baseline, prior_scale=0.3
     )
-    model = HazardRegression(baseline=baseline, prior_scale=0.3).fit(X, y, weight)
+    model = HazardRegression(baseline=baseline, prior_scale=0.3, weight_type="frequency").fit(
+        X, y, weight
+    )
     assert_allclose([*model.coef_, model.deviance_, model.df_], [*coef, deviance, df], atol=1e-5)
 
 

@@ -197,7 +197,7 @@ def test_every_fitted_attribute_is_saved(case, path):
     model = clone(estimator).fit(*data)
     loaded = reloaded(model, path, include_data=True)
     if isinstance(model, AalenRidge):  # inference needs no subjects, causes or names
-        covariates, outcome, _ = model._sample
+        covariates, outcome, *_ = model._sample
         model._sample = model._sample._replace(
             covariates=Covariates(covariates.values, model.coef_names_),
             outcome=outcome._replace(subject=None, cause=None, causes=None),
@@ -238,7 +238,7 @@ def test_periods_that_nobody_or_everybody_survives(kind, cause, path):
 
 def test_loaded_models_can_be_tested_against_each_other(path):
     small, large = HazardRegression(formula="x").fit(FRAME, Y), fitted("regression-frailty")
-    test = reloaded(small, path).likelihood_ratio_test(reloaded(large, path))
+    test = reloaded(small, path).likelihood_ratio_test(reloaded(large.marginal(), path))
     assert test == small.likelihood_ratio_test(large)
 
 
@@ -343,7 +343,7 @@ def test_column_names_that_are_not_text(names, path):
 def test_cluster_labels(labels, path):
     frame = FRAME[["x"]].assign(ward=np.tile(labels, N // 3))
     model = HazardRegression(frailty="ward", frailty_sd=0.5).fit(frame, Y)
-    loaded = reloaded(model, path)
+    loaded = reloaded(model, path, include_data=True)
     assert_same(loaded.cluster_effects_, model.cluster_effects_)
     assert_same(loaded.predict(frame), model.predict(frame))
 
@@ -589,7 +589,7 @@ def header_only(shape, descr="<f8"):
 @pytest.mark.parametrize(
     ("kind", "place", "value", "message"),
     [
-        ("lasso", "version", 2, "format 2.*Upgrade dsurv"),
+        ("lasso", "version", 3, "format 3.*Upgrade dsurv"),
         ("lasso", "format", "other", "not a dsurv model"),
         ("lasso", "estimator", "Pipeline", "estimator must be"),
         ("lasso", "fit.coef", header_only((10**12,)), "header"),

@@ -45,7 +45,10 @@ def posterior(table, columns, p):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_search_finds_the_best_of_all_subsets(seed):
     X, y, weight = random_problem(seed, n=100, p=5, correlation=0.6)
-    table, model = oracle.expand(X, y, weight), HazardLasso(baseline=BASELINE).fit(X, y, weight)
+    table, model = (
+        oracle.expand(X, y, weight),
+        HazardLasso(baseline=BASELINE, weight_type="frequency").fit(X, y, weight),
+    )
     every = {
         kept: posterior(table, np.flatnonzero(kept), 5) for kept in product([False, True], repeat=5)
     }
@@ -80,7 +83,14 @@ def test_the_search_keeps_forced_terms_and_bars_others():
 def test_the_mcp_is_stationary(seed, link):
     X, y, weight = random_problem(seed, link=link)
     path = dsurv.lasso_path(
-        X, y, penalty="mcp", link=link, baseline=BASELINE, n_alphas=15, sample_weight=weight
+        X,
+        y,
+        penalty="mcp",
+        link=link,
+        baseline=BASELINE,
+        n_alphas=15,
+        sample_weight=weight,
+        weight_type="frequency",
     )
     table = oracle.expand(X, y, weight)
     bend = (
@@ -183,16 +193,22 @@ def test_with_everything_selected_the_intervals_are_regressions(block, monkeypat
     monkeypatch.setattr("dsurv.solvers.debiasing._BLOCK_GROUPS", block)
     X, y, weight = random_problem(3, n=200, p=3)
     frame = pd.DataFrame({"a": X[:, 0], "group": pd.qcut(X[:, 1], 3), "b": X[:, 2]})
-    limits = HazardLasso(alpha=0, baseline=PerPeriod()).debiased_intervals(frame, y, weight)
+    limits = HazardLasso(alpha=0, baseline=PerPeriod(), weight_type="frequency").debiased_intervals(
+        frame, y, weight
+    )
     expected = (
-        HazardRegression(baseline=PerPeriod(), prior_scale=2.5).fit(frame, y, weight).summary()
+        HazardRegression(baseline=PerPeriod(), weight_type="frequency", prior_scale=2.5)
+        .fit(frame, y, weight)
+        .summary()
     )
     assert_allclose(limits, expected[["estimate", "lower", "upper"]], atol=1e-3)
 
 
 def test_an_unselected_column_gets_a_newton_step():
     X, y, weight = random_problem(3, n=200, p=3)
-    model = HazardLasso(alpha=0, baseline=BASELINE, penalty_factor=[1, np.inf, 1]).fit(X, y, weight)
+    model = HazardLasso(
+        alpha=0, baseline=BASELINE, weight_type="frequency", penalty_factor=[1, np.inf, 1]
+    ).fit(X, y, weight)
     table, (B, K) = oracle.expand(X, y, weight), oracle.basis_and_penalty(BASELINE, 8)
     design, eta = (
         np.hstack([table.centred(), B[table.period]]),

@@ -68,7 +68,9 @@ def test_the_fit_is_that_of_the_dense_copy(model, density, has_causes):
 )
 def test_paths_agree_on_small_problems(seed, n, density, frailty):
     X, y, _ = problem(seed, n, 30, density)
-    options = {"frailty": np.arange(n) // 4, "frailty_sd": 0.5} if frailty else {}
+    options = (
+        {"frailty": np.arange(n) // 4, "frailty_sd": 0.5, "frailty_at": "origin"} if frailty else {}
+    )
     found, expected = (
         dsurv.lasso_path(
             own,

@@ -37,8 +37,8 @@ class HazardRegression(HazardModel):
     formula : str, optional
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
     link : {"logit", "cloglog", "probit"}
-    baseline : PSpline or PerPeriod, default PSpline()
-        The spline's smoothness is chosen by REML, unless it has a `penalty` or `df`.
+    baseline : PSpline or PerPeriod, optional
+        By default it follows the life table where events are plentiful, and is smooth elsewhere.
     prior_scale : float, optional
         The sd of a normal prior on each standardised coefficient, for columns that separate the
         events or depend on each other. 2.5 is weak.
@@ -53,7 +53,8 @@ class HazardRegression(HazardModel):
         enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
     robust : bool, optional
         Whether standard errors are robust, by cluster or else by subject. By default they are
-        where there is a `cluster`, or a subject with several events.
+        where there is a `cluster`, sampling weights, or a subject with several events. False gives
+        the likelihood's own, with no allowance for a frailty that has few clusters.
     weight_type : {"auto", "frequency", "sampling"}
         A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
         reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
@@ -68,7 +69,7 @@ class HazardRegression(HazardModel):
     causes_ : their labels, or None. With causes, `coef_` and `baseline_` have a row for each.
     frailty_sd_, cluster_effects_ : float and DataFrame, or None without a frailty
     frailty_sd_error_ : float, the sd's standard error; NaN where it is fixed or zero
-    baseline_penalty_ : float, as in `PSpline(penalty=)`
+    baseline_penalty_ : float, as in `PSpline(penalty=)`; NaN for the default baseline
     deviance_, log_likelihood_, aic_, bic_ : float; BIC counts the person-periods
     df_ : float, the effective number of parameters
     """
@@ -107,7 +108,9 @@ class HazardRegression(HazardModel):
         data = self._read(X, y, sample_weight)
         problem, clusters = self._problem(data), data.robust_clusters(self.robust)
         sizes = [len(term.column_names) for term in data.encoder.terms]
-        fit = fit_regression(problem, self.prior_scale, clusters, sizes)
+        fit = fit_regression(
+            problem, self.prior_scale, clusters, sizes, allows_for_few=self.robust is None
+        )
         self._store(data, problem, fit.coef, fit.baseline, fit.frailty_sd)
         self.frailty_sd_error_ = None if self.frailty_sd_ is None else fit.frailty_sd_error
         self._fit, self._is_robust = fit, clusters is not None

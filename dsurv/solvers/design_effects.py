@@ -22,8 +22,15 @@ _DOMINANT = 0.4  # a cluster's share of a column, past which its effect passes f
 
 
 def is_dependent(problem: Problem) -> bool:
-    """Sampling weights count too, as they make each subject a cluster."""
-    return problem.cluster is not None or has_recurrence(problem.outcome, problem.weight)
+    """Sampling weights count too, as they make each subject a cluster. So does a frailty whose sd
+    is estimated, as few clusters leave it too small.
+    """
+    cluster, intercepts = problem.cluster, problem.intercepts
+    if cluster is None:
+        return has_recurrence(problem.outcome, problem.weight)
+    if intercepts is None or intercepts.sd is None or cluster.max() < intercepts.of_row.max():
+        return True
+    return problem.is_sampling or has_recurrence(problem.outcome, problem.weight)
 
 
 class DesignEffects:

@@ -103,7 +103,8 @@ def lasso_path(
     ----------
     X : array or DataFrame of numbers, (n, p)
     y : array from `make_target`
-    baseline : PSpline or PerPeriod, default PSpline()
+    baseline : PSpline or PerPeriod, optional
+        By default it follows the life table where events are plentiful, and is smooth elsewhere.
     alphas : array-like, optional
         The penalties, on glmnet's scale. Results come in the order given.
     n_alphas, alpha_min_ratio : int, float

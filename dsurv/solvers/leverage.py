@@ -54,7 +54,7 @@ class Leverage:
         along = np.einsum("ij,ij->i", Z, U.repeat(sizes, axis=0))
         change = _sums(Z * along[:, None], starts)
         met = np.einsum("ij,ij->i", change, change) / np.maximum(_sums(along**2, starts), 1e-300)
-        change *= _gain(met)[:, None]
+        change *= gain(met)[:, None]
         traces = _sums(np.einsum("ij,ij->i", Z, Z), starts)
         loads = Z @ self._contrasts * np.sqrt(spread)[:, None]
         shares = np.add.reduceat(_sums(loads**2, starts), self._ends[:-1], axis=1)
@@ -94,13 +94,13 @@ class Leverage:
             values, vectors = np.linalg.eigh(Z.T @ Z)
         alone = self._whiten @ vectors[:, values >= _ALONE]
         self.unseen += alone @ alone.T
-        excess = values * _gain(values)
+        excess = values * gain(values)
         scaled = vectors * (values * (1 + excess) * (values < _ALONE))
         self._heavy.append((copies, scaled @ (vectors.T @ self._contrasts)))
         return vectors @ (excess * (U @ vectors))
 
 
-def _gain(leverage: Floats) -> Floats:
+def gain(leverage: Floats) -> Floats:
     """((1 - h)^(-1/2) - 1) / h, or 0 where the cluster has no residual."""
     root = np.sqrt(1 - np.clip(leverage, 0.0, _ALONE))
     return np.where(leverage < _ALONE, 1 / (root * (1 + root)), 0.0)

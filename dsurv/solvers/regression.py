@@ -64,9 +64,17 @@ class Regression:
 
 
 def fit_regression(
-    problem: Problem, prior_scale: float | None, clusters: Clusters | None, term_sizes: list[int]
+    problem: Problem,
+    prior_scale: float | None,
+    clusters: Clusters | None,
+    term_sizes: list[int],
+    *,
+    allows_for_few: bool,
 ) -> Regression:
-    """The columns of each of the problem's groups must be neighbours, as must a term's."""
+    """The columns of each of the problem's groups must be neighbours, as must a term's.
+
+    `clusters` are for robust errors. Without them, a frailty's errors may allow for having few.
+    """
     fit = _Fit(problem, prior_scale)
     if prior_scale is None:  # a frailty changes neither of these
         plain = fit if problem.intercepts is None else _Fit(replace(problem, intercepts=None), None)
@@ -74,7 +82,7 @@ def fit_regression(
         plain.check_not_of_time()
         plain.check_separation()
     fit.solve()
-    return fit.result(clusters, term_sizes)
+    return fit.result(clusters, term_sizes, allows_for_few)
 
 
 class _Fit:
@@ -279,7 +287,9 @@ class _Fit:
         if len(strengths) > len(free):
             self.likelihood.strength = strengths[-1]
 
-    def result(self, clusters: Clusters | None, term_sizes: list[int]) -> Regression:
+    def result(
+        self, clusters: Clusters | None, term_sizes: list[int], allows_for_few: bool
+    ) -> Regression:
         likelihood, p = self.likelihood, self.p
         fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
         hessian = self.information + penalty
@@ -307,7 +317,7 @@ class _Fit:
             ).robust(penalty)
             if self.problem.is_sampling:
                 aic_df += float(np.vdot(covariance, hessian)) - len(hessian)
-        elif intercepts is not None and is_estimated:
+        elif intercepts is not None and is_estimated and allows_for_few:
             sharing = make_clusters(intercepts.of_row, None, self.problem.weight)
             added, freedom = Sandwich(
                 likelihood, fits, self.point[p:], hessian, covariance, sharing, term_sizes

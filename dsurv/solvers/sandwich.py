@@ -11,7 +11,7 @@ from dsurv._core.cells import Cells
 from dsurv.data.clusters import Clusters
 from dsurv.data.covariates import dense
 from dsurv.solvers.frailty import make_frailty
-from dsurv.solvers.leverage import Leverage
+from dsurv.solvers.leverage import Leverage, gain
 from dsurv.solvers.likelihood import Fits, Likelihood
 from dsurv.solvers.smoothness import solve_definite
 from dsurv.solvers.working import WorkingModel
@@ -53,7 +53,7 @@ class Sandwich:
         p = len(self.coef)
         self.width = width = p // n_causes
         self.units = likelihood.design.user_units(0, len(problem.groups))[:width, :width]
-        layers = problem.column_effects.layers
+        layers, self.depth = problem.column_effects.layers, problem.effects.depth
         self.layers = np.zeros(width, np.intp) if layers is None else layers
         # From all the coefficients to a cause's smaller model, and back.
         self.project = np.zeros((n_causes, width + 1, len(bread)))
@@ -85,18 +85,22 @@ class Sandwich:
         """The bias-reduced sandwich. The `penalty` stands for the smoothing's bias."""
         leverages, working = self._leverages(penalty), self.working
         covariance = self.bread @ penalty @ self.bread
-        curvature = working.curvatures[:, 0].sum(axis=0)
+        curvature = working.curvatures.sum(axis=0)
         curvature /= curvature.sum()
+        is_constant = (
+            np.append(0, self.layers) == 0
+        )  # a tv() column leans on the baseline's shape too
         for at, starts, copies, X in self._batches():
             influences = self._scores(X, at, starts) / np.sqrt(copies)[:, None] @ self.bread
+            copies, spread = np.maximum(copies, 1.0), working.sampling[at].repeat(self.depth)
             # Of the baseline's shape, a cluster holds about its share of the whole information.
             held = np.minimum(np.add.reduceat(curvature[at], starts) / copies, 0.9)
-            excess = (1 - held[:, None]) ** -0.5 - 1
+            excess = (held * gain(held))[:, None]
             adjusted = influences * (1 + excess)
             for cause, leverage in enumerate(leverages):
                 own, rows = influences @ self.project[cause].T, self._rows(X, at, cause)
-                change = leverage.adjust(rows, starts, copies, working.sampling[at], own)
-                adjusted += (change - excess * own) @ self.lift[cause]
+                change = leverage.adjust(rows, starts * self.depth, copies, spread, own)
+                adjusted += (change - excess * own * is_constant) @ self.lift[cause]
             covariance += adjusted.T @ adjusted
         for lift, leverage in zip(self.lift, leverages, strict=True):
             covariance += lift.T @ leverage.unseen @ lift
@@ -112,7 +116,7 @@ class Sandwich:
         between, scatter, count = np.zeros_like(self.grams[0]), 0.0, 0
         for at, starts, copies, X in self._batches():
             rows = self._rows(X, at, 0)
-            means = np.add.reduceat(rows * rows[:, :1], starts)
+            means = np.add.reduceat(rows * rows[:, :1], starts * self.depth)
             scatter += np.sum(
                 np.add.reduceat(working.gradients[0, 0, at], starts) ** 2 / means[:, 0]
             )
@@ -142,7 +146,10 @@ class Sandwich:
 
     def _batches(self) -> Iterator[tuple[Indices, Indices, Floats, Floats]]:
         """Places among the spells, where each cluster starts, its copies, and the centred X."""
-        spells, size = self.likelihood.spells, max(_BATCH_NUMBERS // len(self.bread), 256)
+        spells, size = (
+            self.likelihood.spells,
+            max(_BATCH_NUMBERS // (len(self.bread) * self.depth), 256),
+        )
         for at, starts, _ in self.clusters.batches(spells.rows, spells.weight, size):
             rows = spells.rows[at]
             X = (
@@ -152,16 +159,21 @@ class Sandwich:
             yield at, starts, self.clusters.copies[self.clusters.of_row[rows[starts]]], X
 
     def _rows(self, X: Floats, at: Indices, cause: int) -> Floats:
-        """A tv() column is taken at its function's mean over the spell."""
-        curvatures = self.working.curvatures[cause][:, at]
-        if len(curvatures) > 1:
-            X = X * (curvatures / curvatures[0])[self.layers].T
+        """A row for each spell and layer, since tv()'s functions of time are orthonormal."""
         columns = np.column_stack([np.ones(len(X)), X @ self.units.T]) - self.centres[cause]
-        return self.working.weigh(columns, cause, at)
+        rows = self.working.weigh(columns, cause, at)
+        if self.depth == 1:
+            return rows
+        plain = np.sqrt(self.working.curvatures[cause, at, None]) * columns
+        layers = np.append(0, self.layers)
+        by_layer = np.where(layers, plain, rows)[:, None] * (
+            layers == np.arange(self.depth)[:, None]
+        )
+        return by_layer.reshape(-1, len(layers))
 
     def _scores(self, X: Floats, at: Indices, starts: Indices) -> Floats:
         """Each cluster's gradient."""
-        likelihood, problem, depth = self.likelihood, self.problem, self.problem.effects.depth
+        likelihood, problem, depth = self.likelihood, self.problem, self.depth
         spells, basis = likelihood.spells.take(at), likelihood.basis.dense()
         own, n_causes = problem.profiles(spells), spells.n_causes
         # The sweep sums each row's residuals against any functions of time, so also the basis.

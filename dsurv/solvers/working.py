@@ -18,7 +18,7 @@ class WorkingModel:
     Attributes
     ----------
     gradients : (causes, depth, spells), of minus the log-likelihood in each layer's predictor
-    curvatures : the same shape; the derivative of those in the cause's own level
+    curvatures : (causes, spells), the derivative of a cause's first layer in its own predictor
     sampling : (spells,), the weights if they are sampling weights, or else ones
     """
 
@@ -37,14 +37,14 @@ class WorkingModel:
             offsets[0] += frailty.effects()[0, self._clusters]
         plain = cells.evaluate(baseline, offsets)[2]
         self.gradients = (marginal if frailty else plain).reshape(shape)
-        self.curvatures = np.empty(shape)
-        for cause in range(spells.n_causes):
-            moved, own = offsets.copy(), slice(cause * depth, (cause + 1) * depth)
-            moved[own.start] += _STEP
-            self.curvatures[cause] = (cells.evaluate(baseline, moved)[2] - plain)[own] / _STEP
-        np.maximum(self.curvatures[:, 0], 1e-200, out=self.curvatures[:, 0])
+        self.curvatures = np.empty((spells.n_causes, shape[2]))
+        for cause, layer in enumerate(range(0, len(offsets), depth)):
+            moved = offsets.copy()
+            moved[layer] += _STEP
+            change = cells.evaluate(baseline, moved)[2][layer] - plain[layer]
+            self.curvatures[cause] = np.maximum(change / _STEP, 1e-200)
         if self._clusters is not None:
-            information = np.bincount(self._clusters, self.curvatures[0, 0])
+            information = np.bincount(self._clusters, self.curvatures[0])
             self._kept = (1 + sd**2 * information / cluster_weights(problem, spells)) ** -0.5
 
     def weigh(self, columns: Floats, cause: int, at: Indices | slice = slice(None)) -> Floats:
@@ -52,7 +52,7 @@ class WorkingModel:
 
         A frailty absorbs a share of each cluster's mean, so `at` must hold its clusters whole.
         """
-        roots = np.sqrt(self.curvatures[cause, 0, at])[:, None]
+        roots = np.sqrt(self.curvatures[cause, at])[:, None]
         if self._clusters is None:
             return roots * columns
         present, codes = np.unique(self._clusters[at], return_inverse=True)

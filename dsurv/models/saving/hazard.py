@@ -87,6 +87,7 @@ def write_regression(model: HazardRegression) -> dict[str, Any]:
         "deviance": model.deviance_,
         "df": model.df_,
         "aic": model.aic_,
+        "aic_df": fit.aic_df,
         "bic": model.bic_,
         "robust": model._is_robust,
         "baseline_kind": write_value(model._baseline),
@@ -130,7 +131,7 @@ def read_regression(model: HazardRegression, saved: Record, covariates: Record) 
         frailty_sd=model._sd,
         frailty_sd_error=saved.statistic("frailty_sd_error"),
         freedom=_read_freedom(model, saved.optional(saved.record, "error_df")),
-        aic_df=(saved.number("aic") - saved.number("deviance")) / 2,
+        aic_df=saved.number("aic_df"),
     )
     model.covariance_, model.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
     model.deviance_, model.log_likelihood_ = fit.deviance, -fit.deviance / 2

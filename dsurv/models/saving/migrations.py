@@ -21,7 +21,7 @@ def _from_format_1(saved: Record) -> None:
     if parameters.get("baseline") is None:
         parameters["baseline"] = write_value(PSpline())
     if name == "HazardRegression":
-        fit.fields |= {"error_df": None, "baseline_noise": None}
+        fit.fields |= {"error_df": None, "baseline_noise": None, "aic_df": fit.get("df")}
     if name == "HazardLasso":
         parameters["balance"] = isinstance(parameters.get("alpha", "auto"), str)
         fit.fields["penalty_scales"] = None
