@@ -23,6 +23,7 @@ MOST_REJECTED = 0.075
 LEAST_COVERED = 0.925
 WIDEST = 1.2  # standard errors, over the estimates' true spread
 MOST_SELECTED = 0.075  # the lasso's, as a share of the useless columns
+FEWEST_AT_RISK = 10
 MONTE_CARLO_ERRORS = 2.5  # that a cell may lie beyond a bound
 
 
@@ -72,17 +73,21 @@ def selections(trial: Any) -> list[float]:
 
 
 def life_table_gap(trial: Any) -> float:
-    """The furthest that the life table lies from the survival of the model's mean hazard."""
-    model, draw = trial.model, trial.draw
-    periods = np.arange(draw.y["entry"].min(), draw.y["time"].max()) + 1
-    weight = np.ones(len(draw.y)) if draw.weight is None else draw.weight
-    at_risk = weight[:, None] * (
-        (draw.y["entry"][:, None] < periods) & (periods <= draw.y["time"][:, None])
-    )
-    expected = np.einsum("it,it->t", at_risk, model.predict_hazard(draw.X, periods))
-    places = (draw.y["time"] - periods[0]).astype(int)
-    observed = np.bincount(places, weight * draw.y["event"], len(periods))
-    curves = np.cumprod(1 - np.array([expected, observed]) / at_risk.sum(axis=0).clip(1e-9), axis=1)
+    return gap_from_life_table(trial.model, trial.draw.X, trial.draw.y, trial.draw.weight)
+
+
+def gap_from_life_table(model: Any, X: pd.DataFrame, y: Any, weight: Any = None) -> float:
+    """The furthest that the life table's survival lies from that of the risk sets' mean hazard.
+
+    It stops where fewer than `FEWEST_AT_RISK` are left, as the life table then says little.
+    """
+    weight = np.ones(len(y)) if weight is None else weight
+    last = np.sort(y["time"])[-min(FEWEST_AT_RISK, len(y))]
+    periods = np.arange(y["entry"].min(), last) + 1
+    at_risk = (y["entry"][:, None] < periods) & (periods <= y["time"][:, None])
+    expected = weight @ (at_risk * model.predict_hazard(X, periods))
+    observed = np.bincount((y["time"] - periods[0]).astype(int), weight * y["event"])[: len(periods)]
+    curves = np.cumprod(1 - np.array([expected, observed]) / (weight @ at_risk).clip(1e-9), axis=1)
     return np.abs(curves[0] - curves[1]).max()
 
 

@@ -228,7 +228,8 @@ def gist(error):
 
 
 def failure(error):
-    frames = traceback.extract_tb(error.__traceback__)
+    with warnings.catch_warnings(action="ignore"):  # linecache frowns on a child's main module
+        frames = traceback.extract_tb(error.__traceback__)
     root = Path(dsurv.__file__).parent
     place = ([own for own in frames if Path(own.filename).is_relative_to(root)] or frames)[-1]
     where = f"{Path(place.filename).name}:{place.lineno}"
@@ -255,7 +256,7 @@ def check_predictions(case):
     if isinstance(model, HazardRegression):
         table = model.summary()
         assert not (table["lower"] > table["upper"]).any(), "an interval is upside down"
-        assert len(model.wald_tests()) <= len(table), "a term has no coefficient"
+        assert not (model.wald_tests()["p_value"] > 1).any(), "a p-value is above 1"
         assert len(model.baseline_band()) == model.baseline_.size, "the band lacks a period"
     if isinstance(model, HazardBoosting) and model.frailty is None and model.baseline is not None:
         losses = model.path_.train_risk

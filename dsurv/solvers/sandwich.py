@@ -62,7 +62,7 @@ class Sandwich:
         for cause, (project, lift) in enumerate(zip(self.project, self.lift, strict=True)):
             own = slice(cause * width, (cause + 1) * width)
             lift[0, p + cause :: n_causes] = 1.0
-            project[0] = (row := lift[0] @ hessian) / (row @ lift[0])
+            project[0] = (row := lift[0] @ hessian) / (row @ lift[0] or 1.0)
             project[1:, own] = lift[1:, own] = np.eye(width)
             lift[1:, p:] = follows[own]
         self.centres = np.zeros((n_causes, width + 1))
