@@ -46,6 +46,9 @@ cdef class Aalen(RiskSets):
     cdef double* tied  # a time's events, one in each lane
     cdef double* per_unit  # these two take a solution back to X's units
     cdef double* origin
+    cdef const double* recoding  # if not NULL, it does so instead
+    cdef double* recoded
+    cdef bint squares_weights
     cdef double* increments
     cdef double* variances  # NULL where they are not wanted
     cdef double* ridges
@@ -80,6 +83,17 @@ cdef class Aalen(RiskSets):
         for i in range(self.n_times):
             self.starts[i + 1] = max(self.starts[i + 1], self.starts[i])
         return 0
+
+    def report_as(self, recoding, bint squares_weights):
+        """Have `fit` report the upper triangle `recoding` @ each solution, unless that is None.
+
+        Variances take the square of a sampling weight.
+        """
+        self.squares_weights = squares_weights
+        if recoding is not None:
+            self.arrays += (recoding,)
+            self.recoding = doubles_of(recoding, self.size * self.size)
+            self.recoded = self.arena.doubles(self.size)
 
     def blank_results(self):
         both = np.empty((2, self.n_times, self.size))
@@ -247,16 +261,32 @@ cdef class Aalen(RiskSets):
         cdef Py_ssize_t size = self.size, j
         cdef double* out = self.increments + time * size
         cdef double weight = self.weight[row], intercept = x[0], value
+        if self.recoding:
+            self.record_recoded(time, weight, x, step)
+            return
         for j in range(1, size):
             intercept += x[j * step] * self.origin[j]
             out[j] += weight * x[j * step] * per_unit[j]
         out[0] += weight * intercept
         if self.variances:
             out = self.variances + time * size
+            weight *= weight if self.squares_weights else 1.0
             for j in range(1, size):
                 value = x[j * step] * per_unit[j]
                 out[j] += weight * value * value
             out[0] += weight * intercept * intercept
+
+    cdef void record_recoded(
+        self, Py_ssize_t time, double weight, const double* x, Py_ssize_t step
+    ) noexcept nogil:
+        cdef Py_ssize_t size = self.size, j
+        cdef double value, factor = weight * weight if self.squares_weights else weight
+        for j in range(size):
+            self.recoded[j] = x[j * step]
+        for j in range(size):
+            value = kernels.dot(self.recoding + j * size + j, self.recoded + j, size - j)
+            self.increments[time * size + j] += weight * value
+            self.variances[time * size + j] += factor * value * value
 
     cdef void keep_factor(self, Py_ssize_t time, const Triangle* factor) noexcept nogil:
         cdef double* out = self.factors + time * self.size * self.size

@@ -19,7 +19,10 @@ from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
 from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves
 from dsurv.solvers.aalen.problem import MAX_COLUMNS, AalenProblem
+from dsurv.solvers.aalen.terms import Span
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
+from dsurv.terms.encoder import Encoder
+from dsurv.terms.formula import ParsedFormula
 
 
 class AalenRidge(CurveModel):
@@ -61,7 +64,7 @@ class AalenRidge(CurveModel):
         self,
         *,
         formula: str | None = None,
-        alpha: float | str = "lcurve",
+        alpha: float | str = "cv",
         standardize: bool = True,
         cluster: Any = None,
         robust: bool | None = None,
@@ -84,13 +87,13 @@ class AalenRidge(CurveModel):
         """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
         data = self._read(X, y, sample_weight, allows_curves=False)
         sample, clusters = data.sample, data.robust_clusters(self.robust)
-        problem = AalenProblem(sample, self.standardize, data.cluster)
+        problem = AalenProblem(sample, self.standardize, data.cluster, _spans(data.encoder))
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
         self._remember(data.encoder)
         self.weight_type_ = data.weight_type
         # Inference is done when it is asked for, by which time the caller's arrays may differ.
         self._sample, self._clusters, self._saved_errors = sample.copy(), clusters, None
-        self._standardize = self.standardize
+        self._standardize, self._basis = self.standardize, problem.basis
         self._shares = problem.spells.at_risk() / problem.person_time
         self._origin, self._first_entry = 0.0, float(sample.outcome.entry[sample.weight > 0].min())
         self._end = float(sample.outcome.time[sample.weight > 0].max())
@@ -197,7 +200,8 @@ class AalenRidge(CurveModel):
         """
         self._check_fitted()
         number = int(np.argmin(np.abs(self.times_ - check_number("time", time))))
-        curves = ridge_curves(AalenProblem(self._training_sample(), self._standardize), number)
+        problem = AalenProblem(self._training_sample(), self._standardize, terms=self._basis)
+        curves = ridge_curves(problem, number)
         table = pd.DataFrame(curves._asdict())
         table.attrs["time"] = float(self.times_[number])
         return table
@@ -242,6 +246,17 @@ class AalenRidge(CurveModel):
 
     def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
         return np.exp(-_cumulative_hazard(values, start, counts))
+
+
+def _spans(encoder: Encoder) -> list[Span] | None:
+    """None where each column stands alone."""
+    terms, formula = encoder.terms, encoder.formula
+    factors = formula.factors() if isinstance(formula, ParsedFormula) else [[t.name] for t in terms]
+    spans = [
+        Span(len(term.column_names), frozenset(own))
+        for term, own in zip(terms, factors, strict=True)
+    ]
+    return spans if any(span.width > 1 or len(span.factors) > 1 for span in spans) else None
 
 
 def _cumulative_hazard(sums: Floats, start: Indices | None, counts: Indices) -> Floats:

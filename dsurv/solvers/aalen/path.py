@@ -60,7 +60,7 @@ def aalen_path(
     X: Any,
     y: Any,
     *,
-    alpha: float | str = "lcurve",
+    alpha: float | str = "cv",
     standardize: bool = True,
     cv: Any = DEFAULT_FOLDS,
     sample_weight: Any = None,
@@ -74,9 +74,9 @@ def aalen_path(
     ----------
     X : array or DataFrame of numbers, (n, p)
     y : array from `make_target`, on real or whole-number times
-    alpha : float, "lcurve", "gcv" or "cv"
-        The ridge. 0 is least squares, by the truncated SVD where Y is singular. "lcurve" and
-        "gcv" choose one at each time; "cv" chooses one for all, by held-out Brier score.
+    alpha : float, "cv", "lcurve" or "gcv"
+        The ridge. 0 is least squares, by the truncated SVD where Y is singular. "cv" chooses
+        one for all times, on held-out subjects; "lcurve" and "gcv" choose one at each time.
     standardize : bool
         Centre the columns on each risk set, scale them, and leave the intercept unpenalised.
         If False, the ridge acts on the intercept and on X as it is.
@@ -105,7 +105,7 @@ def fit_path(
     elif check_choice("alpha", alpha, ["lcurve", "gcv", "cv"]) == "cv":
         search = search_ridge(problem, cv, n_jobs, random_state)
         alpha = float(search.alphas[np.argmin(search.brier)])
-    if alpha == "gcv":
+    if alpha == "gcv" and not problem.sample.is_sampling:
         _check_counts(problem)
     increments, variances, alphas = _fit_in_parts(problem, alpha, n_jobs)
     width = problem.sample.covariates.values.shape[1] + 1
@@ -120,13 +120,13 @@ def _fit_in_parts(
     problem: AalenProblem, alpha: float | str, n_jobs: int | None
 ) -> tuple[Floats, Floats, Floats]:
     """Each thread walks all the risk sets, which is cheap beside choosing its share of ridges."""
-    core, steps = problem.core(), len(problem.spells.times) * len(problem.columns)
+    core, steps = problem.reporting_core(), len(problem.spells.times) * len(problem.columns)
     n_parts = min(count_threads(n_jobs), steps // _STEPS_PER_THREAD)
     if n_parts < 2 or not isinstance(alpha, str):
         return core.fit(alpha)
     results = core.blank_results()
     return map_threads(
-        lambda part: (problem.core() if part else core).fit(alpha, results, part, n_parts),
+        lambda part: (problem.reporting_core() if part else core).fit(alpha, results, part, n_parts),
         range(n_parts),
         n_parts,
         problem.watch,
@@ -138,7 +138,7 @@ def _check_counts(problem: AalenProblem) -> None:
     if spells.at_risk().max() < 0.1 * spells.at_risk(weighted=False).max():
         raise ValueError(
             "alpha='gcv' counts those at risk, but sample_weight averages less than 0.1. "
-            "Weights are frequencies: scale them to average one."
+            "Pass weight_type='sampling', or scale them to average one."
         )
 
 

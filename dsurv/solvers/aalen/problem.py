@@ -1,5 +1,6 @@
 """A checked problem for Aalen's model, and the core's objects for it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,15 +13,28 @@ from dsurv._core.row_view import RowView
 from dsurv._core.runtime import Watch
 from dsurv._core.sparse import SparseDesign
 from dsurv.data.checks import check_flag
+from dsurv.data.covariates import dense, submatrix
 from dsurv.data.event_times import spells_at_event_times
 from dsurv.data.sample import Sample
+from dsurv.solvers.aalen.terms import Span, term_basis
 
 MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
 MAX_RAW_MAGNITUDE = 1e50
 
 
 class AalenProblem:
-    def __init__(self, sample: Sample, standardize: bool, cluster: Indices | None = None) -> None:
+    """The core fits the `columns` of `X`, which is the sample's, times `basis` if there is one.
+
+    `terms` gives that basis, or the spans from which to find it.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        standardize: bool,
+        cluster: Indices | None = None,
+        terms: Sequence[Span] | Floats | None = None,
+    ) -> None:
         self.cluster = sample.units(cluster)
         self.sample, self.standardize = sample, check_flag("standardize", standardize)
         if sample.outcome.causes is not None and len(sample.outcome.causes) > 1:
@@ -39,6 +53,12 @@ class AalenProblem:
                 f"X holds values beyond {MAX_RAW_MAGNITUDE:g}. Rescale it, or use standardize=True."
             )
         self.spells = spells_at_event_times(sample.outcome, sample.weight)
+        # A row counts once for each event that it is at risk of, so splitting it changes nothing.
+        self.exposures: Floats = exposures(self.spells)
+        self.basis = terms if isinstance(terms, np.ndarray) else None
+        if standardize and isinstance(terms, Sequence):
+            self.basis = term_basis(dense(X[self.spells.rows]), self.exposures, terms)
+        self.X = X if self.basis is None else dense(X) @ self.basis
         self.watch = Watch()
         self.columns = np.arange(X.shape[1])
         self.design = self._design()
@@ -48,13 +68,11 @@ class AalenProblem:
             self.design = self._design()
 
     def _design(self) -> Design:
-        # A row counts once for each event that it is at risk of, so splitting it changes nothing.
-        spells, columns = self.spells, self.columns
-        X = self.sample.covariates.values
+        spells, columns, X = self.spells, self.columns, self.X
         return (RowView if isinstance(X, np.ndarray) else SparseDesign)(
             X,
             spells.rows,
-            exposures(spells),
+            self.exposures,
             spells.rows[:0],
             columns,
             np.arange(len(columns) + 1),
@@ -66,6 +84,32 @@ class AalenProblem:
     def terms(self) -> Indices:
         """Where the core's coefficients belong among the intercept and X's columns."""
         return np.concatenate([[0], self.columns + 1])
+
+    def standardized_rows(self) -> Floats:
+        """(spells, size), with the intercept."""
+        centre, scale = self.design.moments()
+        X = dense(submatrix(self.X, self.spells.rows, self.columns))
+        return np.column_stack([np.ones(len(X)), (X - centre) / np.where(scale > 0, scale, 1.0)])
+
+    def unscaling(self) -> Floats:
+        """The matrix from coefficients of `standardized_rows` to those of `X`."""
+        centre, scale = self.design.moments()
+        matrix = np.diag(np.append(1.0, 1 / np.where(scale > 0, scale, 1.0)))
+        matrix[0, 1:] = -centre * np.diag(matrix)[1:]
+        return matrix
+
+    def to_user(self) -> Floats:
+        """As `unscaling`, and on to the sample's own columns."""
+        matrix = self.unscaling()
+        if self.basis is not None:
+            matrix[1:] = self.basis[np.ix_(self.columns, self.columns)] @ matrix[1:]
+        return matrix
+
+    def reporting_core(self) -> Aalen:
+        """One whose results are for the sample's own columns and kind of weight."""
+        core = self.core()
+        core.report_as(None if self.basis is None else self.to_user(), self.sample.is_sampling)
+        return core
 
     def core(self, weight: Floats | None = None, only: int | None = None) -> Aalen:
         """With other weights on `spells`, or for the event time numbered `only`."""
