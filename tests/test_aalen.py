@@ -30,7 +30,7 @@ def assert_close_by_time(actual, expected, share):
 )
 def test_against_a_direct_svd(seed, p, alpha, standardize, ties, entry):
     X, y, weight = random_problem(seed, p=p, ties=ties, entry=entry)
-    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight)
+    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency")
     increments, variances = oracle.fit(X, y, weight, path.alphas, standardize)
     assert_allclose(path.times, np.unique(y["time"][y["event"]]))
     assert_close_by_time(path.increments, increments, 1e-8)
@@ -50,7 +50,7 @@ def test_badly_conditioned_designs(kind, standardize, alpha):
         "wide": noise,
         "dummy": np.column_stack([X, y["time"] < np.median(y["time"])]),
     }[kind]
-    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight)
+    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency")
     assert_close_by_time(
         path.increments, oracle.fit(X, y, weight, path.alphas, standardize)[0], 1e-4
     )
@@ -61,7 +61,7 @@ def test_badly_conditioned_designs(kind, standardize, alpha):
 def test_each_rule_finds_its_optimum_over_the_range(standardize, ties):
     X, y, weight = random_problem(2, ties=ties)
     corner, least = (
-        aalen_path(X, y, alpha=rule, standardize=standardize, sample_weight=weight).alphas
+        aalen_path(X, y, alpha=rule, standardize=standardize, sample_weight=weight, weight_type="frequency").alphas
         for rule in ("lcurve", "gcv")
     )
     checked = 0
@@ -80,7 +80,7 @@ def test_each_rule_finds_its_optimum_over_the_range(standardize, ties):
 
 def test_the_curves_at_one_time():
     X, y, weight = random_problem(3)
-    model = AalenRidge().fit(X, y, weight)
+    model = AalenRidge(alpha="lcurve", weight_type="frequency").fit(X, y, weight)
     curves, step = model.ridge_curves(model.times_[9] + 1e-6), oracle.steps(X, y, weight, True)[9]
     ridges = curves["alpha"].to_numpy()
     assert_allclose(ridges[[0, -1]], step.search_range())
@@ -96,7 +96,7 @@ def test_the_curves_at_one_time():
 def test_splitting_and_repeating_rows_change_nothing(alpha, ties):
     X, y, _ = random_problem(4, ties=ties)
     weight = np.random.default_rng(0).integers(0, 4, len(y))
-    expected = aalen_path(X, y, alpha=alpha, sample_weight=weight)
+    expected = aalen_path(X, y, alpha=alpha, sample_weight=weight, weight_type="frequency")
     repeated = np.repeat(np.arange(len(y)), weight)
     split_X, split_y, row = split_spells(X, y, 0)
     for path in (
@@ -202,7 +202,7 @@ def test_degenerate_data(alpha, standardize):
 
 def test_limits():
     with pytest.raises(ValueError, match="scale them to average one"):
-        aalen_path(*random_problem(0)[:2], alpha="gcv", sample_weight=np.full(60, 1 / 60))
+        aalen_path(*random_problem(0)[:2], alpha="gcv", sample_weight=np.full(60, 1 / 60), weight_type="frequency")
     y = make_target([1, 2], [1, 1])
     with pytest.raises(ValueError, match="limit of 1,000"):
         aalen_path(np.zeros((2, 1001)), y)

@@ -91,8 +91,8 @@ def test_robust_variance_against_every_row_at_every_time(ties, block, monkeypatc
     X, y, weight = random_problem(0, n=700, ties=ties)
     cluster = np.random.default_rng(0).integers(0, 150, 700)
     shares = oracle.influences(X, y, weight)
-    by_subject = AalenRidge(alpha=0, robust=True).fit(X, y, weight)
-    by_cluster = AalenRidge(alpha=0, cluster="site").fit(
+    by_subject = AalenRidge(alpha=0, robust=True, weight_type="frequency").fit(X, y, weight)
+    by_cluster = AalenRidge(alpha=0, cluster="site", weight_type="frequency").fit(
         pd.DataFrame(X).assign(site=cluster), y, weight
     )
     sums = np.einsum("kij,ic->kcj", shares, np.eye(150)[cluster])

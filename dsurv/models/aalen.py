@@ -1,5 +1,7 @@
 """Aalen's additive model as an estimator."""
 
+from contextlib import suppress
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +13,14 @@ from dsurv.data.checks import (
     check_number,
     make_generator,
 )
-from dsurv.data.event_times import ROUNDING
+from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.sample import Sample
 from dsurv.models.curves import CurveModel
 from dsurv.models.linear import Linear
+from dsurv.solvers.aalen import anonymity
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
-from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves
+from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves, with_sandwich
 from dsurv.solvers.aalen.problem import MAX_COLUMNS, AalenProblem
 from dsurv.solvers.aalen.terms import Span
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
@@ -36,7 +39,7 @@ class AalenRidge(CurveModel):
         The column of X that names independent clusters. It is not a covariate.
     robust : bool, optional
         Whether variances are robust, by cluster or else by subject. By default they are where
-        there is a `cluster`, or a subject with several events.
+        there is a `cluster`, a subject with several events, or sampling weights.
     weight_type : {"auto", "frequency", "sampling"}
         A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
         reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
@@ -47,7 +50,7 @@ class AalenRidge(CurveModel):
 
     Attributes
     ----------
-    times_ : (K,), the distinct event times
+    times_ : (K,), the distinct event times, or the grid of a copy from `coarsen`
     cumulative_coef_ : (K, p + 1), the intercept first
     intercept_, coef_ : float and (p,), the effects averaged over the time at risk
     coef_names_ : (p,)
@@ -57,8 +60,9 @@ class AalenRidge(CurveModel):
 
     _is_additive = True
     _most_columns = MAX_COLUMNS
-    _sample: Sample | None  # None once saved without its data
+    _sample: Sample | None  # None once coarsened, or saved without its data
     _saved_errors: Floats | None = None  # which then stand in for it in `summary`
+    _was_anonymous = False  # and for it in `_is_anonymous`
 
     def __init__(
         self,
@@ -97,8 +101,10 @@ class AalenRidge(CurveModel):
         self._shares = problem.spells.at_risk() / problem.person_time
         self._origin, self._first_entry = 0.0, float(sample.outcome.entry[sample.weight > 0].min())
         self._end = float(sample.outcome.time[sample.weight > 0].max())
-        self._store(path)
-        self.alpha_ = path.alphas if self.alpha in ("lcurve", "gcv") else float(path.alphas[0])
+        if sample.is_sampling and clusters is not None:
+            path = with_sandwich(path, self._sample, self.standardize, problem.basis, clusters)
+        self._store(path, alpha_by_time=self.alpha in ("lcurve", "gcv"))
+        self._was_anonymous = False
         averages = self._shares @ path.increments
         self.intercept_, self.coef_ = float(averages[0]), averages[1:]
         return self
@@ -206,8 +212,55 @@ class AalenRidge(CurveModel):
         table.attrs["time"] = float(self.times_[number])
         return table
 
-    def _store(self, path: AalenPath) -> None:
+    def coarsen(self, times: Any = None) -> Self:
+        """A copy that steps only at `times`, and holds no training rows.
+
+        By default these are round times, between which at least ten people had an event, so that
+        the copy can be saved. It ends at the last of them. At each, its cumulative coefficients
+        are the original's. So are its predictions, except for a row whose cumulative hazard had
+        been higher in between. `predict` and `summary` do not change.
+        """
+        self._check_fitted()
+        events = anonymity.read_events(self.path_, self._sample)
+        if times is None and self._was_anonymous:
+            grid = self.times_
+        elif times is None:
+            grid = anonymity.hiding_grid(events, self._first_entry, self._end)
+        else:
+            grid = np.unique(self._moments("times", times))
+            if not len(grid) or grid[0] <= 0:
+                raise ValueError("times must hold at least one time, and only times after 0.")
+        coarse = copy(self)
+        coarse._store(anonymity.pool_steps(self.path_, grid), np.ndim(self.alpha_) > 0)
+        coarse._shares = anonymity.pool(self._shares, times_reached(self.times_, grid))
+        start = min(self._hidden_limits()[0], grid[0])
+        coarse._first_entry, coarse._end = float(start), float(grid[-1])
+        coarse._saved_errors = self._errors_to_keep()
+        coarse._was_anonymous = self._was_anonymous or events.are_hidden(grid)
+        coarse._sample, coarse._clusters, coarse._basis = None, None, None
+        return coarse
+
+    def _is_anonymous(self) -> bool:
+        """Whether no step rests on a few people, and no time is one person's own."""
+        if self._sample is None:
+            return self._was_anonymous
+        if not anonymity.read_events(self.path_, self._sample).are_hidden(self.times_):
+            return False
+        return np.allclose(self._hidden_limits(), [self._first_entry, self._end], ROUNDING, 0)
+
+    def _hidden_limits(self) -> Floats:
+        return anonymity.hide_limits(self._first_entry, self._end, self.times_[-1], self._sample)
+
+    def _store(self, path: AalenPath, alpha_by_time: bool) -> None:
         self.path_, self.times_, self.cumulative_coef_ = path, path.times, path.cumulative_coefs
+        self.alpha_ = path.alphas if alpha_by_time else float(path.alphas[0])
+
+    def _errors_to_keep(self) -> Floats | None:
+        """What `summary` needs once the rows are gone."""
+        if self._saved_errors is None and not self.path_.alphas.any():
+            with suppress(ValueError):  # too large for robust inference, which need not stop a save
+                return self._std_errors()
+        return self._saved_errors
 
     def _std_errors(self) -> Floats:
         self._training_sample()  # without it, nothing says whether they should be robust
@@ -224,8 +277,9 @@ class AalenRidge(CurveModel):
     def _training_sample(self) -> Sample:
         if self._sample is None:
             raise ValueError(
-                "This needs the training rows, which the model was saved without. Save it with "
-                "include_data=True, or fit it again. plot.cumulative_coef(..., level=None) draws "
+                "This needs the training rows, which the model was saved without, or left behind "
+                "in coarsen(). Use the original, saved with include_data=True, or fit it again. "
+                "plot.cumulative_coef(..., level=None) draws "
                 "the fit without intervals."
             )
         return self._sample

@@ -1,6 +1,5 @@
 """The "fit" and "data" sections of Aalen's model."""
 
-from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -10,20 +9,32 @@ from scipy import sparse
 from dsurv.data.clusters import Clusters
 from dsurv.data.event_times import spells_at_event_times
 from dsurv.data.outcome import make_target
-from dsurv.data.sample import read_sample
+from dsurv.data.sample import Sample, read_sample
 from dsurv.models.aalen import AalenRidge
 from dsurv.models.saving.covariates import read_covariates
 from dsurv.models.saving.record import Record
+from dsurv.solvers.aalen.anonymity import LEAST_PEOPLE
 from dsurv.solvers.aalen.path import AalenPath
 from dsurv.solvers.aalen.problem import MAX_COLUMNS
 from dsurv.solvers.aalen.tuning import RidgeSearch
 
 
+def check_anonymous(model: AalenRidge) -> None:
+    if not model._is_anonymous():
+        raise ValueError(
+            f"The model has a step or a time that rests on fewer than {LEAST_PEOPLE} people, so a "
+            "file would give away their covariates and their times. model.coarsen().save(path) "
+            "pools the steps on a coarser grid. model.save(path, include_data=True) keeps them, "
+            "with the training rows."
+        )
+
+
 def write_fit(model: AalenRidge) -> dict[str, Any]:
-    path, errors = model.path_, model._saved_errors
-    if errors is None and not path.alphas.any():
-        with suppress(ValueError):  # too large for robust inference, which need not stop a save
-            errors = model._std_errors()
+    path = model.path_
+    try:
+        robust = path._robust_variances
+    except ValueError:  # too large for robust inference, which need not stop a save
+        robust = np.full(path.increments.shape, np.nan)
     return {
         "times": path.times,
         "first_entry": model._first_entry,
@@ -31,10 +42,12 @@ def write_fit(model: AalenRidge) -> dict[str, Any]:
         "standardize": bool(model._standardize),
         "intercept": model.intercept_,
         "coef": model.coef_,
-        "std_errors": errors,
+        "std_errors": model._errors_to_keep(),
         "time_shares": model._shares,
         "increments": path.increments,
         "increment_variances": path.increment_variances,
+        "robust_variances": robust,
+        "anonymous": model._is_anonymous(),
         "alphas": path.alphas,
         "alpha_by_time": np.ndim(model.alpha_) > 0,
         "search": path.search and {"alphas": path.search.alphas, "brier": path.search.brier},
@@ -56,19 +69,22 @@ def read_fit(model: AalenRidge, saved: Record, covariates: Record) -> None:
         increment_variances=saved.statistics("increment_variances", (len(times), p + 1)),
         alphas=saved.numbers("alphas", times.shape, 0),
         search=search,
+        _robust=saved.optional(saved.statistics, "robust_variances", (len(times), p + 1)),
     )
-    model._store(path)
-    model.alpha_ = path.alphas if saved.get("alpha_by_time", bool) else float(path.alphas[0])
+    model._store(path, saved.get("alpha_by_time", bool))
+    model._was_anonymous = saved.get("anonymous", bool)
     model.intercept_, model.coef_ = saved.number("intercept"), saved.coefficients("coef", (p,))
     model._origin, model._end = 0.0, saved.number("last_time", times[-1])
     model._first_entry = saved.number("first_entry", 0, times[-1])
     model._standardize = saved.get("standardize", bool)
     model._shares = saved.numbers("time_shares", times.shape)
     model._saved_errors = saved.optional(saved.statistics, "std_errors", (p + 1,))
-    model._sample, model._clusters = None, None
+    model._sample, model._clusters, model._basis = None, None, None
 
 
-def write_data(model: AalenRidge) -> dict[str, Any]:
+def write_data(model: AalenRidge) -> dict[str, Any] | None:
+    if model._sample is None and not model._is_anonymous():
+        return None  # its steps are all that it has of the data, and it has no other way to a file
     (covariates, outcome, weight, _), clusters = model._training_sample(), model._clusters
     X: Any = covariates.values
     if hasattr(X, "tocsr"):
@@ -79,7 +95,9 @@ def write_data(model: AalenRidge) -> dict[str, Any]:
         "entry": outcome.entry,
         "time": outcome.time,
         "event": outcome.event,
+        "subject": outcome.subject,
         "weight": weight,
+        "basis": model._basis,
         "clusters": clusters and {"of_row": clusters.of_row, "copies": clusters.copies},
     }
 
@@ -99,7 +117,13 @@ def read_data(model: AalenRidge, saved: Record) -> None:
     ).copy()
     times = spells_at_event_times(sample.outcome, sample.weight).times
     saved.require(np.array_equal(times, model.times_), "time", "that of the fit's events")
-    model._sample = sample._replace(covariates=sample.covariates._replace(names=model.coef_names_))
+    model._sample = Sample(
+        sample.covariates._replace(names=model.coef_names_),
+        sample.outcome._replace(subject=saved.optional(saved.indices, "subject", n, 0, n - 1)),
+        sample.weight,
+        model.weight_type_ == "sampling",  # the weights are on their final scale already
+    )
+    model._basis, model._was_anonymous = saved.optional(saved.coefficients, "basis", (p, p)), False
     if clusters := saved.optional(saved.record, "clusters"):
         copies = clusters.numbers("copies", (None,), 1e-50, inf)
         model._clusters = Clusters(clusters.indices("of_row", n, 0, len(copies) - 1), copies)

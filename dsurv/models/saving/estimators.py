@@ -33,7 +33,7 @@ _ESTIMATORS = {
     ),
     "HazardLasso": _Estimator(HazardLasso, hazard.write_lasso, hazard.read_lasso),
     "HazardBoosting": _Estimator(HazardBoosting, hazard.write_boosting, hazard.read_boosting),
-    "AalenRidge": _Estimator(AalenRidge, aalen.write_fit, aalen.read_fit, lambda _: None),
+    "AalenRidge": _Estimator(AalenRidge, aalen.write_fit, aalen.read_fit, aalen.check_anonymous),
 }
 
 

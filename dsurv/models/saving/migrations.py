@@ -1,5 +1,6 @@
 """Brings the fields of an older model file up to today's format, one format at a time."""
 
+from dsurv.models.saving import aalen_migrations
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import write_value
 from dsurv.solvers.baseline import PSpline
@@ -14,7 +15,7 @@ def _from_format_1(saved: Record) -> None:
     for curve in saved.record("covariates").records("curves"):
         curve.fields["beyond_data"] = "line"
     if name == "AalenRidge":
-        parameters.setdefault("alpha", "lcurve")
+        aalen_migrations.from_format_1(saved)
         return
     parameters["frailty_at"] = "entry"
     if parameters.get("baseline") is None:

@@ -10,7 +10,7 @@ from dsurv._core.brier import squared_errors
 from dsurv.data.censoring import Censoring
 from dsurv.data.covariates import side_by_side, submatrix
 from dsurv.data.episodes import Chains
-from dsurv.data.event_times import times_reached
+from dsurv.data.event_times import ROUNDING, spells_at_event_times
 from dsurv.solvers.aalen.problem import AalenProblem
 
 _SCORED_TIMES = 40
@@ -24,14 +24,18 @@ def make_scores(problem: AalenProblem) -> Callable[[Floats], Score]:
     seen = problem.spells.events().cumsum()
     shares = (np.arange(_SCORED_TIMES) + 0.5 - 1e-9) / _SCORED_TIMES
     reached = np.searchsorted(seen, shares * seen[-1]) + 1
-    chains = Chains(problem.sample.outcome, problem.sample.weight)
-    if _covariates_change(problem, chains):
-        return partial(_Residuals, problem, reached, _whitening(problem))
+    chains, whitening = Chains(problem.sample.outcome, problem.sample.weight), problem.whitening()
+    if (
+        chains.episodes.entry.any()
+        or _covariates_change(problem, chains)
+        or _censoring_differs(problem, chains, problem.spells.times[reached[-1] - 1], whitening)
+    ):
+        return partial(_Residuals, problem, reached, whitening)
     return partial(_Brier, problem, reached, Censoring(chains.episodes))
 
 
 class _Brier:
-    """Scores each episode's chance of lasting from its entry through the first `reached` times.
+    """Scores each subject's chance of lasting through the first `reached` times.
 
     The censored drop out, and those who are still seen stand in for them.
     """
@@ -41,25 +45,21 @@ class _Brier:
     ) -> None:
         chains, times = Chains(problem.sample.outcome, weight), problem.spells.times
         self.Y, self.reached = _design(problem, chains.last_rows), reached
-        self.first = times_reached(times, chains.episodes.entry)
-        self.has_begun = reached[:, None] > self.first if self.first.any() else None
         self.lasted, self.weight = censoring.known_status(chains.episodes, times[reached - 1])
         self.total = float(self.weight.sum())
 
     def __call__(self, cumulative: Floats) -> tuple[float, float]:
         hazard = np.ascontiguousarray(cumulative[self.reached] @ self.Y.T)
-        if self.has_begun is not None:
-            hazard -= _hazards_at(self.Y, cumulative, self.first)
-            hazard *= self.has_begun
         return squared_errors(hazard, self.lasted, self.weight), self.total
 
 
 class _Residuals:
     """How much of the events less their predicted number the covariates still explain.
 
-    This serves covariates that change. A Brier score along them rewards an effect for telling who
-    lived to change, and one from their first values rewards shrinking true effects away. Here a
-    value counts only while it holds, so the true hazard leaves nothing to explain.
+    This serves where a Brier score would shrink true effects away: it rewards a covariate that
+    changes for telling who lived to change, and one that foretells censoring for telling who is
+    still seen. Here a row counts only while it is at risk, so the true hazard leaves nothing to
+    explain.
     """
 
     def __init__(
@@ -83,15 +83,26 @@ class _Residuals:
 def _covariates_change(problem: AalenProblem, chains: Chains) -> bool:
     goes_on = np.flatnonzero(~chains.is_last)
     before, after = (problem.sample.covariates.values[chains.rows[goes_on + k]] for k in (0, 1))
-    return bool((before != after).sum())
+    return bool(np.sum(abs(before - after)))
 
 
-def _whitening(problem: AalenProblem) -> Floats:
-    """W for which the columns of Y @ W are orthonormal over the events' risk sets."""
-    rows, weight = problem.standardized_rows(), problem.exposures
-    values, vectors = np.linalg.eigh(rows.T @ (rows * weight[:, None]))
-    kept = values > 1e-10 * values[-1]
-    return problem.unscaling() @ (vectors[:, kept] / np.sqrt(values[kept]))
+def _censoring_differs(
+    problem: AalenProblem, chains: Chains, end: float, whitening: Floats
+) -> bool:
+    """Whether a log-rank test ties the covariates to censoring before `end`."""
+    entry, time, event, weight = chains.episodes
+    if not (is_lost := ~event & (time < end)).any():
+        return False
+    time = np.where(event, time * (1 - 1e3 * ROUNDING), time)  # events come first
+    outcome = problem.sample.outcome._replace(time=time, event=is_lost, entry=entry)
+    spells = spells_at_event_times(outcome, weight)
+    hazards = np.cumsum(spells.events() / np.maximum(spells.at_risk(), 1e-300))
+    residuals = spells.event - hazards[spells.stop - 1]
+    weighted = spells.weight * residuals
+    scores = weighted @ _design(problem, chains.last_rows[spells.rows]) @ whitening
+    variance = weighted @ (weighted if problem.sample.is_sampling else residuals)
+    df = len(scores) - 1
+    return bool(df and scores @ scores > (df + 3 * np.sqrt(2 * df)) * variance)  # p is about 0.01
 
 
 def _design(problem: AalenProblem, rows: Indices) -> Rows:

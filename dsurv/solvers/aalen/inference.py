@@ -52,8 +52,8 @@ class Inference:
         if not fit.usable.any():
             raise ValueError(
                 "Intervals and tests need least squares, but no event time in the range asked for "
-                "has enough at risk: three for each column, whose weights are frequencies. "
-                "Use fewer columns."
+                "has enough at risk: three for each column. Use fewer columns, or, if the weights "
+                "are not counts, weight_type='sampling'."
             )
         usable = np.flatnonzero(fit.usable.any(axis=1))
         picks = np.linspace(0, len(usable), min(len(usable), GRID_SIZE) + 1)[1:]
@@ -64,16 +64,29 @@ class Inference:
         fit = self.fit
         total = (weights * fit.increments).sum(axis=0)
         if self.clusters is None:
-            terms = fit.solutions * weights[fit.event_times] * np.sqrt(fit.event_weights)[:, None]
+            scale = fit.event_weights / np.sqrt(fit.copies)
+            terms = fit.solutions * weights[fit.event_times] * scale[:, None]
             return total, terms.T @ terms
         batches = Influences(fit, np.array([len(weights)]), weights).by_cluster(self.clusters)
         return total, np.sum([shares[0] @ shares[0].T for shares in batches], axis=0)
+
+    def running_variances(self, steps: Floats) -> Floats:
+        """(K, size): exact on the grid. In between, and at times that do not count, they follow
+        `steps`, the model's variances of the increments.
+        """
+        usable, grid = self.fit.usable, np.append(0, self.grid)
+        exact, model = self._moments(self.grid)[0], _running(steps * usable)
+        between = [
+            np.interp(clock[1:], clock[grid], np.append(0, own))
+            for clock, own in zip(model.T, exact.T, strict=True)
+        ]
+        return np.transpose(between) + running_sums(steps * ~usable)
 
     def _moments(self, counts: Indices) -> tuple[Floats, Floats]:
         """Variances after each of `counts` times, and the covariances on the grid."""
         fit, size = self.fit, self.fit.increments.shape[1]
         if self.clusters is None:
-            running = _running(fit.by_time(fit.solutions**2))
+            running = _running(fit.variances())
             return running[counts], self._on_grid(running)
         ends = np.union1d(counts, self.grid)
         on_grid = np.searchsorted(ends, self.grid)
@@ -98,13 +111,13 @@ class Inference:
         hazard = events / np.maximum(fit.spells.at_risk(), 1e-300)[:, None]
         expected = _running(hazard / np.where(fit.usable, fit.precision, np.inf))
         most = expected * _CHANCE / np.sqrt(_running(events * fit.usable) + 1e-300)
-        return np.clip(expected - _running(fit.by_time(fit.solutions**2)), 0, most)
+        return np.clip(expected - _running(fit.variances()), 0, most)
 
     def _unseen(self) -> Floats:
         """(K + 1, size): what a robust variance misses, as residuals vanish with high leverage."""
         fit = self.fit
-        lost = np.minimum(fit.leverages, 1) * (self.clusters is not None)
-        return _running(fit.by_time(fit.solutions**2 * lost[:, None]))
+        lost = np.minimum(fit.leverages * fit.event_weights / fit.copies, 1)
+        return _running(fit.variances(lost * (self.clusters is not None)))
 
     def _on_grid(self, running: Floats) -> Floats:
         """The covariances of a process with independent steps and these running variances."""
@@ -148,7 +161,7 @@ class Inference:
         shortfall = self._shortfall()[self.grid]
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
         results = np.full((len(z), len(Tests._fields)), np.nan)
-        results[:, 0] = fit.spells.events() @ fit.usable
+        results[:, 0] = fit.spells.events(weighted=not fit.is_sampling) @ fit.usable
         for j in known:
             draws = np.vstack([curves[self.grid, j], _errors(noise, covariances[j])])
             variance, clock = np.diag(covariances[j]), clocks[self.grid, j]

@@ -8,7 +8,7 @@ import numpy as np
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import check_output_size
 from dsurv.data.clusters import Clusters
-from dsurv.data.covariates import dense, submatrix
+from dsurv.data.spells import Spells
 from dsurv.solvers.aalen.problem import AalenProblem
 
 _AT_RISK_PER_COLUMN = 3  # as in aareg: with fewer, an increment is far from normal
@@ -22,7 +22,8 @@ class LeastSquares:
     """Over the event times in `window`, up to the last that has enough at risk.
 
     A term adds nothing at a time when the risk set cannot tell it from the others.
-    Coefficients cover the intercept and `problem.columns`.
+    Coefficients cover the intercept and `problem.columns`. With `ridges`, one for each time, they
+    are those of the ridge.
 
     Attributes
     ----------
@@ -30,33 +31,38 @@ class LeastSquares:
     increments : (K, size)
     precision : (K, size), one over the diagonal of inverse(Y'Y), or 0 where unusable
     solutions, leverages : (events, size) and (events,), for each event at weight one
+    copies : (events,), how many independent events each stands for
     rows, fitted : (spells, size) and (K, size), the design and the increments, standardised
     solvers : (K, size, size), inverse(Y'Y), from a standardised row to X's units
     """
 
-    def __init__(self, problem: AalenProblem, window: tuple[float, float]) -> None:
-        spells = self.spells = problem.spells
-        centre, scale = problem.design.moments()
-        size = len(centre) + 1
+    def __init__(
+        self, problem: AalenProblem, window: tuple[float, float], ridges: Floats | None = None
+    ) -> None:
+        spells, size = problem.spells, len(problem.terms)
+        self.spells, self.is_sampling = spells, problem.sample.is_sampling
         check_output_size(
             "Inference for Aalen's model", len(spells.times), 2 * size**2, "Use fewer columns."
         )
-        enough = spells.at_risk() * (1 + 1e-9) >= _AT_RISK_PER_COLUMN * (size - 1)
+        at_risk = _effective_at_risk(spells) if self.is_sampling else spells.at_risk()
+        enough = at_risk * (1 + 1e-9) >= _AT_RISK_PER_COLUMN * (size - 1)
         counted = np.logical_or.accumulate(enough[::-1])[::-1]
         counted &= (window[0] < spells.times) & (spells.times <= window[1])
-        X = dense(submatrix(problem.sample.covariates.values, spells.rows, problem.columns))
-        self.rows = np.column_stack([np.ones(len(X)), (X - centre) / scale])
+        self.rows = problem.standardized_rows()
         self.events = np.flatnonzero(spells.event)
         self.event_times = spells.stop[self.events] - 1
         self.event_weights = spells.weight[self.events]
-        to_user = np.diag(np.append(1.0, 1 / scale))
-        to_user[0, 1:] = -centre / scale
+        self.copies = np.ones(len(self.events)) if self.is_sampling else self.event_weights
+        self.to_user = to_user = problem.to_user()
 
         # The factors become inverse(Y'Y) in place, and later give their answers in X's units.
         self.solvers = problem.core().triangles()
         self.usable = np.repeat(counted[:, None], size, axis=1)
         for block in _blocks(len(counted), size**2):
-            self.solvers[block], is_estimable = _invert(self.solvers[block], to_user)
+            factors = self.solvers[block]
+            if ridges is not None:
+                factors = _with_ridges(problem, factors, ridges[block])
+            self.solvers[block], is_estimable = _invert(factors, to_user)
             self.usable[block] &= is_estimable
         x = self.rows[self.events]
         standardised = np.concatenate(
@@ -77,6 +83,12 @@ class LeastSquares:
         """Weighted sums over each time's events."""
         starts = np.searchsorted(self.event_times, np.arange(len(self.usable)))
         return np.add.reduceat(values * self.event_weights[:, None], starts)
+
+    def variances(self, shares: Floats | float = 1.0) -> Floats:
+        """(K, size): the model's variance of each increment, or these `shares` of each event's."""
+        return self.by_time(
+            self.solutions**2 * (shares * self.event_weights / self.copies)[:, None]
+        )
 
 
 class Influences:
@@ -212,6 +224,26 @@ class Influences:
         if self._weights is not None:
             solvers = solvers * self._weights[low:high, :, None]
         return solvers.reshape(high - low, solvers.shape[1] ** 2)
+
+
+def _effective_at_risk(spells: Spells) -> Floats:
+    """How many of equal weight each risk set is worth (Kish 1965)."""
+    squares = spells.reweighted(spells.weight**2).at_risk()
+    # The running sums leave rounding behind, where heavy rows have gone.
+    effective = spells.at_risk() ** 2 / np.maximum(squares, 1e-300)
+    return np.minimum(effective, spells.at_risk(weighted=False))
+
+
+def _with_ridges(problem: AalenProblem, factors: Floats, ridges: Floats) -> Floats:
+    """From the core's factors to those of the standardised Y'Y plus each ridge."""
+    if problem.standardize:
+        penalised = np.eye(factors.shape[1])[1:]
+    else:
+        penalised = problem.unscaling()
+        factors = factors @ penalised
+    stacked = np.concatenate([factors, np.sqrt(ridges)[:, None, None] * penalised], axis=1)
+    triangles = np.linalg.qr(stacked, mode="r")
+    return triangles * np.copysign(1.0, np.diagonal(triangles, axis1=1, axis2=2))[:, :, None]
 
 
 def _invert(factors: Floats, to_user: Floats) -> tuple[Floats, Flags]:

@@ -1,6 +1,8 @@
 """The cumulative coefficients of Aalen's model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +10,13 @@ import numpy as np
 from dsurv._core.arrays import Floats
 from dsurv._core.event_grid import running_sums
 from dsurv.data.checks import Seed, check_choice, check_number
-from dsurv.data.sample import read_sample
+from dsurv.data.clusters import Clusters, make_clusters
+from dsurv.data.sample import Sample, read_sample
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS, RidgeSearch, search_ridge
 from dsurv.solvers.threads import count_threads, map_threads
+lazy from dsurv.solvers.aalen.inference import Inference
+lazy from dsurv.solvers.aalen.influence import LeastSquares
 
 _CURVE_POINTS = 300
 _STEPS_PER_THREAD = 10_000  # event times by columns: a millisecond or more
@@ -26,9 +31,10 @@ class AalenPath:
     times : (K,)
     increments, cumulative_coefs : (K, p + 1), in X's units
     increment_variances, variances : (K, p + 1), of the increments and of their running sums
-        With a ridge they leave out its bias, so they give no valid interval.
+        With a ridge they leave out its bias, so they give no valid interval. Sampling weights tie
+        the steps together, so `variances` is then a sandwich, worked out when it is first read.
     alphas : (K,), the ridge used at each time
-    search : for `alpha="cv"`, the `alphas` tried and their held-out `brier` scores; else None
+    search : for `alpha="cv"`, the `alphas` tried and their held-out scores, `brier`; else None
     """
 
     times: Floats
@@ -36,6 +42,7 @@ class AalenPath:
     increment_variances: Floats
     alphas: Floats
     search: RidgeSearch | None
+    _robust: Floats | Callable[[], Floats] | None = field(default=None, repr=False)
 
     @property
     def cumulative_coefs(self) -> Floats:
@@ -43,7 +50,12 @@ class AalenPath:
 
     @property
     def variances(self) -> Floats:
-        return running_sums(self.increment_variances)
+        robust = self._robust_variances
+        return running_sums(self.increment_variances) if robust is None else robust.copy()
+
+    @cached_property
+    def _robust_variances(self) -> Floats | None:
+        return self._robust() if callable(self._robust) else self._robust
 
 
 class RidgeCurves(NamedTuple):
@@ -92,8 +104,37 @@ def aalen_path(
     random_state : int, Generator or None
         Seeds the folds.
     """
-    problem = AalenProblem(read_sample(X, y, sample_weight, weight_type), standardize)
-    return fit_path(problem, alpha, cv, n_jobs, random_state)
+    sample = read_sample(X, y, sample_weight, weight_type)
+    path = fit_path(AalenProblem(sample, standardize), alpha, cv, n_jobs, random_state)
+    return with_sandwich(path, sample.copy(), standardize) if sample.is_sampling else path
+
+
+def with_sandwich(
+    path: AalenPath,
+    sample: Sample,
+    standardize: bool,
+    basis: Floats | None = None,
+    clusters: Clusters | None = None,
+) -> AalenPath:
+    """The sandwich costs many fits, so it waits until it is needed. It keeps `sample`."""
+    return replace(path, _robust=partial(_sandwich, path, sample, standardize, basis, clusters))
+
+
+def _sandwich(
+    path: AalenPath,
+    sample: Sample,
+    standardize: bool,
+    basis: Floats | None,
+    clusters: Clusters | None,
+) -> Floats:
+    problem = AalenProblem(sample, standardize, terms=basis)
+    clusters = clusters or make_clusters(problem.cluster, None, sample.weight)
+    variances = running_sums(path.increment_variances)
+    fit = LeastSquares(problem, (0, np.inf), path.alphas)
+    if fit.usable.any():
+        own = path.increment_variances[:, problem.terms]
+        variances[:, problem.terms] = Inference(fit, clusters).running_variances(own)
+    return variances
 
 
 def fit_path(
@@ -126,7 +167,9 @@ def _fit_in_parts(
         return core.fit(alpha)
     results = core.blank_results()
     return map_threads(
-        lambda part: (problem.reporting_core() if part else core).fit(alpha, results, part, n_parts),
+        lambda part: (problem.reporting_core() if part else core).fit(
+            alpha, results, part, n_parts
+        ),
         range(n_parts),
         n_parts,
         problem.watch,

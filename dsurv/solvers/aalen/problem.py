@@ -57,7 +57,8 @@ class AalenProblem:
         self.exposures: Floats = exposures(self.spells)
         self.basis = terms if isinstance(terms, np.ndarray) else None
         if standardize and isinstance(terms, Sequence):
-            self.basis = term_basis(dense(X[self.spells.rows]), self.exposures, terms)
+            rows = dense(X[self.spells.rows]).astype(np.float64, copy=False)
+            self.basis = term_basis(rows, self.exposures, terms)
         self.X = X if self.basis is None else dense(X) @ self.basis
         self.watch = Watch()
         self.columns = np.arange(X.shape[1])
@@ -104,6 +105,15 @@ class AalenProblem:
         if self.basis is not None:
             matrix[1:] = self.basis[np.ix_(self.columns, self.columns)] @ matrix[1:]
         return matrix
+
+    def whitening(self) -> Floats:
+        """W for which the columns of [1, X] @ W are orthonormal over the events' risk sets."""
+        spells, weight = self.spells, self.exposures / self.exposures.sum()
+        first = np.zeros_like(spells.first)
+        pooled = Aalen(self.design, first, first + 1, spells.event, weight, 1, True)
+        _, values, vectors = np.linalg.svd(pooled.triangles()[0])
+        kept = values > 1e-6 * values[0]
+        return self.unscaling() @ (vectors[kept].T / values[kept])
 
     def reporting_core(self) -> Aalen:
         """One whose results are for the sample's own columns and kind of weight."""

@@ -1,0 +1,11 @@
+"""What older files of Aalen's model meant by the fields that they lack."""
+
+from dsurv.models.saving.record import Record
+
+
+def from_format_1(saved: Record) -> None:
+    """Weights were frequencies, each column had its own ridge, and any step could be saved."""
+    saved.get("parameters", dict).setdefault("alpha", "lcurve")
+    saved.record("fit").fields |= {"anonymous": False, "robust_variances": None}
+    if data := saved.optional(saved.record, "data"):
+        data.fields |= {"subject": None, "basis": None}
