@@ -188,7 +188,8 @@ class AalenRidge(CurveModel):
         `p_value` are aareg's test of no effect; `sup` is timereg's.
         `constant_sup` and `constant_square` are its Kolmogorov-Smirnov and Cramer-von Mises
         statistics for a constant effect. `attrs` holds aareg's `chi_square` for all the
-        covariates together, with its `df` and `p_value`.
+        covariates together, with its `df` and `p_value`. Under a robust variance, `p_value` comes
+        from its bias-reduced form, and from t with the last column's `df`.
         """
         fit, terms = self._least_squares(min_time, max_time)
         origin, generator = max(self._first_entry, min_time or 0), make_generator(self.random_state)
@@ -196,6 +197,8 @@ class AalenRidge(CurveModel):
         values = np.full((len(self.coef_) + 1, len(tests)), np.nan)
         values[terms] = np.transpose(tests)
         table = pd.DataFrame(values, self._index("Intercept"), tests._fields)
+        if self._clusters is None:
+            del table["df"]
         table.attrs = overall
         return table
 
@@ -270,7 +273,7 @@ class AalenRidge(CurveModel):
             fit, terms = self._least_squares(None, None)
             if fit.usable.any():  # at the other times the model's variance stays
                 weights = self._shares[:, None] * fit.usable
-                robust = np.diag(Inference(fit, self._clusters).weighted_sum(weights)[1])
+                robust = Inference(fit, self._clusters).sum_variances(weights)
                 variance[terms] = robust + np.sum(parts[:, terms] * ~fit.usable, axis=0)
         return np.where(variance > 0, np.sqrt(variance), np.nan)
 

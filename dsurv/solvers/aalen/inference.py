@@ -1,14 +1,15 @@
 """Intervals, bands and tests for Aalen's model, all from least squares."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.event_grid import running_sums
 from dsurv.data.clusters import Clusters
-from dsurv.data.summaries import normal_reach
+from dsurv.solvers.aalen.few_clusters import Correction, Phases, error_scales
 from dsurv.solvers.aalen.influence import Influences, LeastSquares
 
 GRID_SIZE = 200  # suprema are taken over at most this many event times
@@ -16,6 +17,7 @@ _SIMULATIONS = 4000
 # A band's variance is floored softly at its value after this share of the events. Before that,
 # too few have happened for a normal limit.
 _BAND_FLOOR = 0.25
+_MANY_CLUSTERS = 50  # from here on, standard errors and z are reported as aareg has them
 _CHANCE = 5.0  # over the root of the events: about two sd of the variance for a dummy of 10%
 
 
@@ -42,6 +44,7 @@ class Tests(NamedTuple):
     p_constant_sup: Floats
     constant_square: Floats
     p_constant_square: Floats
+    df: Floats
 
 
 class Inference:
@@ -59,7 +62,55 @@ class Inference:
         picks = np.linspace(0, len(usable), min(len(usable), GRID_SIZE) + 1)[1:]
         self.grid = usable[np.rint(picks).astype(np.intp) - 1] + 1  # as counts of times
 
-    def weighted_sum(self, weights: Floats) -> tuple[Floats, Floats]:
+    @cached_property
+    def _phases(self) -> Phases | None:
+        return self.clusters and Phases(self.fit, self.clusters)
+
+    @cached_property
+    def _are_few(self) -> bool:
+        if (clusters := self.clusters) is None:
+            return False
+        present = np.unique(clusters.of_row[self.fit.spells.rows])
+        return bool(clusters.copies[present].sum() < _MANY_CLUSTERS)
+
+    @cached_property
+    def _curve_phases(self) -> Phases | None:
+        """None also where each cluster has one event at most, and no sampling weight.
+
+        The sandwich is then the model's variance but for each event's own leverage.
+        """
+        fit, clusters = self.fit, self.clusters
+        if clusters is None or fit.is_sampling:
+            return self._phases
+        codes = clusters.of_row[fit.spells.rows[fit.events]]
+        events = np.bincount(codes, fit.event_weights / clusters.copies[codes])
+        return self._phases if events.max() > 1 + 1e-9 else None
+
+    def _correction(self, counts: Indices) -> Correction:
+        if self._curve_phases is not None:
+            return self._curve_phases.of_curves(counts)
+        ones = np.ones((len(counts), self.fit.usable.shape[1]))
+        return Correction(ones, np.inf * ones)
+
+    def _reported(self, counts: Indices, variance: Floats) -> Floats:
+        if not self._are_few:
+            return variance
+        return variance * self._correction(counts).factor + self._unseen()[counts]
+
+    def sum_variances(self, weights: Floats) -> Floats:
+        """Of the sum of `weights` times the increments, as they are reported."""
+        variance = np.diag(self._weighted_sum(weights)[1])
+        return self._reduce_bias(weights, variance)[0] if self._are_few else variance
+
+    def _reduce_bias(self, weights: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """A weighted sum's variance, and its degrees of freedom."""
+        if self._phases is None:
+            return variance, np.full(len(variance), np.inf)
+        factor, df = self._phases.of_sum(weights)
+        unseen = np.sum(weights**2 * self.fit.variances() * self._phases.alone, axis=0)
+        return variance * factor + unseen, df
+
+    def _weighted_sum(self, weights: Floats) -> tuple[Floats, Floats]:
         """The sum of `weights` times the increments, and its covariance matrix."""
         fit = self.fit
         total = (weights * fit.increments).sum(axis=0)
@@ -75,7 +126,8 @@ class Inference:
         `steps`, the model's variances of the increments.
         """
         usable, grid = self.fit.usable, np.append(0, self.grid)
-        exact, model = self._moments(self.grid)[0], _running(steps * usable)
+        exact = self._reported(self.grid, self._moments(self.grid)[0])
+        model = _running(steps * usable)
         between = [
             np.interp(clock[1:], clock[grid], np.append(0, own))
             for clock, own in zip(model.T, exact.T, strict=True)
@@ -108,14 +160,15 @@ class Inference:
         more than chance could explain.
         """
         fit, events = self.fit, self.fit.spells.events()[:, None]
-        hazard = events / np.maximum(fit.spells.at_risk(), 1e-300)[:, None]
-        expected = _running(hazard / np.where(fit.usable, fit.precision, np.inf))
+        expected = _running(fit.even_variances())
         most = expected * _CHANCE / np.sqrt(_running(events * fit.usable) + 1e-300)
         return np.clip(expected - _running(fit.variances()), 0, most)
 
     def _unseen(self) -> Floats:
         """(K + 1, size): what a robust variance misses, as residuals vanish with high leverage."""
         fit = self.fit
+        if self._curve_phases is not None:
+            return _running(fit.variances() * self._curve_phases.alone)
         lost = np.minimum(fit.leverages * fit.event_weights / fit.copies, 1)
         return _running(fit.variances(lost * (self.clusters is not None)))
 
@@ -123,22 +176,32 @@ class Inference:
         """The covariances of a process with independent steps and these running variances."""
         return np.moveaxis(running[np.minimum.outer(self.grid, self.grid)], 2, 0)
 
+    def _corrected(self, covariances: Floats) -> tuple[Floats, Floats]:
+        """The covariances on the grid without their bias, and (size, grid) degrees of freedom."""
+        factor, df = self._correction(self.grid)
+        scale = np.sqrt(factor.T)
+        unseen = self._on_grid(self._unseen())
+        return covariances * scale[:, :, None] * scale[:, None, :] + unseen, df.T
+
     def bands(self, counts: Indices, level: float, generator: np.random.Generator) -> Bands:
         """NaN outside the span of the times that count for each term."""
         usable, unseen = _running(self.fit.usable), self._unseen()
         variance, covariances = self._moments(counts)
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
-        far, widened = np.empty_like(variance), variance + (unseen + self._shortfall())[counts]
-        for j, covariance in enumerate(covariances + self._on_grid(unseen)):
+        far, (factor, df) = np.empty_like(variance), self._correction(counts)
+        widened = variance * factor + (unseen + self._shortfall())[counts]
+        for j, (covariance, dfs) in enumerate(zip(*self._corrected(covariances), strict=True)):
             own = np.diag(covariance)
             floor = own[np.argmax(usable[self.grid, j] >= _BAND_FLOOR * usable[-1, j])] + 1e-300
-            largest = np.abs(_errors(noise, covariance) / np.sqrt(own + floor)).max(axis=1)
+            errors = _errors(noise, covariance)
+            errors /= error_scales(errors, dfs)
+            largest = np.abs(errors / np.sqrt(own + floor)).max(axis=1)
             far[:, j] = np.quantile(largest, level) * np.sqrt(widened[:, j] + floor)
         last = len(self.fit.usable) - np.argmax(self.fit.usable[::-1], axis=0)
         is_known = (usable[np.maximum(counts, 1)] > 0) & (counts[:, None] <= last)
         estimate = np.where(is_known, _running(self.fit.increments)[counts], np.nan)
-        error = np.where(is_known, np.sqrt(variance), np.nan)
-        near = normal_reach(level) * np.sqrt(widened)
+        error = np.where(is_known, np.sqrt(self._reported(counts, variance)), np.nan)
+        near = stdtrit(df, (1 + level) / 2) * np.sqrt(widened)
         far = np.maximum(far, near)
         return Bands(
             estimate, error, estimate - near, estimate + near, estimate - far, estimate + far
@@ -150,30 +213,38 @@ class Inference:
         """Each term's tests, and the chi-square for all but the first."""
         fit = self.fit
         known = np.flatnonzero(fit.usable.any(axis=0))
-        total, matrix = self.weighted_sum(fit.precision / (fit.precision.max(axis=0) + 1e-300))
+        weights = fit.precision / (fit.precision.max(axis=0) + 1e-300)
+        total, matrix = self._weighted_sum(weights)
+        unbiased, df = self._reduce_bias(weights, np.diag(matrix))
         error, joint = np.sqrt(np.diag(matrix)) + 1e-150, known[known > 0]
-        z, correlation = total / error, (matrix / error / error[:, None])[np.ix_(joint, joint)]
-        square = float(z[joint] @ np.linalg.lstsq(correlation, z[joint], rcond=1e-12)[0])
+        t, correlation = total / (np.sqrt(unbiased) + 1e-150), matrix / error / error[:, None]
+        z, both = t if self._are_few else total / error, np.column_stack([total / error, t])[joint]
+        solved = np.linalg.lstsq(correlation[np.ix_(joint, joint)], both, rcond=1e-12)[0]
+        plain, square = np.sum(both * solved, axis=0).tolist()
         # A constant effect is a straight line on a clock that stops while times do not count.
         gaps = np.diff(np.maximum(fit.spells.times, origin), prepend=origin)
         clocks, curves = _running(gaps[:, None] * fit.usable), _running(fit.increments)
-        covariances = self._moments(self.grid)[1] + self._on_grid(self._unseen())
+        covariances, dfs = self._corrected(self._moments(self.grid)[1])
         shortfall = self._shortfall()[self.grid]
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
         results = np.full((len(z), len(Tests._fields)), np.nan)
         results[:, 0] = fit.spells.events(weighted=not fit.is_sampling) @ fit.usable
         for j in known:
-            draws = np.vstack([curves[self.grid, j], _errors(noise, covariances[j])])
             variance, clock = np.diag(covariances[j]), clocks[self.grid, j]
-            statistics = _suprema(draws, variance, clock)
-            statistics[:, :1] = _suprema(draws[:1], variance + shortfall[:, j], clock)
+            errors = _errors(noise, covariances[j])
+            statistics = np.hstack(
+                [
+                    _suprema(curves[None, self.grid, j], variance + shortfall[:, j], clock),
+                    _suprema(errors, variance, clock, error_scales(errors, dfs[j])),
+                ]
+            )
             shares = (statistics >= statistics[:, :1] * (1 - 1e-9)).mean(axis=1)
             pairs = np.column_stack([statistics[:, 0], shares])
-            results[j, 1:] = [z[j], 2 * ndtr(-abs(z[j])), *pairs.flat]
+            results[j, 1:] = [z[j], 2 * stdtr(df[j], -abs(t[j])), *pairs.flat, df[j]]
         overall = {
-            "chi_square": square,
+            "chi_square": square if self._are_few else plain,
             "df": len(joint),
-            "p_value": float(chdtrc(len(joint), square)),
+            "p_value": float(wald_p_value(square, len(joint), self._phases.joint_df() if self._phases else np.inf)),
         }
         return Tests(*results.T), overall
 
@@ -194,10 +265,15 @@ def _errors(noise: Floats, covariance: Floats) -> Floats:
     return noise @ ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
-def _suprema(curves: Floats, variance: Floats, clock: Floats) -> Floats:
-    """For each curve: its largest z, and its largest and integrated squared bend off a line."""
+def _suprema(curves: Floats, variance: Floats, clock: Floats, scales: Floats | None = None) -> Floats:
+    """For each curve over its `scales`: its largest z, and its largest and integrated squared bend
+    off a line.
+    """
     error = np.sqrt(np.where(variance > 1e-12 * variance.max(), variance, np.inf))
     bends = curves - curves[:, -1:] * (clock / clock[-1])
+    if scales is not None:
+        # Bends spread over about four directions, whose variances err apart.
+        curves, bends = curves / scales, bends / np.sqrt(scales[:, -1:])
     return np.array(
         [
             np.abs(curves / error).max(axis=1),

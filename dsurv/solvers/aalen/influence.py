@@ -90,6 +90,11 @@ class LeastSquares:
             self.solutions**2 * (shares * self.event_weights / self.copies)[:, None]
         )
 
+    def even_variances(self) -> Floats:
+        """(K, size): as `variances`, had everyone at risk the same hazard."""
+        hazard = self.spells.events() / np.maximum(self.spells.at_risk(), 1e-300)
+        return hazard[:, None] / np.where(self.usable, self.precision, np.inf)
+
 
 class Influences:
     """Shares of the error in the sum of `weights` times the increments, up to each of `ends`.
