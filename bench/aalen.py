@@ -26,8 +26,8 @@ PEERS = {
 CALLS = {
     "`aalen_path(alpha=0)`": {"alpha": 0},
     "`AalenRidge(alpha=0)`": {"alpha": 0, "estimator": True},
-    "`aalen_path()`": {"alpha": "lcurve"},
-    '`aalen_path(alpha="cv")`': {"alpha": "cv"},
+    '`aalen_path(alpha="lcurve")`': {"alpha": "lcurve"},
+    "`aalen_path()`": {"alpha": "cv"},
 }
 
 
@@ -65,7 +65,7 @@ def measure(name: str) -> Iterator[Row]:
                 build: peers.run("ours", "aalen", folder, build, until=halfway, **CALLS[call])
                 for build in peers.BUILDS[1:]
             }
-            for call in ("`aalen_path(alpha=0)`", "`aalen_path()`")
+            for call in ("`aalen_path(alpha=0)`", '`aalen_path(alpha="lcurve")`')
         )
     peer, exact = report.fastest(answers.values()), _direct(X, time, event, halfway)
     both = peer, plain[peers.BEST]

@@ -30,7 +30,9 @@ def assert_close_by_time(actual, expected, share):
 )
 def test_against_a_direct_svd(seed, p, alpha, standardize, ties, entry):
     X, y, weight = random_problem(seed, p=p, ties=ties, entry=entry)
-    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency")
+    path = aalen_path(
+        X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency"
+    )
     increments, variances = oracle.fit(X, y, weight, path.alphas, standardize)
     assert_allclose(path.times, np.unique(y["time"][y["event"]]))
     assert_close_by_time(path.increments, increments, 1e-8)
@@ -50,7 +52,9 @@ def test_badly_conditioned_designs(kind, standardize, alpha):
         "wide": noise,
         "dummy": np.column_stack([X, y["time"] < np.median(y["time"])]),
     }[kind]
-    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency")
+    path = aalen_path(
+        X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency"
+    )
     assert_close_by_time(
         path.increments, oracle.fit(X, y, weight, path.alphas, standardize)[0], 1e-4
     )
@@ -61,7 +65,9 @@ def test_badly_conditioned_designs(kind, standardize, alpha):
 def test_each_rule_finds_its_optimum_over_the_range(standardize, ties):
     X, y, weight = random_problem(2, ties=ties)
     corner, least = (
-        aalen_path(X, y, alpha=rule, standardize=standardize, sample_weight=weight, weight_type="frequency").alphas
+        aalen_path(
+            X, y, alpha=rule, standardize=standardize, sample_weight=weight, weight_type="frequency"
+        ).alphas
         for rule in ("lcurve", "gcv")
     )
     checked = 0
@@ -202,7 +208,12 @@ def test_degenerate_data(alpha, standardize):
 
 def test_limits():
     with pytest.raises(ValueError, match="scale them to average one"):
-        aalen_path(*random_problem(0)[:2], alpha="gcv", sample_weight=np.full(60, 1 / 60), weight_type="frequency")
+        aalen_path(
+            *random_problem(0)[:2],
+            alpha="gcv",
+            sample_weight=np.full(60, 1 / 60),
+            weight_type="frequency",
+        )
     y = make_target([1, 2], [1, 1])
     with pytest.raises(ValueError, match="limit of 1,000"):
         aalen_path(np.zeros((2, 1001)), y)

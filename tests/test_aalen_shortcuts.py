@@ -40,7 +40,9 @@ def awkward_problem(kind, ties):
 )
 def test_against_a_direct_svd(kind, ties, standardize, alpha):
     X, y, weight = awkward_problem(kind, ties)
-    path = aalen_path(X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency")
+    path = aalen_path(
+        X, y, alpha=alpha, standardize=standardize, sample_weight=weight, weight_type="frequency"
+    )
     increments, variances = oracle.fit(X, y, weight, path.alphas, standardize)
     assert_close_by_time(path.increments, increments, 1e-8)
     assert_close_by_time(path.increment_variances, variances, 1e-8)
@@ -50,7 +52,8 @@ def test_against_a_direct_svd(kind, ties, standardize, alpha):
 def test_each_rule_finds_its_optimum(kind):
     X, y, weight = awkward_problem(kind, ties=False)
     corner, least = (
-        aalen_path(X, y, alpha=rule, sample_weight=weight, weight_type="frequency").alphas for rule in ("lcurve", "gcv")
+        aalen_path(X, y, alpha=rule, sample_weight=weight, weight_type="frequency").alphas
+        for rule in ("lcurve", "gcv")
     )
     for k, step in list(enumerate(oracle.steps(X, y, weight, True)))[:-20:10]:
         grid = np.geomspace(*step.search_range(), 500)
@@ -61,9 +64,13 @@ def test_each_rule_finds_its_optimum(kind):
 def test_the_layout_of_x_does_not_matter():
     X, y, weight = random_problem(1, n=200, p=4)
     X, weight[::7] = X.astype(np.float32), 0
-    expected = aalen_path(X.astype(float), y, sample_weight=weight, weight_type="frequency").increments
+    expected = aalen_path(
+        X.astype(float), y, sample_weight=weight, weight_type="frequency"
+    ).increments
     for same in (X, np.asfortranarray(X, float), np.repeat(X[::-1], 2, axis=1)[::-1, ::2]):
-        assert_array_equal(aalen_path(same, y, sample_weight=weight, weight_type="frequency").increments, expected)
+        assert_array_equal(
+            aalen_path(same, y, sample_weight=weight, weight_type="frequency").increments, expected
+        )
 
 
 @pytest.mark.parametrize("alpha", ["lcurve", "gcv"])
@@ -83,7 +90,9 @@ def test_robust_variances_over_long_intervals_and_large_clusters(n_clusters, mon
     X, y, weight = random_problem(3, n=700)
     cluster = np.random.default_rng(0).integers(0, n_clusters, 700)
     sums = np.einsum("kij,ic->kcj", oracle.influences(X, y, weight), np.eye(n_clusters)[cluster])
-    model = AalenRidge(cluster="site", weight_type="frequency").fit(pd.DataFrame(X).assign(site=cluster), y, weight)
+    model = AalenRidge(cluster="site", weight_type="frequency").fit(
+        pd.DataFrame(X).assign(site=cluster), y, weight
+    )
     errors = model.intervals(model.times_[[5, 200, 300]])["std_error"]
     assert_allclose(errors, np.sqrt((sums**2).sum(axis=1))[[5, 200, 300]].T.ravel())
 

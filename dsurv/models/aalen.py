@@ -17,6 +17,7 @@ from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.sample import Sample
 from dsurv.models.curves import CurveModel
 from dsurv.models.linear import Linear
+from dsurv.models.regression import _wald_p_value
 from dsurv.solvers.aalen import anonymity
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
@@ -199,7 +200,8 @@ class AalenRidge(CurveModel):
         table = pd.DataFrame(values, self._index("Intercept"), tests._fields)
         if self._clusters is None:
             del table["df"]
-        table.attrs = overall
+        p_value = float(_wald_p_value(overall.statistic, overall.rank, overall.df))
+        table.attrs = {"chi_square": overall.reported, "df": overall.rank, "p_value": p_value}
         return table
 
     def ridge_curves(self, time: float) -> pd.DataFrame:

@@ -89,7 +89,11 @@ class Phases:
         """Each row's times in a phase, and its weight times the share of the events at those."""
         spells, seen = self._fit.spells, self._seen
         first, stop = np.clip(spells.first[rows], low, high), np.clip(spells.stop[rows], low, high)
-        return first, stop, spells.weight[rows] * (seen[stop] - seen[first]) / (seen[high] - seen[low])
+        return (
+            first,
+            stop,
+            spells.weight[rows] * (seen[stop] - seen[first]) / (seen[high] - seen[low]),
+        )
 
     def _gram(self, low: int, high: int) -> Floats:
         begin = slice(np.searchsorted(self._fit.spells.stop, low, side="right"), None)
@@ -97,7 +101,12 @@ class Phases:
         return x.T @ (x * self._spans(begin, low, high)[2][:, None])
 
     def _add(
-        self, rows: Indices, starts: Indices, scale: Floats, leverages: list[Leverage], inverses: Floats
+        self,
+        rows: Indices,
+        starts: Indices,
+        scale: Floats,
+        leverages: list[Leverage],
+        inverses: Floats,
     ) -> None:
         fit, spells, sums = self._fit, self._fit.spells, self._sums
         owner = np.arange(len(starts)).repeat(np.diff(starts, append=len(rows)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -82,8 +83,8 @@ class _Residuals:
 
 def _covariates_change(problem: AalenProblem, chains: Chains) -> bool:
     goes_on = np.flatnonzero(~chains.is_last)
-    before, after = (problem.sample.covariates.values[chains.rows[goes_on + k]] for k in (0, 1))
-    return bool(np.sum(abs(before - after)))
+    X: Any = problem.sample.covariates.values
+    return bool((X[chains.rows[goes_on]] != X[chains.rows[goes_on + 1]]).sum())
 
 
 def _censoring_differs(

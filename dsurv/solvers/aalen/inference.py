@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv._core.event_grid import running_sums
@@ -47,6 +47,15 @@ class Tests(NamedTuple):
     df: Floats
 
 
+class Overall(NamedTuple):
+    """Wald's test of all the covariates."""
+
+    reported: float
+    statistic: float  # from the bias-reduced covariance
+    rank: int
+    df: float  # of that covariance
+
+
 class Inference:
     """Model-based, or robust if there are `clusters`. Time k is the k-th event time."""
 
@@ -64,7 +73,7 @@ class Inference:
 
     @cached_property
     def _phases(self) -> Phases | None:
-        return self.clusters and Phases(self.fit, self.clusters)
+        return None if self.clusters is None else Phases(self.fit, self.clusters)
 
     @cached_property
     def _are_few(self) -> bool:
@@ -207,9 +216,7 @@ class Inference:
             estimate, error, estimate - near, estimate + near, estimate - far, estimate + far
         )
 
-    def tests(
-        self, origin: float, generator: np.random.Generator
-    ) -> tuple[Tests, dict[str, float]]:
+    def tests(self, origin: float, generator: np.random.Generator) -> tuple[Tests, Overall]:
         """Each term's tests, and the chi-square for all but the first."""
         fit = self.fit
         known = np.flatnonzero(fit.usable.any(axis=0))
@@ -241,11 +248,8 @@ class Inference:
             shares = (statistics >= statistics[:, :1] * (1 - 1e-9)).mean(axis=1)
             pairs = np.column_stack([statistics[:, 0], shares])
             results[j, 1:] = [z[j], 2 * stdtr(df[j], -abs(t[j])), *pairs.flat, df[j]]
-        overall = {
-            "chi_square": square if self._are_few else plain,
-            "df": len(joint),
-            "p_value": float(wald_p_value(square, len(joint), self._phases.joint_df() if self._phases else np.inf)),
-        }
+        joint_df = np.inf if self._phases is None else self._phases.joint_df()
+        overall = Overall(square if self._are_few else plain, square, len(joint), joint_df)
         return Tests(*results.T), overall
 
 
@@ -265,7 +269,9 @@ def _errors(noise: Floats, covariance: Floats) -> Floats:
     return noise @ ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
-def _suprema(curves: Floats, variance: Floats, clock: Floats, scales: Floats | None = None) -> Floats:
+def _suprema(
+    curves: Floats, variance: Floats, clock: Floats, scales: Floats | None = None
+) -> Floats:
     """For each curve over its `scales`: its largest z, and its largest and integrated squared bend
     off a line.
     """
