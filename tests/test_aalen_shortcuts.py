@@ -88,6 +88,7 @@ def test_robust_variances_over_long_intervals_and_large_clusters(n_clusters, mon
     monkeypatch.setattr("dsurv.solvers.aalen.influence._BLOCK", 64)
     monkeypatch.setattr("dsurv.solvers.aalen.influence._LEAST_BATCH", 20)
     X, y, weight = random_problem(3, n=700)
+    monkeypatch.setattr("dsurv.solvers.aalen.inference._MANY_CLUSTERS", 0)  # the plain sandwich
     cluster = np.random.default_rng(0).integers(0, n_clusters, 700)
     sums = np.einsum("kij,ic->kcj", oracle.influences(X, y, weight), np.eye(n_clusters)[cluster])
     model = AalenRidge(cluster="site", weight_type="frequency").fit(

@@ -93,7 +93,8 @@ def aalen_path(
         Centre the columns on each risk set, scale them, and leave the intercept unpenalised.
         If False, the ridge acts on the intercept and on X as it is.
     cv : int, splitter or (train, test) pairs
-        For `alpha="cv"`: folds of subjects.
+        For `alpha="cv"`: folds of subjects. Of a number of folds, only enough are scored to hold
+        out 4,000 events.
     sample_weight : array-like, (n,), optional
     weight_type : {"auto", "frequency", "sampling"}
         A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"

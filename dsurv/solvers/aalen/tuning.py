@@ -1,7 +1,7 @@
 """Chooses one ridge for all times, by how well it predicts held-out subjects."""
 
 import numbers
-from math import log10
+from math import ceil, log10
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ DEFAULT_FOLDS = 5
 _RANGE = 1e-5, 1e2  # times the diagonal of the largest Y'Y: from no shrinkage to no effect
 _PER_DECADE = 3
 _MOST_RIDGES = 60
+_ENOUGH_EVENTS = 4000  # held out; by then, ridges that score alike also fit alike
 
 
 class RidgeSearch(NamedTuple):
@@ -67,7 +68,7 @@ def _resamples(problem: AalenProblem, cv: Any, random_state: Seed) -> list[Resam
         cluster = problem.sample.units(None)
     if is_one(outcome.subject if cluster is None else cluster):
         return []
-    return make_resamples(
+    resamples = make_resamples(
         cv,
         bootstrap=False,
         subject=outcome.subject,
@@ -76,6 +77,12 @@ def _resamples(problem: AalenProblem, cv: Any, random_state: Seed) -> list[Resam
         random_state=random_state,
         cluster=cluster,
     )
+    if not isinstance(cv, numbers.Number):
+        return resamples
+    n_events = problem.spells.n_events
+    if cluster is not None:  # a cluster's events may be worth no more than one
+        n_events = min(n_events, len(np.unique(cluster[outcome.event & (weight > 0)])))
+    return resamples[: ceil(len(resamples) * min(_ENOUGH_EVENTS / n_events, 1.0))]
 
 
 def _ridges(problem: AalenProblem) -> Floats:
