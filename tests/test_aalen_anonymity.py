@@ -105,6 +105,7 @@ def test_a_few_people_with_many_events(path):
 def test_a_file_of_format_1_is_not_passed_on_as_anonymous(path):
     model = dsurv.load(Path(__file__).parent / "fixtures/model-format-1/aalen.dsurv")
     assert not model._was_anonymous
+    assert "df" not in model.tests()
     model.save(path, include_data=True)
     assert_array_equal(dsurv.load(path).cumulative_coef_, model.cumulative_coef_)
     model.coarsen().save(path)

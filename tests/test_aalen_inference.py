@@ -204,3 +204,10 @@ def test_intervals_and_tests_hold_their_level(robust, monkeypatch):
         )
     # Within three Monte Carlo standard errors.
     assert_allclose(np.mean(misses, axis=0), 0.05, atol=3 * np.sqrt(0.05 * 0.95 / 300))
+
+
+def test_heavy_ties_get_the_binomial_variance():
+    x, event = np.arange(2000) % 2, np.random.default_rng(0).random(2000) < 0.5
+    model = AalenRidge().fit(x[:, None], make_target(np.ones(2000), event))
+    expected = np.sqrt((event[::2].var() + event[1::2].var()) / 1000)
+    assert model.intervals().loc["x0", "std_error"].item() == pytest.approx(expected)

@@ -40,7 +40,7 @@ class AalenRidge(CurveModel):
         The column of X that names independent clusters. It is not a covariate.
     robust : bool, optional
         Whether variances are robust, by cluster or else by subject. By default they are where
-        there is a `cluster`, a subject with several events, or sampling weights.
+        there is a `cluster`, a subject with several events, sampling weights or heavy ties.
     weight_type : {"auto", "frequency", "sampling"}
         A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
         reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
@@ -64,6 +64,7 @@ class AalenRidge(CurveModel):
     _sample: Sample | None  # None once coarsened, or saved without its data
     _saved_errors: Floats | None = None  # which then stand in for it in `summary`
     _was_anonymous = False  # and for it in `_is_anonymous`
+    _has_plain_sandwich = False  # as a file of format 1 has
 
     def __init__(
         self,
@@ -93,6 +94,8 @@ class AalenRidge(CurveModel):
         data = self._read(X, y, sample_weight, allows_curves=False)
         sample, clusters = data.sample, data.robust_clusters(self.robust)
         problem = AalenProblem(sample, self.standardize, data.cluster, _spans(data.encoder))
+        if clusters is None and self.robust is None and problem.has_heavy_ties:
+            clusters = data.robust_clusters(True)
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
         self._remember(data.encoder)
         self.weight_type_ = data.weight_type
@@ -105,7 +108,7 @@ class AalenRidge(CurveModel):
         if sample.is_sampling and clusters is not None:
             path = with_sandwich(path, self._sample, self.standardize, problem.basis, clusters)
         self._store(path, alpha_by_time=self.alpha in ("lcurve", "gcv"))
-        self._was_anonymous = False
+        self._was_anonymous = self._has_plain_sandwich = False
         averages = self._shares @ path.increments
         self.intercept_, self.coef_ = float(averages[0]), averages[1:]
         return self
@@ -167,7 +170,7 @@ class AalenRidge(CurveModel):
         """
         check_number("level", level, 0.5, 0.999)
         fit, terms = self._least_squares(min_time, max_time)
-        inference = Inference(fit, self._clusters)
+        inference = self._inference(fit)
         counts = inference.grid if times is None else self._counts(times)
         moments = self.times_[counts - 1] if times is None else np.atleast_1d(times)
         bands = inference.bands(counts, level, make_generator(self.random_state))
@@ -194,11 +197,11 @@ class AalenRidge(CurveModel):
         """
         fit, terms = self._least_squares(min_time, max_time)
         origin, generator = max(self._first_entry, min_time or 0), make_generator(self.random_state)
-        tests, overall = Inference(fit, self._clusters).tests(origin, generator)
+        tests, overall = self._inference(fit).tests(origin, generator)
         values = np.full((len(self.coef_) + 1, len(tests)), np.nan)
         values[terms] = np.transpose(tests)
         table = pd.DataFrame(values, self._index("Intercept"), tests._fields)
-        if self._clusters is None:
+        if self._clusters is None or self._has_plain_sandwich:
             del table["df"]
         p_value = float(_wald_p_value(overall.statistic, overall.rank, overall.df))
         table.attrs = {"chi_square": overall.reported, "df": overall.rank, "p_value": p_value}
@@ -275,7 +278,7 @@ class AalenRidge(CurveModel):
             fit, terms = self._least_squares(None, None)
             if fit.usable.any():  # at the other times the model's variance stays
                 weights = self._shares[:, None] * fit.usable
-                robust = Inference(fit, self._clusters).sum_variances(weights)
+                robust = self._inference(fit).sum_variances(weights)
                 variance[terms] = robust + np.sum(parts[:, terms] * ~fit.usable, axis=0)
         return np.where(variance > 0, np.sqrt(variance), np.nan)
 
@@ -288,6 +291,9 @@ class AalenRidge(CurveModel):
                 "the fit without intervals."
             )
         return self._sample
+
+    def _inference(self, fit: LeastSquares) -> Inference:
+        return Inference(fit, self._clusters, self._has_plain_sandwich)
 
     def _least_squares(
         self, min_time: float | None, max_time: float | None

@@ -98,6 +98,7 @@ def write_data(model: AalenRidge) -> dict[str, Any] | None:
         "subject": outcome.subject,
         "weight": weight,
         "basis": model._basis,
+        "plain_sandwich": model._has_plain_sandwich,
         "clusters": clusters and {"of_row": clusters.of_row, "copies": clusters.copies},
     }
 
@@ -124,6 +125,7 @@ def read_data(model: AalenRidge, saved: Record) -> None:
         model.weight_type_ == "sampling",  # the weights are on their final scale already
     )
     model._basis, model._was_anonymous = saved.optional(saved.coefficients, "basis", (p, p)), False
+    model._has_plain_sandwich = saved.get("plain_sandwich", bool)
     if clusters := saved.optional(saved.record, "clusters"):
         copies = clusters.numbers("copies", (None,), 1e-50, inf)
         model._clusters = Clusters(clusters.indices("of_row", n, 0, len(copies) - 1), copies)

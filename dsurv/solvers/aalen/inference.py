@@ -57,10 +57,15 @@ class Overall(NamedTuple):
 
 
 class Inference:
-    """Model-based, or robust if there are `clusters`. Time k is the k-th event time."""
+    """Model-based, or robust if there are `clusters`. Time k is the k-th event time.
 
-    def __init__(self, fit: LeastSquares, clusters: Clusters | None) -> None:
-        self.fit, self.clusters = fit, clusters
+    A sandwich that `is_plain` makes no allowance for few clusters.
+    """
+
+    def __init__(
+        self, fit: LeastSquares, clusters: Clusters | None, is_plain: bool = False
+    ) -> None:
+        self.fit, self.clusters, self._is_plain = fit, clusters, is_plain
         if not fit.usable.any():
             raise ValueError(
                 "Intervals and tests need least squares, but no event time in the range asked for "
@@ -73,11 +78,11 @@ class Inference:
 
     @cached_property
     def _phases(self) -> Phases | None:
-        return None if self.clusters is None else Phases(self.fit, self.clusters)
+        return None if self.clusters is None or self._is_plain else Phases(self.fit, self.clusters)
 
     @cached_property
     def _are_few(self) -> bool:
-        if (clusters := self.clusters) is None:
+        if (clusters := self.clusters) is None or self._is_plain:
             return False
         present = np.unique(clusters.of_row[self.fit.spells.rows])
         return bool(clusters.copies[present].sum() < _MANY_CLUSTERS)

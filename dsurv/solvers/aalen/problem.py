@@ -20,6 +20,7 @@ from dsurv.solvers.aalen.terms import Span, term_basis
 
 MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
 MAX_RAW_MAGNITUDE = 1e50
+_HEAVY_TIES = 0.1  # of those at risk fail together, which makes standard errors 5% too large
 
 
 class AalenProblem:
@@ -130,6 +131,16 @@ class AalenProblem:
             event = event & (stop == only + 1)
             first, stop, n_times = np.clip(first - only, 0, 1), np.clip(stop - only, 0, 1), 1
         return Aalen(self.design, first, stop, event, weight, n_times, self.standardize)
+
+    @property
+    def has_heavy_ties(self) -> bool:
+        """Whether the model's variance is much too large: it is Poisson's, not the binomial's."""
+        spells = self.spells
+        if len(spells.times) == spells.n_events:
+            return False
+        events = spells.events()
+        tied = events * (events - 1) / np.maximum(spells.at_risk(), 1e-300)
+        return bool(tied.sum() > _HEAVY_TIES * spells.n_events)
 
     @cached_property
     def person_time(self) -> float:
