@@ -18,6 +18,7 @@ _SIMULATIONS = 4000
 # too few have happened for a normal limit.
 _BAND_FLOOR = 0.25
 _MANY_CLUSTERS = 50  # from here on, standard errors and z are reported as aareg has them
+_SMOOTH_DF = 2.0  # with no more than these, a covariance says nothing of how its curve wanders
 _CHANCE = 5.0  # over the root of the events: about two sd of the variance for a dummy of 10%
 
 
@@ -237,7 +238,7 @@ class Inference:
         gaps = np.diff(np.maximum(fit.spells.times, origin), prepend=origin)
         clocks, curves = _running(gaps[:, None] * fit.usable), _running(fit.increments)
         covariances, dfs = self._corrected(self._moments(self.grid)[1])
-        shortfall = self._shortfall()[self.grid]
+        shortfall, even = self._shortfall()[self.grid], _running(fit.even_variances())[self.grid]
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
         results = np.full((len(z), len(Tests._fields)), np.nan)
         results[:, 0] = fit.spells.events(weighted=not fit.is_sampling) @ fit.usable
@@ -247,10 +248,13 @@ class Inference:
             statistics = np.hstack(
                 [
                     _suprema(curves[None, self.grid, j], variance + shortfall[:, j], clock),
-                    _suprema(errors, variance, clock, error_scales(errors, dfs[j])),
+                    _suprema(errors, variance, clock, error_scales(errors[:, -1:], dfs[j, -1:])),
                 ]
             )
             shares = (statistics >= statistics[:, :1] * (1 - 1e-9)).mean(axis=1)
+            if np.isfinite(dfs[j]).all():
+                t_values = curves[self.grid, j] / _floored_error(variance + shortfall[:, j])
+                shares[0] = _p_largest_t(t_values, covariances[j], even[:, j], dfs[j], noise)
             pairs = np.column_stack([statistics[:, 0], shares])
             results[j, 1:] = [z[j], 2 * stdtr(df[j], -abs(t[j])), *pairs.flat, df[j]]
         joint_df = np.inf if self._phases is None else self._phases.joint_df()
@@ -274,20 +278,38 @@ def _errors(noise: Floats, covariance: Floats) -> Floats:
     return noise @ ((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
+def _floored_error(variance: Floats) -> Floats:
+    """Infinite where there is no variance, so that those times drop out."""
+    return np.sqrt(np.where(variance > 1e-12 * variance.max(), variance, np.inf))
+
+
+def _p_largest_t(t: Floats, covariance: Floats, even: Floats, df: Floats, noise: Floats) -> float:
+    """The chance of so large a t at some time, each in units of its own critical value.
+
+    A few clusters make too smooth a covariance, so it is blended with that of independent steps,
+    whose running variances are `even`.
+    """
+    error, unit = _floored_error(np.diag(covariance)), stdtrit(df, 0.995)
+    rough = np.minimum.outer(even, even) / np.outer(*2 * [_floored_error(even)])
+    share = min(_SMOOTH_DF / float(np.median(df)), 1.0)
+    draws = _errors(noise, share * rough + (1 - share) * covariance / np.outer(error, error))
+    draws /= error_scales(draws, df) * unit
+    return float(np.mean(np.abs(draws).max(axis=1) >= np.abs(t / unit).max()))
+
+
 def _suprema(
     curves: Floats, variance: Floats, clock: Floats, scales: Floats | None = None
 ) -> Floats:
-    """For each curve over its `scales`: its largest z, and its largest and integrated squared bend
-    off a line.
+    """For each curve: its largest z, and its largest and integrated squared bend off a line.
+
+    `scales` are those of `error_scales`, for the curves' last values.
     """
-    error = np.sqrt(np.where(variance > 1e-12 * variance.max(), variance, np.inf))
     bends = curves - curves[:, -1:] * (clock / clock[-1])
-    if scales is not None:
-        # Bends spread over about four directions, whose variances err apart.
-        curves, bends = curves / scales, bends / np.sqrt(scales[:, -1:])
+    if scales is not None:  # bends spread over about four directions, whose variances err apart
+        bends /= np.sqrt(scales)
     return np.array(
         [
-            np.abs(curves / error).max(axis=1),
+            np.abs(curves / _floored_error(variance)).max(axis=1),
             np.abs(bends).max(axis=1),
             bends**2 @ np.diff(clock, prepend=0),
         ]
