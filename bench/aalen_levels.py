@@ -67,11 +67,11 @@ def clustered(design: str, level: str, seed: int) -> list[float]:
     return misses(model.fit(pd.DataFrame({"x": x, "site": site}), y), "x")
 
 
-def weighted(design: str, covariate: str, seed: int) -> list[float]:
+def weighted(design: str, seed: int) -> list[float]:
     """A case-cohort sample has all the cases among 4,000 subjects, and 4% of the others."""
     rng, is_case_cohort = np.random.default_rng(seed), design == "case-cohort"
     n = 4000 if is_case_cohort else 400
-    x = rng.random(n) < 0.3 if covariate == "30% dummy" else rng.normal(size=n)
+    x = rng.random(n) < 0.3
     time = rng.exponential(25 if is_case_cohort else 1, n)
     y = dsurv.make_target(np.minimum(time, 1.5), time < 1.5)
     weight = rng.lognormal(size=n)
@@ -94,5 +94,5 @@ def run(only: list[str] | None) -> None:
     table.header("design", "covariate", *MEASURES)
     for design, level in product(CLUSTERS, ["cluster", "subject"]):
         table.row(design, f"by {level}", *shares(clustered, design, level))
-    for design, covariate in product(["case-cohort", "lognormal weights"], ["30% dummy", "normal"]):
-        table.row(design, covariate, *shares(weighted, design, covariate))
+    for design in ("case-cohort", "lognormal weights"):
+        table.row(design, "30% dummy", *shares(weighted, design))
