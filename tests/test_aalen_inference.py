@@ -91,8 +91,8 @@ def test_robust_variance_against_every_row_at_every_time(ties, block, monkeypatc
     X, y, weight = random_problem(0, n=700, ties=ties)
     cluster = np.random.default_rng(0).integers(0, 150, 700)
     shares = oracle.influences(X, y, weight)
-    by_subject = AalenRidge(alpha=0, robust=True).fit(X, y, weight)
-    by_cluster = AalenRidge(alpha=0, cluster="site").fit(
+    by_subject = AalenRidge(alpha=0, robust=True, weight_type="frequency").fit(X, y, weight)
+    by_cluster = AalenRidge(alpha=0, cluster="site", weight_type="frequency").fit(
         pd.DataFrame(X).assign(site=cluster), y, weight
     )
     sums = np.einsum("kij,ic->kcj", shares, np.eye(150)[cluster])
@@ -204,3 +204,10 @@ def test_intervals_and_tests_hold_their_level(robust, monkeypatch):
         )
     # Within three Monte Carlo standard errors.
     assert_allclose(np.mean(misses, axis=0), 0.05, atol=3 * np.sqrt(0.05 * 0.95 / 300))
+
+
+def test_heavy_ties_get_the_binomial_variance():
+    x, event = np.arange(2000) % 2, np.random.default_rng(0).random(2000) < 0.5
+    model = AalenRidge().fit(x[:, None], make_target(np.ones(2000), event))
+    expected = np.sqrt((event[::2].var() + event[1::2].var()) / 1000)
+    assert model.intervals().loc["x0", "std_error"].item() == pytest.approx(expected)
