@@ -86,7 +86,9 @@ def gap_from_life_table(model: Any, X: pd.DataFrame, y: Any, weight: Any = None)
     periods = np.arange(y["entry"].min(), last) + 1
     at_risk = (y["entry"][:, None] < periods) & (periods <= y["time"][:, None])
     expected = weight @ (at_risk * model.predict_hazard(X, periods))
-    observed = np.bincount((y["time"] - periods[0]).astype(int), weight * y["event"])[: len(periods)]
+    observed = np.bincount((y["time"] - periods[0]).astype(int), weight * y["event"])[
+        : len(periods)
+    ]
     curves = np.cumprod(1 - np.array([expected, observed]) / (weight @ at_risk).clip(1e-9), axis=1)
     return np.abs(curves[0] - curves[1]).max()
 

@@ -347,6 +347,8 @@ def aalen_excess(case):
     """Each event time's normal equations, against the size of their terms."""
     y, path, worst = case.y, case.model.path_, 0.0
     weight = np.ones(len(y)) if case.weight is None else case.weight
+    if case.model.weight_type_ == "sampling":  # the ridge acts on the scale of effective events
+        weight = weight * weight[y["event"]].sum() / np.sum(weight[y["event"]] ** 2)
     Y = np.column_stack([np.ones(len(y)), case.matrix])
     for time, step, alpha in zip(path.times, path.increments, path.alphas, strict=True):
         just_before = time * (1 - 1e-12)

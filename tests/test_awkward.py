@@ -22,7 +22,10 @@ def test_each_gives_a_valid_fit_or_a_clear_error():
     [
         (HazardRegression(), lambda model: model.coef_),
         (HazardLasso(alpha=0.01), lambda model: model.path_.coefs),
-        (AalenRidge(alpha=1, standardize=False), lambda model: model.path_.increments),
+        (
+            AalenRidge(alpha=1, standardize=False, weight_type="frequency"),
+            lambda model: model.path_.increments,
+        ),
     ],
     ids=["regression", "lasso", "aalen"],
 )

@@ -161,7 +161,6 @@ def test_rows_are_not_taken_for_subjects_after_a_fit_to_spells():
     table = dsurv.to_person_period(X, WHOLE)
     y = dsurv.make_target(table.period, table.event, entry=table.period - 1, subject=table.subject)
     model = HazardRegression(formula="a + b").fit(table, y)
-    model._rows_and_subjects = len(table), N
     with pytest.raises(ValueError, match="spells=y"):
         draw(plot.survival, model, table)
     expected = values(draw(plot.survival, model, table, spells=y))

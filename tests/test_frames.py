@@ -1,6 +1,7 @@
 """DataFrames, factors and formulas, in every estimator."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,8 @@ def estimator(request):
 
 def test_factors_in_every_form(estimator):
     tied = {"groups": [0, 1, 1, 2]} if "groups" in estimator().get_params() else {}
+    if estimator is AalenRidge:  # its ridge treats a factor as one term, and dummies as several
+        estimator = partial(AalenRidge, standardize=False)
     expected = estimator(**tied).fit(CODED, Y)
     unused = pd.CategoricalDtype(["east", "Süd", "north", "moon", "west [1]"])
     polars = pl.DataFrame(FRAME.to_dict("list"))

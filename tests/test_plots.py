@@ -17,7 +17,7 @@ FRAME = pd.DataFrame(
 )
 REGRESSION = dsurv.HazardRegression(formula=". + s(b) + tv(b)").fit(FRAME, Y)
 LASSO, BOOSTING = dsurv.HazardLasso().fit(FRAME, Y), dsurv.HazardBoosting().fit(FRAME, Y)
-AALEN = dsurv.AalenRidge().fit(FRAME, Y)
+AALEN = dsurv.AalenRidge(alpha="lcurve").fit(FRAME, Y)
 HAZARD, TIME = REGRESSION.predict_hazard(FRAME), AALEN.times_[2]
 
 

@@ -196,11 +196,11 @@ def test_every_fitted_attribute_is_saved(case, path):
     estimator, *data = CASES[case]
     model = clone(estimator).fit(*data)
     loaded = reloaded(model, path, include_data=True)
-    if isinstance(model, AalenRidge):  # inference needs no subjects, causes or names
+    if isinstance(model, AalenRidge):  # inference needs no causes or names
         covariates, outcome, *_ = model._sample
         model._sample = model._sample._replace(
             covariates=Covariates(covariates.values, model.coef_names_),
-            outcome=outcome._replace(subject=None, cause=None, causes=None),
+            outcome=outcome._replace(cause=None, causes=None),
         )
         loaded._saved_errors = None
     assert_same(loaded, model)
@@ -427,7 +427,8 @@ def slots(value):
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_training_rows_by_default(case, path):
-    fitted(case).save(path)
+    model = fitted(case)
+    (model.coarsen() if isinstance(model, AalenRidge) else model).save(path)
     fields = read(path)
     assert fields["data"] is None
     assert not any(N in getattr(own[key], "shape", ()) for own, key in slots(fields))
@@ -435,7 +436,7 @@ def test_no_training_rows_by_default(case, path):
 
 def test_aalen_without_its_data(path):
     model = fitted("aalen")
-    loaded = reloaded(reloaded(model, path), path)
+    loaded = reloaded(reloaded(model.coarsen(), path), path)
     assert_same(loaded.summary(), model.summary())
     assert dsurv.plot.cumulative_coef(loaded, "Intercept", level=None).lines
     for use in (loaded.tests, loaded.intervals, lambda: loaded.ridge_curves(2)):

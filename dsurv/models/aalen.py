@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.curves import running_survival
 from dsurv.data.checks import (
     Seed,
     check_number,
@@ -17,7 +18,6 @@ from dsurv.data.event_times import ROUNDING, times_reached
 from dsurv.data.sample import Sample
 from dsurv.models.curves import CurveModel
 from dsurv.models.linear import Linear
-from dsurv.models.regression import _wald_p_value
 from dsurv.solvers.aalen import anonymity
 from dsurv.solvers.aalen.inference import Inference
 from dsurv.solvers.aalen.influence import LeastSquares
@@ -25,6 +25,7 @@ from dsurv.solvers.aalen.path import AalenPath, fit_path, ridge_curves, with_san
 from dsurv.solvers.aalen.problem import MAX_COLUMNS, AalenProblem
 from dsurv.solvers.aalen.terms import Span
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
+from dsurv.solvers.leverage import wald_p_value
 from dsurv.terms.encoder import Encoder
 from dsurv.terms.formula import ParsedFormula
 
@@ -63,6 +64,7 @@ class AalenRidge(CurveModel):
     _most_columns = MAX_COLUMNS
     _sample: Sample | None  # None once coarsened, or saved without its data
     _saved_errors: Floats | None = None  # which then stand in for it in `summary`
+    _are_chances: Flags | None  # under heavy ties: the steps that are each the chance of one time
     _was_anonymous = False  # and for it in `_is_anonymous`
     _has_plain_sandwich = False  # as a file of format 1 has
 
@@ -97,8 +99,8 @@ class AalenRidge(CurveModel):
         if clusters is None and self.robust is None and problem.has_heavy_ties:
             clusters = data.robust_clusters(True)
         path = fit_path(problem, self.alpha, self.cv, self.n_jobs, self.random_state)
-        self._remember(data.encoder)
-        self.weight_type_ = data.weight_type
+        self._remember_fit(data)
+        self._are_chances = np.ones(len(path.times), bool) if problem.has_heavy_ties else None
         # Inference is done when it is asked for, by which time the caller's arrays may differ.
         self._sample, self._clusters, self._saved_errors = sample.copy(), clusters, None
         self._standardize, self._basis = self.standardize, problem.basis
@@ -128,7 +130,8 @@ class AalenRidge(CurveModel):
         before, after = self._counts_around(times)
 
         def steps(hazard: Floats) -> Floats:
-            return 0.0 - np.expm1(hazard[:, : len(after)] - hazard[:, len(after) :])
+            rises = hazard[:, len(after) :] - hazard[:, : len(after)]
+            return self._chances(rises, np.maximum(after - 1, 0))
 
         return self._predict(
             X, np.append(before, after), reduce=steps, width=len(after), curve=_cumulative_hazard
@@ -203,7 +206,7 @@ class AalenRidge(CurveModel):
         table = pd.DataFrame(values, self._index("Intercept"), tests._fields)
         if self._clusters is None or self._has_plain_sandwich:
             del table["df"]
-        p_value = float(_wald_p_value(overall.statistic, overall.rank, overall.df))
+        p_value = wald_p_value(overall.statistic, overall.rank, overall.df)
         table.attrs = {"chi_square": overall.reported, "df": overall.rank, "p_value": p_value}
         return table
 
@@ -226,7 +229,8 @@ class AalenRidge(CurveModel):
         By default these are round times, between which at least ten people had an event, so that
         the copy can be saved. It ends at the last of them. At each, its cumulative coefficients
         are the original's. So are its predictions, except for a row whose cumulative hazard had
-        been higher in between. `predict` and `summary` do not change.
+        been higher in between, or where it pools heavily tied times. `predict` and `summary` do
+        not change.
         """
         self._check_fitted()
         events = anonymity.read_events(self.path_, self._sample)
@@ -240,7 +244,10 @@ class AalenRidge(CurveModel):
                 raise ValueError("times must hold at least one time, and only times after 0.")
         coarse = copy(self)
         coarse._store(anonymity.pool_steps(self.path_, grid), np.ndim(self.alpha_) > 0)
-        coarse._shares = anonymity.pool(self._shares, times_reached(self.times_, grid))
+        counts = times_reached(self.times_, grid)
+        coarse._shares = anonymity.pool(self._shares, counts)
+        if self._are_chances is not None:
+            coarse._are_chances = (np.diff(counts, prepend=0) == 1) & self._are_chances[counts - 1]
         start = min(self._hidden_limits()[0], grid[0])
         coarse._first_entry, coarse._end = float(start), float(grid[-1])
         coarse._saved_errors = self._errors_to_keep()
@@ -310,7 +317,21 @@ class AalenRidge(CurveModel):
         return Linear(rows, self.path_.increments[:, 1:].T, self.path_.increments[:, 0])
 
     def _survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
-        return np.exp(-_cumulative_hazard(values, start, counts))
+        if self._are_chances is None:
+            return np.exp(-_cumulative_hazard(values, start, counts))
+        rises = np.diff(np.maximum.accumulate(values, axis=1), prepend=0.0)
+        escapes = 1 - self._chances(rises, np.arange(values.shape[1]) - 1)
+        return running_survival(escapes, start)[:, counts]
+
+    def _chances(self, rises: Floats, steps: Indices) -> Floats:
+        """Of an event, from the cumulative hazard's rise at these steps.
+
+        Where many fail together, a step is that chance itself, as in Kaplan and Meier's estimate.
+        """
+        chances = 0.0 - np.expm1(-rises)
+        if self._are_chances is None:
+            return chances
+        return np.where(self._are_chances[steps], np.minimum(rises, 1.0), chances)
 
 
 def _spans(encoder: Encoder) -> list[Span] | None:

@@ -50,6 +50,7 @@ class SurvivalModel(BaseEstimator):
     frailty_at: str = "auto"
     weight_type: str
     weight_type_: str | None
+    _rows_and_subjects: tuple[int, int] | None  # by which plots know a fit to several rows each
     _most_columns = MAX_COLUMNS
 
     def predict(self, X: Any) -> Floats:
@@ -118,6 +119,13 @@ class SurvivalModel(BaseEstimator):
         )
         kind = "sampling" if sample.is_sampling else "frequency"
         return Data(sample, encoder, cluster, intercepts, None if sample_weight is None else kind)
+
+    def _remember_fit(self, data: Data) -> None:
+        self._remember(data.encoder)
+        self.weight_type_, subject = data.weight_type, data.sample.outcome.subject
+        self._rows_and_subjects = (
+            None if subject is None else (len(subject), int(subject.max()) + 1)
+        )
 
     def _remember(self, encoder: Encoder) -> None:
         self._encoder, inputs = encoder, encoder.inputs

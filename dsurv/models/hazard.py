@@ -206,8 +206,7 @@ class HazardModel(CurveModel):
         if problem.intercepts is not None:
             sd, self._frailty_at = frailty_sd, problem.intercepts.normal_at
             effects = effect_table(problem, coef, baseline, sd, self.frailty)
-        self._remember(data.encoder)
-        self.weight_type_ = data.weight_type
+        self._remember_fit(data)
         self._link, self._effects = problem.link.name, problem.effects
         self.causes_, self.times_ = problem.outcome.causes, problem.spells.times
         self.frailty_sd_, self.cluster_effects_ = sd, effects

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
+from scipy.special import chdtrc, stdtr, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv._core.arrays import Floats, Indices, Matrix
@@ -17,6 +17,7 @@ from dsurv.models import multinomial
 from dsurv.models.base import for_each_cause
 from dsurv.models.hazard import HazardModel
 from dsurv.solvers.baseline import Baseline, PerPeriod
+from dsurv.solvers.leverage import wald_p_value
 from dsurv.solvers.regression import MAX_COLUMNS, fit_regression
 from dsurv.solvers.sandwich import Freedom
 
@@ -174,7 +175,7 @@ class HazardRegression(HazardModel):
             )
             top = slice(len(values) - rank, None)
             statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
-            rows.append((edf, statistic, rank, _wald_p_value(statistic, rank, df)))
+            rows.append((edf, statistic, rank, wald_p_value(statistic, rank, df)))
         index = pd.Index([term.name for term in terms], tupleize_cols=False)
         return pd.DataFrame(
             rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]
@@ -341,16 +342,6 @@ class HazardRegression(HazardModel):
 def _reach(level: float, df: Floats) -> Floats:
     """How many standard errors an interval reaches."""
     return stdtrit(df, (1 + check_level(level)) / 2)
-
-
-def _wald_p_value(statistic: float, rank: int, df: float) -> float:
-    """Hotelling's, for a covariance with `df` degrees of freedom."""
-    left = df - rank + 1
-    if not rank or left <= 0:
-        return np.nan
-    if df > 1e9:
-        return float(chdtrc(rank, statistic))
-    return float(fdtrc(rank, left, statistic * left / (df * rank)))
 
 
 def _limits(estimate: Floats, variance: Floats, reach: Floats) -> dict[str, Floats]:

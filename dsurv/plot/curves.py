@@ -143,7 +143,7 @@ def of_one_cause(title: str, cause: Any) -> str:
 def _cohort(model: CurveModel, X: Any, spells: Any, sample_weight: Any, weight_type: str) -> Cohort:
     check_same_index(X=X, sample_weight=sample_weight)
     n = len(model.predict(sliceable(X)))
-    n_rows, n_subjects = getattr(model, "_rows_and_subjects", (n, n))
+    n_rows, n_subjects = model._rows_and_subjects or (n, n)
     if spells is None and n_rows > n_subjects and n > _FEW and n != n_subjects:
         raise ValueError(
             "The model was fitted to several rows per subject, and a plain average over such rows "

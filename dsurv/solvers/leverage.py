@@ -9,6 +9,7 @@ which for one contrast are Satterthwaite's.
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import chdtrc, fdtrc
 
 from dsurv._core.arrays import Floats, Indices
 
@@ -98,6 +99,16 @@ class Leverage:
         scaled = vectors * (values * (1 + excess) * (values < _ALONE))
         self._heavy.append((copies, scaled @ (vectors.T @ self._contrasts)))
         return vectors @ (excess * (U @ vectors))
+
+
+def wald_p_value(statistic: float, rank: int, df: float) -> float:
+    """Hotelling's, for a covariance with `df` degrees of freedom; NaN where those are too few."""
+    left = df - rank + 1
+    if not rank or left <= 0:
+        return np.nan
+    if df > 1e9:
+        return float(chdtrc(rank, statistic))
+    return float(fdtrc(rank, left, statistic * left / (df * rank)))
 
 
 def gain(leverage: Floats) -> Floats:

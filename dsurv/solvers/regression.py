@@ -27,7 +27,7 @@ _SETTLED = 1e-3  # change in any term's df
 _WEAKEST = 1e-3  # where a curve separates the events, REML would let it go to infinity
 _DEPENDENT = 1e-10  # share of a column's information that the others leave
 _RUNAWAY = 0.01  # on the link scale: one more Newton step at a true maximum moves nothing
-_EVENTS_PER_COLUMN = 10
+_EVENTS_PER_COLUMN = 5
 _FEW_COLUMNS = 3
 _FLAT = 1e-11  # share of its information that a column keeps at the fit
 

@@ -47,6 +47,7 @@ def write_fit(model: AalenRidge) -> dict[str, Any]:
         "increments": path.increments,
         "increment_variances": path.increment_variances,
         "robust_variances": robust,
+        "are_chances": model._are_chances,
         "anonymous": model._is_anonymous(),
         "alphas": path.alphas,
         "alpha_by_time": np.ndim(model.alpha_) > 0,
@@ -72,6 +73,8 @@ def read_fit(model: AalenRidge, saved: Record, covariates: Record) -> None:
         _robust=saved.optional(saved.statistics, "robust_variances", (len(times), p + 1)),
     )
     model._store(path, saved.get("alpha_by_time", bool))
+    chances = saved.optional(saved.array, "are_chances", times.shape, "b")
+    model._are_chances = None if chances is None else chances.view(np.uint8) != 0
     model._was_anonymous = saved.get("anonymous", bool)
     model.intercept_, model.coef_ = saved.number("intercept"), saved.coefficients("coef", (p,))
     model._origin, model._end = 0.0, saved.number("last_time", times[-1])

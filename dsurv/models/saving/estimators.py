@@ -48,6 +48,7 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
     _check_formula(model)
     if not include_data:
         _ESTIMATORS[name].check_anonymous(model)
+    counts = model._rows_and_subjects
     has_data = include_data and isinstance(model, AalenRidge)
     return {
         "estimator": name,
@@ -56,6 +57,7 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
         },
         "requests": {method: _requests(model, method) for method in _ROUTED_METHODS},
         "weight_type": model.weight_type_,
+        "rows_and_subjects": None if counts is None else np.array(counts),
         "covariates": write_covariates(model._encoder),
         "fit": _ESTIMATORS[name].write(model),
         "data": aalen.write_data(model) if has_data else None,
@@ -75,6 +77,8 @@ def read_model(saved: Record) -> Any:
                 getattr(model, f"set_{method}_request")(**requests)
     model.weight_type_ = saved.get("weight_type")
     saved.require(model.weight_type_ in (None, "frequency", "sampling"), "weight_type", "a kind")
+    counts = saved.optional(saved.indices, "rows_and_subjects", 2, 1, 2**62)
+    model._rows_and_subjects = None if counts is None else tuple(counts.tolist())
     read(model, saved.record("fit"), saved.record("covariates"))
     _check_formula(model)
     if isinstance(model, AalenRidge) and (data := saved.optional(saved.record, "data")):

@@ -1,6 +1,5 @@
 """Brings the fields of an older model file up to today's format, one format at a time."""
 
-from dsurv.models.saving import aalen_migrations
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import write_value
 from dsurv.solvers.baseline import PSpline
@@ -11,25 +10,28 @@ def _from_format_1(saved: Record) -> None:
     name, fit = saved.get("estimator", str), saved.record("fit")
     parameters = saved.get("parameters", dict)
     parameters["weight_type"] = "frequency"
-    saved.fields["weight_type"] = None  # it was not recorded whether there were weights
+    saved.fields |= {"weight_type": None, "rows_and_subjects": None}  # neither was recorded
     for curve in saved.record("covariates").records("curves"):
         curve.fields["beyond_data"] = "line"
     if name == "AalenRidge":
-        aalen_migrations.from_format_1(saved)
+        parameters.setdefault("alpha", "lcurve")
+        fit.fields |= {"anonymous": False, "robust_variances": None, "are_chances": None}
+        if data := saved.optional(saved.record, "data"):
+            data.fields |= {"subject": None, "basis": None, "plain_sandwich": True}
         return
-    parameters["frailty_at"] = "entry"
-    fit.fields["cause_event_shares"] = None
+    parameters["frailty_at"], fit.fields["cause_event_shares"] = "entry", None
     if parameters.get("baseline") is None:
         parameters["baseline"] = write_value(PSpline())
-    if name == "HazardRegression":
-        fit.fields |= {"error_df": None, "baseline_noise": None, "aic_df": fit.get("df")}
-    if name == "HazardLasso":
-        parameters["balance"] = isinstance(parameters.get("alpha", "auto"), str)
-        fit.fields["penalty_scales"] = None
-    if name == "HazardBoosting":
-        fit.record("path").fields["basis_coefs"] = None
     if frailty := fit.optional(fit.record, "frailty"):
         frailty.fields["normal_at"] = "entry"
+    match name:
+        case "HazardRegression":
+            fit.fields |= {"error_df": None, "baseline_noise": None, "aic_df": fit.get("df")}
+        case "HazardLasso":
+            parameters["balance"] = isinstance(parameters.get("alpha", "auto"), str)
+            fit.fields["penalty_scales"] = None
+        case "HazardBoosting":
+            fit.record("path").fields["basis_coefs"] = None
 
 
 _STEPS = [_from_format_1]
