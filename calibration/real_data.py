@@ -27,9 +27,8 @@ SURVIVAL = {
     "ovarian": ("futime", "fustat == 1", "age rx"),
 }
 MOST_PERIODS = 500
-SURVSET = [
-    "TRACE", "Aids2", "cost", "Dialysis", "FRTCS", "Framingham", "grace", "prostate", "uis", "whas500",
-]  # fmt: skip
+SURVSET = ["TRACE", "Aids2", "cost", "Dialysis", "FRTCS"]
+SURVSET += ["Framingham", "grace", "prostate", "uis", "whas500"]
 
 
 def data_sets() -> Iterator[tuple[str, pd.DataFrame, Any]]:
@@ -73,6 +72,7 @@ def cox(X: pd.DataFrame, y: Any) -> Any:
 def compare(X: pd.DataFrame, y: Any) -> dict[str, float]:
     peer, models = cox(X, y), {name: kind().fit(X, y) for name, kind in ESTIMATORS.items()}
     table = models["regression"].summary()
+    grouped = dsurv.HazardRegression(link="cloglog").fit(X, y)  # which estimates what Cox does
     ratios = table["std_error"] / peer.bse
     subjects, scores = np.unique(y["subject"]), []
     for _, held in KFold(5, shuffle=True, random_state=0).split(subjects):
@@ -87,11 +87,18 @@ def compare(X: pd.DataFrame, y: Any) -> dict[str, float]:
         "events": y["event"].sum(),
         "periods": len(models["regression"].times_),
         "from Cox": np.max(np.abs(table["estimate"] - peer.params) / peer.bse),
+        "cloglog from Cox": np.max(np.abs(grouped.coef_ - peer.params) / peer.bse),
         "errors over Cox's": ratios.iloc[np.argmax(np.abs(ratios - 1))],
         **{f"gap, {name}": gap_from_life_table(model, X, y) for name, model in models.items()},
         **{f"C, {name}": own for name, own in zip(risks, np.mean(scores, axis=0), strict=True)},
     }
 
 
-def table() -> pd.DataFrame:
-    return pd.DataFrame({name: compare(X, y) for name, X, y in data_sets()}).T
+def tables() -> list[pd.DataFrame]:
+    """The estimates beside Cox's, and then the predictions."""
+    table = pd.DataFrame({name: compare(X, y) for name, X, y in data_sets()}).T.rename_axis("data")
+    sizes, estimates, predictions = table.iloc[:, :3], table.iloc[:, 3:6], table.iloc[:, 6:]
+    return [
+        sizes.map("{:,.0f}".format).join(estimates.map("{:.2f}".format)),
+        predictions.map("{:.3f}".format),
+    ]

@@ -1,6 +1,8 @@
 """The defaults as a study, and the bounds that each cell must keep."""
 
 from functools import partial
+from itertools import product
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ MOST_REJECTED = 0.075
 LEAST_COVERED = 0.925
 WIDEST = 1.2  # standard errors, over the estimates' true spread
 MOST_SELECTED = 0.075  # the lasso's, as a share of the useless columns
+LONG_SHARE = 0.25  # of the replicates, where there are thousands of periods
 FEWEST_AT_RISK = 10
 MONTE_CARLO_ERRORS = 2.5  # that a cell may lie beyond a bound
 
@@ -93,16 +96,11 @@ def gap_from_life_table(model: Any, X: pd.DataFrame, y: Any, weight: Any = None)
     return np.abs(curves[0] - curves[1]).max()
 
 
-def study(methods: list[str], scenarios: Any = None, seed: int = 0) -> dsurv.Study:
-    every = {
-        "baseline": designs.BASELINES,
-        "periods": designs.PERIODS,
-        "sample": [*designs.SAMPLES],
-    }
+def study(methods: list[str], scenarios: Any, seed: int = 0) -> dsurv.Study:
     parts = [f"{part}_{name}" for part in ("estimate", "error") for name in TESTED]
     return dsurv.Study(
         generator=designs.draw,
-        scenarios=scenarios or every,
+        scenarios=scenarios,
         methods={name: partial(fit, name) for name in methods},
         measures={
             tuple(f"rejects_{name}" for name in NULLS): rejections,
@@ -146,8 +144,16 @@ def breaches(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def run(folder: Path, replicates: dict[str, int], **options: Any) -> pd.DataFrame:
-    """Each method has a folder of its own, as the slow ones get fewer replicates."""
-    return pd.concat(
-        cells(study([name], **options).run(folder / name, count, verbose=True))
-        for name, count in replicates.items()
-    )
+    """A folder for each method and number of periods, as the slow ones get fewer replicates."""
+    tables = []
+    for (name, count), periods in product(replicates.items(), designs.PERIODS):
+        scenarios = {
+            "baseline": designs.BASELINES,
+            "periods": [periods],
+            "sample": [*designs.SAMPLES],
+        }
+        share = LONG_SHARE if periods > 1000 else 1
+        own = study([name], scenarios, **options)
+        results = own.run(folder / f"{name}-{periods}", ceil(count * share), verbose=True)
+        tables.append(cells(results))
+    return pd.concat(tables, ignore_index=True)

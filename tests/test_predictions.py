@@ -81,7 +81,8 @@ def test_a_path_of_covariates(model):
     rows = np.repeat([1, 2, 0], [3, 2, 3])  # the last is carried on
     if isinstance(model, AalenRidge):
         steps = np.sum(np.column_stack([np.ones(8), X[rows]]) * model.path_.increments, axis=1)
-        expected = np.exp(-np.maximum.accumulate(np.maximum(steps.cumsum(), 0)))
+        rises = np.diff(np.maximum.accumulate(np.maximum(steps.cumsum(), 0)), prepend=0)
+        expected = np.cumprod(1 - rises)  # as the events are heavily tied
     else:
         expected = np.cumprod(1 - model.predict_hazard(FRAME[:3])[rows, np.arange(8)])
     assert_allclose(model.predict_survival(FRAME[:3], spells=path), [expected])

@@ -175,7 +175,14 @@ class HazardRegression(HazardModel):
             )
             top = slice(len(values) - rank, None)
             statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
-            rows.append((edf, statistic, rank, wald_p_value(statistic, rank, df)))
+            rows.append(
+                (
+                    edf,
+                    statistic,
+                    rank,
+                    wald_p_value(statistic, rank, df, is_pooled=not self._is_robust),
+                )
+            )
         index = pd.Index([term.name for term in terms], tupleize_cols=False)
         return pd.DataFrame(
             rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]

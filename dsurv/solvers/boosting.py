@@ -210,7 +210,7 @@ def _record(learners: Learners, count: int, risks: Floats | None, excluded: Indi
         problem.outcome.causes,
         None if problem.intercepts is None else np.sqrt(variances),
         problem.groups,
-        learners.basis,
+        learners.basis._replace(prior=None, unresolved=None),  # which a replay does not need
         start,
         levels,
         increments,

@@ -82,7 +82,10 @@ def _warped_spline(events: Floats) -> TimeBasis:
     q, total = len(events), events.sum()
     place = np.arange(q) / q + 2 * (events.cumsum() - events / 2) / total
     size = min(int(8 + 0.5 * total**0.5), 40, q + 2)
-    matrix = b_splines(np.minimum((place - place[0]) / (place[-1] - place[0]), 1.0), size, 3)
+    place = (place - place[0]) / (place[-1] - place[0])
+    # Straight between a few of the periods, or the curve would show each event as a small step.
+    corners = np.unique(np.searchsorted(place, np.linspace(0, 1, size)))
+    matrix = b_splines(np.interp(np.arange(q), corners, place[corners]).clip(0, 1), size, 3)
     columns = np.minimum(np.arange(size - 1)[:, None] + np.arange(3), size - 1)
     weights = np.tile([1.0, -2.0, 1.0], (size - 1, 1))
     columns[-1], weights[-1] = (1, size - 2, size - 2), (1 / _RISE_SD, -1 / _RISE_SD, 0.0)

@@ -36,7 +36,6 @@ class Leverage:
         self._least_heavy = kept.sum() / min(_MOST_HEAVY, _MOST_NUMBERS / self._contrasts.size)
         self._totals, self._squares = np.zeros((2, len(tests)))
         self._heavy: list[tuple[float, Floats]] = []
-        self.total = 0.0  # of the clusters' leverages
         # The model's own variance, in directions where no cluster can show one.
         self.unseen = np.zeros_like(gram)
 
@@ -68,15 +67,12 @@ class Leverage:
                 squares[c, test] = shares[c, test] ** 2 + np.sum((part.T @ part) ** 2)
         self._totals += copies @ shares
         self._squares += copies @ squares
-        self.total += float(copies @ traces)
         return change @ self._whiten.T
 
-    def df(self, *, is_whole: bool = True) -> Floats:
-        """For each test. Unless the rows are the whole design, the rest counts as known."""
+    def df(self) -> Floats:
+        """For each test."""
         ranks = np.diff(self._ends)
-        noise = self._squares.copy()
-        if is_whole:
-            noise /= np.maximum(self._totals / ranks, 1e-150) ** 2
+        noise = self._squares / np.maximum(self._totals / ranks, 1e-150) ** 2
         if self._heavy:  # residuals of different clusters are correlated, through the fit
             copies, images = map(np.array, zip(*self._heavy, strict=True))
             pairs = np.outer(copies, copies) - np.diag(copies)
@@ -101,9 +97,12 @@ class Leverage:
         return vectors @ (excess * (U @ vectors))
 
 
-def wald_p_value(statistic: float, rank: int, df: float) -> float:
-    """Hotelling's, for a covariance with `df` degrees of freedom; NaN where those are too few."""
-    left = df - rank + 1
+def wald_p_value(statistic: float, rank: int, df: float, *, is_pooled: bool = False) -> float:
+    """Hotelling's, for a covariance with `df` degrees of freedom; NaN where those are too few.
+
+    One that `is_pooled` is known but for a factor, and gives the usual F.
+    """
+    left = df if is_pooled else df - rank + 1
     if not rank or left <= 0:
         return np.nan
     if df > 1e9:

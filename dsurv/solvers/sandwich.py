@@ -47,7 +47,7 @@ class Sandwich:
     ) -> None:
         problem, n_causes = likelihood.problem, likelihood.spells.n_causes
         self.likelihood, self.problem, self.clusters = likelihood, problem, clusters
-        self.coef, self.spline, self.bread = fits.coefs[0], spline, bread
+        self.coef, self.spline, self.hessian, self.bread = fits.coefs[0], spline, hessian, bread
         self.variance = float(fits.variances[0])
         self.working = WorkingModel(problem, self.coef, fits.baselines[0], self.variance**0.5)
         p = len(self.coef)
@@ -83,28 +83,33 @@ class Sandwich:
 
     def robust(self, penalty: Floats) -> tuple[Floats, Freedom]:
         """The bias-reduced sandwich. The `penalty` stands for the smoothing's bias."""
-        leverages, working = self._leverages(penalty), self.working
-        covariance = self.bread @ penalty @ self.bread
+        leverages = [
+            Leverage(self._penalised(k, penalty), self.tests) for k in range(len(self.grams))
+        ]
+        working = self.working
+        meat, project, lift = penalty.copy(), self.project @ self.bread, self.lift @ self.hessian
         curvature = working.curvatures.sum(axis=0)
         curvature /= curvature.sum()
         is_constant = (
             np.append(0, self.layers) == 0
         )  # a tv() column leans on the baseline's shape too
         for at, starts, copies, X in self._batches():
-            influences = self._scores(X, at, starts) / np.sqrt(copies)[:, None] @ self.bread
+            scores = self._scores(X, at, starts)
+            scores /= np.sqrt(copies)[:, None]
             copies, spread = np.maximum(copies, 1.0), working.sampling[at].repeat(self.depth)
             # Of the baseline's shape, a cluster holds about its share of the whole information.
             held = np.minimum(np.add.reduceat(curvature[at], starts) / copies, 0.9)
             excess = (held * gain(held))[:, None]
-            adjusted = influences * (1 + excess)
+            adjusted = scores * (1 + excess)
             for cause, leverage in enumerate(leverages):
-                own, rows = influences @ self.project[cause].T, self._rows(X, at, cause)
+                own, rows = scores @ project[cause].T, self._rows(X, at, cause)
                 change = leverage.adjust(rows, starts * self.depth, copies, spread, own)
-                adjusted += (change - excess * own * is_constant) @ self.lift[cause]
-            covariance += adjusted.T @ adjusted
-        for lift, leverage in zip(self.lift, leverages, strict=True):
-            covariance += lift.T @ leverage.unseen @ lift
-        return covariance, self._freedom(leverages, is_whole=True)
+                adjusted += (change - excess * own * is_constant) @ lift[cause]
+            meat += adjusted.T @ adjusted
+        covariance = self.bread @ meat @ self.bread
+        for own, leverage in zip(self.lift, leverages, strict=True):
+            covariance += own.T @ leverage.unseen @ own
+        return covariance, self._freedom(np.array([leverage.df() for leverage in leverages]))
 
     def between_clusters(self, penalty: Floats) -> tuple[Floats, Freedom | None]:
         """What a frailty's own covariance lacks, as its variance is estimated from few clusters.
@@ -112,34 +117,30 @@ class Sandwich:
         Maximum likelihood overlooks the clusters that the estimates use up, as in Kenward and
         Roger (1997). That matters only for what is learned from differences between clusters.
         """
-        (leverage,), working = self._leverages(penalty), self.working
         between, scatter, count = np.zeros_like(self.grams[0]), 0.0, 0
-        for at, starts, copies, X in self._batches():
+        for at, starts, _, X in self._batches():
             rows = self._rows(X, at, 0)
-            means = np.add.reduceat(rows * rows[:, :1], starts * self.depth)
-            scatter += np.sum(
-                np.add.reduceat(working.gradients[0, 0, at], starts) ** 2 / means[:, 0]
-            )
-            means /= np.sqrt(means[:, :1])
-            leverage.adjust(means, np.arange(len(means)), copies, copies, np.zeros_like(means))
-            between, count = between + means.T @ means, count + len(means)
-        if leverage.total < _NEGLIGIBLE * count:
+            sums = np.add.reduceat(rows * rows[:, :1], starts * self.depth)
+            gradients = np.add.reduceat(self.working.gradients[0, 0, at], starts)
+            scatter += np.sum(gradients**2 / sums[:, 0])
+            between, count = between + sums.T @ (sums / sums[:, :1]), count + len(sums)
+        inverse = np.linalg.pinv(self._penalised(0, penalty), hermitian=True)
+        if (used := np.vdot(inverse, between)) < _NEGLIGIBLE * count:
             return np.zeros_like(self.bread), None
+        learned, left = inverse @ between @ inverse, max(count - used, 1.0)
         # An estimate of zero says only that the clusters scatter no more than chance would.
-        inflation = (count if self.variance else scatter) / max(count - leverage.total, 0.5)
-        lift = np.linalg.pinv(self._penalised(0, penalty), hermitian=True) @ self.lift[0]
-        added = max(inflation - 1, 0.0) * lift.T @ between @ lift
-        return added, self._freedom([leverage], is_whole=False)
+        excess = max((count if self.variance else scatter) / left - 1, 0.0)
+        parts = [[np.vdot(test, own @ test) for test in self.tests] for own in (learned, inverse)]
+        shares = np.clip(parts[0] / np.maximum(parts[1], 1e-300), 1e-9, 1.0)
+        added = excess * self.lift[0].T @ learned @ self.lift[0]
+        return added, self._freedom(left / shares[None] ** 2)
 
     def _penalised(self, cause: int, penalty: Floats) -> Floats:
         own = penalty.diagonal()[cause * self.width : (cause + 1) * self.width]
         return self.grams[cause] + np.diag(np.append(0.0, own))
 
-    def _leverages(self, penalty: Floats) -> list[Leverage]:
-        return [Leverage(self._penalised(k, penalty), self.tests) for k in range(len(self.grams))]
-
-    def _freedom(self, leverages: list[Leverage], *, is_whole: bool) -> Freedom:
-        df = np.array([leverage.df(is_whole=is_whole) for leverage in leverages])
+    def _freedom(self, df: Floats) -> Freedom:
+        """From a row for each cause, and a column for each of `tests`."""
         terms = np.full((len(df), len(self.is_tested)), np.inf)
         terms[:, np.flatnonzero(self.is_tested)] = df[:, self.width + 1 :]
         return Freedom(df[:, 1 : self.width + 1].ravel(), terms.ravel(), df[:, 0])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
 

@@ -11,6 +11,7 @@ from dsurv._core.arrays import Floats
 from dsurv._core.event_grid import running_sums
 from dsurv.data.checks import Seed, check_choice, check_number
 from dsurv.data.clusters import Clusters, make_clusters
+from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.sample import Sample, read_sample
 from dsurv.solvers.aalen.problem import AalenProblem
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS, RidgeSearch, search_ridge
@@ -106,6 +107,7 @@ def aalen_path(
         Seeds the folds.
     """
     sample = read_sample(X, y, sample_weight, weight_type)
+    check_outcome_is_absent(*sample[:3])
     path = fit_path(AalenProblem(sample, standardize), alpha, cv, n_jobs, random_state)
     return with_sandwich(path, sample.copy(), standardize) if sample.is_sampling else path
 
