@@ -43,11 +43,11 @@ $(VENV)/product: pyproject.toml setup.py $(CORE)
 	$(INSTALL) --editable .
 	touch $@
 
-# By name and not by path, which would build it again.
-$(VENV)/checks: $(VENV)/product
-	$(INSTALL) "dsurv[test]"
+$(VENV)/checks: pyproject.toml setup.py $(CORE)
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable ".[test]"
 	$(INSTALL) --no-deps --group peers
-	touch $@
+	touch $(VENV)/product $@
 
 $(TOOLS)/installed: pyproject.toml
 	$(PYTHON) -m venv $(TOOLS)

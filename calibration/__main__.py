@@ -9,7 +9,7 @@ import pandas as pd
 
 from calibration import real_data, suite
 
-REPLICATES = {"regression": 400, "lasso": 100, "boosting": 12, "aalen": 60}
+REPLICATES = {"regression": 400, "aalen": 200, "lasso": 100, "boosting": 12}
 # A title, the method, the measures that it pools, and which end is the bad one.
 COLUMNS = [
     ("false rejections", "regression", "rejects_.*", "max"),

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import product
-from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,8 @@ LEAST_COVERED = 0.925
 WIDEST = 1.2  # standard errors, over the estimates' true spread
 MOST_SELECTED = 0.075  # the lasso's, as a share of the useless columns
 LONG_SHARE = 0.25  # of the replicates, where there are thousands of periods
+FRAILTY_SHARE = 0.4  # and of those where there is a frailty, whose fits take ten times as long
+FEWEST_REPLICATES = 2  # a cell with fewer has no Monte Carlo error, and is left out
 FEWEST_AT_RISK = 10
 MONTE_CARLO_ERRORS = 2.5  # that a cell may lie beyond a bound
 
@@ -144,16 +145,20 @@ def breaches(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def run(folder: Path, replicates: dict[str, int], **options: Any) -> pd.DataFrame:
-    """A folder for each method and number of periods, as the slow ones get fewer replicates."""
+    """A folder for each kind of cell, as the slow kinds get fewer replicates."""
     tables = []
-    for (name, count), periods in product(replicates.items(), designs.PERIODS):
-        scenarios = {
-            "baseline": designs.BASELINES,
-            "periods": [periods],
-            "sample": [*designs.SAMPLES],
-        }
-        share = LONG_SHARE if periods > 1000 else 1
-        own = study([name], scenarios, **options)
-        results = own.run(folder / f"{name}-{periods}", ceil(count * share), verbose=True)
-        tables.append(cells(results))
+    for (name, count), periods, has_frailty in product(
+        replicates.items(), designs.PERIODS, [False, True]
+    ):
+        samples = [
+            sample
+            for sample, how in designs.SAMPLES.items()
+            if (how.dependence == "frailty") == has_frailty
+        ]
+        scenarios = {"baseline": designs.BASELINES, "periods": [periods], "sample": samples}
+        if periods > 1000:
+            count = round(count * LONG_SHARE * (FRAILTY_SHARE if has_frailty else 1))
+        if count >= FEWEST_REPLICATES:
+            own = folder / f"{name}-{periods}{'-frailty' * has_frailty}"
+            tables.append(cells(study([name], scenarios, **options).run(own, count, verbose=True)))
     return pd.concat(tables, ignore_index=True)
