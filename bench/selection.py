@@ -9,7 +9,7 @@ import pandas as pd
 
 import dsurv
 from bench import table
-from dsurv import HazardBoosting, HazardLasso, simulate
+from dsurv import HazardBoosting, HazardLasso, PSpline, simulate
 
 SEED = 2027
 REPLICATES = 300
@@ -47,7 +47,7 @@ DESIGNS: dict[str, dict[str, Any]] = {
 }
 METHODS = {
     "`HazardLasso()`": HazardLasso(),
-    "BIC (the paper's)": HazardLasso(alpha="bic"),
+    "BIC (the paper's)": HazardLasso(alpha="bic", baseline=PSpline(penalty=15)),
     "EBIC": HazardLasso(alpha="ebic"),
     "adaptive, EBIC": HazardLasso(alpha="ebic", penalty="adaptive"),
     "MCP, EBIC": HazardLasso(alpha="ebic", penalty="mcp"),

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,8 @@ from matplotlib import pyplot
 
 import dsurv
 
+# For `calibration`. It comes last, so that an installed dsurv is the one that is tested.
+sys.path.append(str(Path(__file__).parents[1]))
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 pyplot.switch_backend("agg")

@@ -724,6 +724,21 @@ def test_files_of_format_1_still_open(kind):
     assert all(len(use()) for use in uses(model, rows))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_of_format_1_is_saved_again_as_it_was(kind, path):
+    old, rows = dsurv.load(FIXTURES / f"{kind}.dsurv"), FRAME.head(20)
+    again = reloaded(old, path, include_data=True)
+    assert_array_equal(again.predict_survival(rows), old.predict_survival(rows))
+    pd.testing.assert_frame_equal(again.summary(), old.summary())
+
+
+def test_a_model_of_format_1_is_refitted_with_its_old_baseline():
+    old = dsurv.load(FIXTURES / "regression.dsurv")
+    curves = old.predict_survival(FRAME)
+    assert_allclose(clone(old).fit(FRAME, Y).predict_survival(FRAME), curves, atol=1e-5)
+    assert np.abs(fitted("regression").predict_survival(FRAME) - curves).max() > 0.01
+
+
 def test_the_manual_names_every_field(path):
     manual = (Path(__file__).parents[1] / "docs" / "model-format.md").read_text(encoding="utf-8")
     names = set()

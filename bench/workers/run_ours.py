@@ -54,7 +54,8 @@ def deviance(link: str = "logit", formula: str | None = None) -> None:
 
 
 def hazards(model: str, **settings: Any) -> None:
-    data, estimator = frame(), getattr(dsurv, model)(**settings)
+    """With a spline in time, as the peers have."""
+    data, estimator = frame(), getattr(dsurv, model)(baseline=dsurv.PSpline(), **settings)
     cells = load("row").astype(int), load("period").astype(int)
     time_value(lambda: estimator.fit(data, target()), lambda fit: fit.predict_hazard(data)[cells])
 
@@ -88,8 +89,8 @@ def life_table() -> None:
 
 def boosting(iterations: int, resamples: int) -> None:
     def fit(X: Any, y: Any) -> dsurv.BoostPath:
-        rate = 0.4 / np.log(2)
-        return dsurv.boost_path(X, y, n_estimators=iterations, cv=resamples, learning_rate=rate)
+        as_mboost = {"baseline": dsurv.PSpline(n_basis=24, df=4), "learning_rate": 0.4 / np.log(2)}
+        return dsurv.boost_path(X, y, n_estimators=iterations, cv=resamples, **as_mboost)
 
     fit(small.X, small.y)
     answer(**measure(lambda: fit(X, target()))[1])

@@ -28,7 +28,7 @@ class PSpline:
     Parameters
     ----------
     n_basis : int, optional
-        The number of B-splines: by default 10 for the lasso and 24 for boosting. Regression takes
+        The number of B-splines: if not given, 10 for the lasso and 24 for boosting. Regression takes
         one for every two periods, but from 10 to 40.
     degree : int
         3 is cubic.
