@@ -28,8 +28,8 @@ class PSpline:
     Parameters
     ----------
     n_basis : int, optional
-        The number of B-splines: if not given, 10 for the lasso and 24 for boosting. Regression takes
-        one for every two periods, but from 10 to 40.
+        The number of B-splines: if not given, 10 for the lasso and 24 for boosting. Regression
+        takes one for every two periods, but from 10 to 40.
     degree : int
         3 is cubic.
     order : int
