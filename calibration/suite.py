@@ -43,7 +43,7 @@ def rejections(trial: Any) -> list[float]:
     table = model.tests() if isinstance(model, dsurv.AalenRidge) else model.summary()
     if "p_value" not in table:
         return [np.nan] * len(NULLS)
-    return list(table["p_value"][NULLS] < 0.05)
+    return list(~(table["p_value"][NULLS] >= 0.05))  # a test that gives NaN counts against it
 
 
 def estimates(trial: Any) -> list[float]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from aalen_oracle import random_problem
 from numpy.testing import assert_allclose, assert_array_equal
@@ -109,3 +110,11 @@ def test_a_file_of_format_1_is_not_passed_on_as_anonymous(path):
     model.save(path, include_data=True)
     assert_array_equal(dsurv.load(path).cumulative_coef_, model.cumulative_coef_)
     model.coarsen().save(path)
+
+
+def test_a_grid_that_one_person_cuts_short_says_so():
+    rng = np.random.default_rng(0)
+    time = rng.exponential(size=400)
+    X = pd.DataFrame({"x": rng.normal(size=400), "rare": time == np.sort(time)[100]})
+    with pytest.warns(UserWarning, match=r"before the last 3\d\d of 400 events.*'rare'"):
+        AalenRidge(alpha=0).fit(X, dsurv.make_target(time, time > 0)).coarsen()

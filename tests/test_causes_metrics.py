@@ -27,6 +27,7 @@ class Multinomial:
     """A fitted model of competing risks, with fixed coefficients."""
 
     causes_, times_, _origin, _end = LABELS, PERIODS, 0, 6
+    _rows_and_subjects = None
 
     def fit(self, X, y):
         return self

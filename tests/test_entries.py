@@ -385,7 +385,7 @@ def test_too_many_person_periods_or_hazards(entry):
 
 
 def many_levels(count):
-    return pd.DataFrame({"id": pd.Categorical(np.arange(count))})
+    return pd.DataFrame({"id": pd.Categorical(np.arange(count) * 7 % count)})
 
 
 LIMITS = {

@@ -133,7 +133,11 @@ def test_the_path_meets_the_optimality_conditions(seed, size, link):
 @pytest.mark.parametrize("sd", [0, 1e-5])
 def test_a_variance_of_zero_gives_the_plain_model(model, sd):
     frame, y = draw(0)
-    plain = clone(model).set_params(frailty=None).fit(frame.drop(columns="id"), y)
+    plain = clone(model).set_params(frailty=None)
+    if isinstance(model, HazardBoosting):  # whose resamples must be the same
+        plain.set_params(cluster="id").fit(frame, y)
+    else:
+        plain.fit(frame.drop(columns="id"), y)
     fixed = clone(model).set_params(frailty_sd=sd).fit(frame, y)
     assert_allclose(fixed.predict_survival(frame), plain.predict_survival(frame), atol=1e-4)
 
@@ -376,4 +380,4 @@ def test_the_score_leaves_out_effects_that_saw_the_outcome(model):
     model.fit(noise := frame[["c", "id"]], y)
     assert model.score(noise, y) == dsurv.metrics.concordance_index(y, frame["c"] * model.coef_[0])
     assert model.score(noise, y) < 0.55
-    assert dsurv.metrics.scorer("harrell")(model, noise, y) > 0.75
+    assert dsurv.metrics.scorer("harrell", cluster_effects=True)(model, noise, y) > 0.75

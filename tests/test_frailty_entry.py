@@ -300,3 +300,11 @@ def test_sampling_weights_have_no_scale_and_count_whole_clusters(model):
         model.fit(pd.concat(copies), np.concatenate([y[times > k] for k in range(3)]))
         assert_allclose(estimates(model), found, atol=1e-4)
         assert_allclose(model.cluster_effects_.loc[effects.index], effects, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_sampling_weights_that_differ_within_a_cluster_are_refused(model):
+    """They would put the sd of trios that share nothing at about 0.7."""
+    frame, y = cohort(6)
+    with pytest.raises(ValueError, match=r"differ within \d+, a cluster.*as cluster instead"):
+        clone(model).fit(frame, y, np.random.default_rng(0).lognormal(size=len(y)))

@@ -22,6 +22,8 @@ LEFT_IN = {
     "months": MONTHS["time"],
     "days": VETERAN.time,
     "log days": np.log(VETERAN.time),
+    "days left": 1000 - VETERAN.time,
+    "reference level": (VETERAN.celltype + " censored").where(VETERAN.status == 0, "a death"),
 }
 
 
@@ -47,6 +49,41 @@ def test_so_is_the_cause(coding):
     y = make_target(MONTHS["time"], VETERAN.status, cause=cause)
     with pytest.raises(ValueError, match="'end' of X codes the event"):
         HazardLasso().fit(VETERAN[["age"]].assign(end=coding(cause)), y)
+
+
+@pytest.mark.parametrize("term", ["bs(time, df=4)", "I(time > 100)", "karno:status"])
+def test_so_is_a_function_of_it(term):
+    with pytest.raises(ValueError, match=r"Column '(time|status)' of X"):
+        HazardLasso(formula=f"age + {term}").fit(VETERAN, MONTHS)
+
+
+@pytest.mark.parametrize("unit", [1, 7.3, 30])
+def test_so_is_the_length_of_follow_up_after_a_late_entry(unit):
+    entry = np.random.default_rng(0).integers(0, 2000, len(VETERAN))
+    ends = np.array([entry, entry + VETERAN.time]) / unit
+    start, stop = (np.floor(ends[0]), np.ceil(ends[1])) if unit == 30 else ends
+    with pytest.raises(ValueError, match="'time' of X gives the length"):
+        AalenRidge().fit(VETERAN[["karno", "time"]], make_target(stop, VETERAN.status, entry=start))
+
+
+@pytest.mark.parametrize("name", ["censored", "days"])
+def test_so_is_a_subjects_outcome_on_each_of_its_rows(name):
+    table = dsurv.to_person_period(VETERAN[["karno"]].assign(left=LEFT_IN[name]), MONTHS)
+    y = make_target(table.period, table.event, entry=table.period - 1, subject=table.subject)
+    with pytest.raises(ValueError, match="Column 'left' of X"):
+        HazardLasso().fit(table[["karno", "left"]], y)
+
+
+def test_a_likeness_among_a_few_rows_is_fair_however_often_they_are_drawn():
+    rows = np.tile(np.arange(6), 20)
+    y = make_target(np.array([2, 3, 5, 8, 9, 9])[rows], rows < 4)
+    assert np.isfinite(HazardLasso().fit(np.array([[0.1, 0.4, 0.5, 2, 0, 1]]).T[rows], y).coef_)
+
+
+def test_the_age_at_entry_is_fair_though_it_orders_a_few_deaths():
+    age = np.arange(200.0)
+    y = make_target(age + np.resize([2.5, 4, 3], 200), np.arange(200) % 4 == 0, entry=age)
+    assert np.isfinite(AalenRidge().fit(age[:, None], y).coef_).all()
 
 
 def test_the_period_of_a_person_period_row_and_chance_likenesses_are_fair():

@@ -1,5 +1,7 @@
 """Awkward inputs, each with its right outcome."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -259,7 +261,9 @@ def test_no_resample_aborts_a_fit_with_few_events(baseline, n_events):
         assert is_survival(model.set_params(baseline=baseline).fit(X, y).predict_survival(X))
 
 
-@pytest.mark.parametrize("estimator", [HazardLasso, HazardBoosting, AalenRidge])
+@pytest.mark.parametrize(
+    "estimator", [HazardLasso, HazardBoosting, partial(AalenRidge, alpha="lcurve")]
+)
 def test_constant_and_duplicated_columns(estimator):
     padded = np.column_stack([X, np.where(np.arange(60) % 2, 0.1 + 0.2, 0.3), X[:, 0]])
     model = estimator().fit(padded, Y)

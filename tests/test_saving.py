@@ -429,13 +429,15 @@ def slots(value):
 def test_no_training_rows_by_default(case, path):
     model = fitted(case)
     if getattr(model, "cluster_effects_", None) is not None:
-        with pytest.raises(ValueError, match=r"'site'.*marginal\(\).*include_data=True"):
+        with pytest.raises(
+            ValueError, match=rf"'{model.frailty}'.*marginal\(\).*include_data=True"
+        ):
             model.save(path)
         assert not path.exists()
     (model.coarsen() if isinstance(model, AalenRidge) else model.marginal()).save(path)
     if frailty := read(path)["fit"].get("frailty"):
         assert frailty["effects"].size == frailty["std_errors"].size == 0
-        assert frailty["clusters"]["value"] == []
+        assert not len(frailty["clusters"]["value"])
     fields = read(path)
     assert fields["data"] is None
     assert not any(N in getattr(own[key], "shape", ()) for own, key in slots(fields))

@@ -51,7 +51,8 @@ def test_the_fit_is_that_of_the_dense_copy(model, density, has_causes):
     assert_allclose(
         found.summary().astype(float), expected.summary().astype(float), rtol=1e-3, atol=1e-5
     )
-    assert_allclose(found.predict(rows), found.predict(X))
+    # A column's origin is 1e6, so a score near zero is a difference of large numbers.
+    assert_allclose(found.predict(rows), found.predict(X), atol=1e-9)
     for options in ({}, {"spells": y}):
         assert_allclose(
             found.predict_survival(rows, **options),

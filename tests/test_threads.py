@@ -21,7 +21,9 @@ from dsurv.solvers import problem
         (dsurv.HazardLasso(alpha=0.01), 70_000, 3, sparse.csr_array),
         (dsurv.HazardBoosting(n_estimators=10), 70_000, 25, np.asarray),
         (
-            dsurv.HazardLasso(alpha=0.01, frailty="id", frailty_at="origin"),
+            dsurv.HazardLasso(
+                alpha=0.01, frailty="id", frailty_at="origin", weight_type="frequency"
+            ),
             70_000,
             1,
             lambda X: pd.DataFrame(X).assign(id=np.arange(len(X)) // 50),

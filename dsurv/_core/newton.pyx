@@ -372,7 +372,9 @@ cdef class Newton:
         if not self.working.has_gram:
             return 1.0
         cdef double sweeps = 1.0 if self.frailty is None else 2.0 * self.frailty.n_nodes + 4.0
-        cdef double entries = self.design.column_work() / 8.0, per_row = k + 2.0 * self.m
+        # Where each period has its own intercept, the spline's functions meet no row.
+        cdef double per_row = k + 2.0 * min(self.m, self.cells.n_slots)
+        cdef double entries = self.design.column_work() / 8.0
         if self.working.is_scattered:
             per_row *= 5.0 * entries / n
         cdef double hessian = 2.0 * self.cells.work + 0.2 * k * per_row * (

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 lazy from scipy.sparse.csgraph import connected_components
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.arrays import Flags, Indices
 from dsurv._core.frailty import MAX_SD
 from dsurv.data.checks import as_column, check_choice, check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
+from dsurv.data.sample import Sample
 
 MAX_CLUSTER_WEIGHT = 1e10  # past this, rounding in a cluster's likelihood stalls the fit
 
@@ -51,7 +52,7 @@ def read_intercepts(
     values: Any,
     sd: object,
     normal_at: object,
-    weight: Floats,
+    sample: Sample,
     cluster: Indices | None = None,
 ) -> Intercepts | None:
     """`cluster` holds the units that resampling draws, where those are larger."""
@@ -60,7 +61,7 @@ def read_intercepts(
         if sd is not None:
             raise ValueError("frailty_sd needs frailty, which says who shares an intercept.")
         return None
-    labels = cluster_labels(name, values)
+    labels, weight = cluster_labels(name, values), sample.weight
     check_length(name, labels, "y", len(weight))
     codes = label_codes(labels)
     firsts = np.unique(codes, return_index=True)[1]
@@ -72,6 +73,17 @@ def read_intercepts(
             f"frailty, {plain(labels[firsts[first_row(is_heavy)]])!r}. If these are "
             "not counts, pass weight_type='sampling'."
         )
+    if sample.is_sampling and sd != 0:
+        # Weighted members pass for a larger cluster of twins, and no scaling undoes that.
+        largest = np.zeros(len(firsts))
+        np.maximum.at(largest, codes, weight)
+        if (differs := (weight > 0) & (weight < (1 - 1e-6) * largest[codes])).any():
+            raise ValueError(
+                f"Sampling weights differ within {plain(labels[first_row(differs)])!r}, a cluster "
+                "of the frailty, which would bias its sd and every effect. Name the column as "
+                "cluster instead, for the population's effects with robust errors. A frailty "
+                "takes weights that are constant within its clusters."
+            )
     if cluster is not None and (crosses := cluster != cluster[firsts][codes]).any():
         row = first_row(crosses)
         raise ValueError(

@@ -190,7 +190,7 @@ def find_cause(causes: NDArray[Any] | None, cause: Any) -> int:
 
 def check_nonempty_spells(entry: Floats, time: Floats) -> None:
     if has_any(time <= entry):
-        row = first_row(time <= entry)
+        row = first_row(time < entry if has_any(time < entry) else time == entry)
         raise ValueError(
             f"time must be after entry, but row {row} has time {time[row]:g} and entry "
             f"{entry[row]:g}. {_empty_spell_advice(entry, time)}"

@@ -1,5 +1,6 @@
 """Aalen's additive model as an estimator."""
 
+import warnings
 from contextlib import suppress
 from copy import copy
 from typing import Any, Self
@@ -238,6 +239,7 @@ class AalenRidge(CurveModel):
             grid = self.times_
         elif times is None:
             grid = anonymity.hiding_grid(events, self._first_entry, self._end)
+            self._warn_of_lost_events(events, grid[-1])
         else:
             grid = np.unique(self._moments("times", times))
             if not len(grid) or grid[0] <= 0:
@@ -254,6 +256,20 @@ class AalenRidge(CurveModel):
         coarse._was_anonymous = self._was_anonymous or events.are_hidden(grid)
         coarse._sample, coarse._clusters, coarse._basis = None, None, None
         return coarse
+
+    def _warn_of_lost_events(self, events: anonymity.Events, end: float) -> None:
+        """Unless they are too few for a step of their own."""
+        kept = int(times_reached(self.times_, np.array([end]))[0])
+        if (lost := events.starts[-1] - events.starts[kept]) >= anonymity.LEAST_PEOPLE:
+            reach = anonymity.squared_reach(self.path_)[kept:].max(axis=0)
+            term = self._index("Intercept")[reach.argmax()]
+            warnings.warn(
+                f"The copy ends at {end:g}, before the last {lost:,} of {events.starts[-1]:,} "
+                f"events. A few people outweigh the rest of those, most of all in {term!r}. To "
+                "keep more follow-up, merge rare levels or drop rare columns.",
+                UserWarning,
+                stacklevel=3,
+            )
 
     def _is_anonymous(self) -> bool:
         """Whether no step rests on a few people, and no time is one person's own."""

@@ -114,7 +114,7 @@ class SurvivalModel(BaseEstimator):
             None if self.frailty is None else X[self.frailty],
             self.frailty_sd,
             self.frailty_at,
-            sample.weight,
+            sample,
             cluster,
         )
         kind = "sampling" if sample.is_sampling else "frequency"

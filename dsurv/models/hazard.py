@@ -40,6 +40,7 @@ class HazardModel(CurveModel):
     baseline: Baseline | None
     across_causes: bool = False
     _frailty_at: str
+    _ranks_by_curves: bool
     _event_shares: Floats | None  # (causes, periods), where there are several causes and a tv()
     n_jobs: int | None
     coef_: Floats
@@ -58,13 +59,14 @@ class HazardModel(CurveModel):
         self._check_fitted()
         if cause is not None:
             return self.predict_cumulative_incidence(X, self.times_[-1:], cause=cause)[:, 0]
-        if self._effects.profiles is not None:
+        if self._ranks_by_curves:
             return self._predict(X, self._counts(None)[:-1], reduce=_log_odds_lost, width=1)[:, 0]
-        scores = dense(self._linear(X).features).astype(np.float64, copy=False)
+        constant = slice(None, None, self._effects.depth)
+        scores = dense(self._linear(X).features)[:, constant].astype(np.float64, copy=False)
         if not self._competes:
             return scores[:, 0]
         centres = self._effects.offsets(self._means[None], self.coef_.ravel())
-        return logsumexp(scores - centres + self._log_shares, axis=1)
+        return logsumexp(scores - centres[:, constant] + self._log_shares, axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's C of `predict(X)`, without the clusters' effects, which may have seen y."""
@@ -212,8 +214,8 @@ class HazardModel(CurveModel):
         self.frailty_sd_, self.cluster_effects_ = sd, effects
         self.coef_, self.baseline_ = by_cause(coef, self.causes_), by_cause(baseline, self.causes_)
         self._origin, self._end = float(self.times_[0] - 1), float(self.times_[-1])
-        self._event_shares = None
-        if self._competes and self._effects.profiles is not None:
+        self._event_shares, self._ranks_by_curves = None, self._effects.profiles is not None
+        if self._competes and self._ranks_by_curves:
             events = problem.spells.events().reshape(self.baseline_.shape)
             self._event_shares = events / events.sum(axis=1, keepdims=True)
         if self._competes:

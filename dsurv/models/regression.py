@@ -117,7 +117,7 @@ class HazardRegression(HazardModel):
         self._fit, self._is_robust = fit, clusters is not None
         self._baseline = problem.baseline
         self._frailty = None if self.frailty is None else (self.frailty, self.frailty_sd)
-        self._counts_seen = np.append(problem.spells.at_risk(), problem.spells.events())
+        self._outcome_digest = digest(problem.spells.at_risk(), problem.spells.events())
         p = len(fit.coef)
         self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
         self.deviance_, self.log_likelihood_ = fit.deviance, -fit.deviance / 2
@@ -201,14 +201,10 @@ class HazardRegression(HazardModel):
         if self._is_robust or other._is_robust:
             raise ValueError(
                 "A likelihood-ratio test assumes independence, which robust errors do not. "
-                "Use wald_tests()."
+                "Use wald_tests(). To test a frailty, fit both models with robust=False."
             )
-        mine, theirs = self._counts_seen, other._counts_seen
-        if (
-            self._link != other._link
-            or mine.shape != theirs.shape
-            or not np.allclose(mine, theirs, 1e-9, 0)
-        ):
+        is_same = np.allclose(self._outcome_digest, other._outcome_digest, 1e-10, 0)
+        if self._link != other._link or not is_same:
             raise ValueError("The models must have one link, and the same outcome and weights.")
         small, large = sorted(
             (self, other), key=lambda model: (model.coef_.size, model._estimates_frailty, model.df_)
@@ -344,6 +340,11 @@ class HazardRegression(HazardModel):
             left += [x, with_layers]
             right += [with_basis, loadings[:, other] * mine]
         return np.hstack(left) @ np.vstack(right)
+
+
+def digest(at_risk: Floats, events: Floats) -> Floats:
+    """Sums that tell one life table from another. Its counts would give away each event's time."""
+    return np.array([own @ (2 + np.sin(np.arange(len(own)))) for own in (at_risk, events)])
 
 
 def _reach(level: float, df: Floats) -> Floats:

@@ -18,6 +18,7 @@ from dsurv.solvers.working import WorkingModel
 
 _MOST_COLUMNS = 500  # outside the model; the weaker rest are taken to be like these
 _BLOCK_NUMBERS = 2**21
+_MANY_CLUSTERS = 30
 _DOMINANT = 0.4  # a cluster's share of a column, past which its effect passes for the column's
 
 
@@ -31,6 +32,15 @@ def is_dependent(problem: Problem) -> bool:
     if intercepts is None or intercepts.sd is None or cluster.max() < intercepts.of_row.max():
         return True
     return problem.is_sampling or has_recurrence(problem.outcome, problem.weight)
+
+
+def has_few_clusters(problem: Problem) -> bool:
+    """Effects that are not yet fitted look like dependence, so it is best measured at the fit that
+    ignoring it would choose. But among few clusters that fit's noise would hide it.
+    """
+    units = problem.outcome.subject if problem.cluster is None else problem.cluster
+    assert units is not None
+    return len(np.unique(units[problem.spells.rows])) < _MANY_CLUSTERS
 
 
 class DesignEffects:

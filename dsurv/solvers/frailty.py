@@ -41,11 +41,9 @@ def cluster_weights(problem: Problem, spells: Spells) -> Floats:
     """The weight on each cluster's log-likelihood, in order of first appearance in `spells`.
 
     A cluster that a resample drew twice is two clusters, not a larger one. Nor does a sampling
-    weight make it larger: its rows' weights are scaled to average one, and the mean goes here.
+    weight, which its rows share, make it larger.
     """
     assert problem.intercepts is not None
     codes = label_codes(problem.intercepts.of_row[spells.rows])
-    if not problem.is_sampling:
-        return np.bincount(codes, spells.weight) / np.bincount(codes, problem.weight[spells.rows])
-    lengths = (problem.outcome.time - problem.outcome.entry)[spells.rows]
-    return np.bincount(codes, spells.weight * lengths) / np.bincount(codes, lengths)
+    members = None if problem.is_sampling else problem.weight[spells.rows]
+    return np.bincount(codes, spells.weight) / np.bincount(codes, members)

@@ -1,6 +1,6 @@
 """Boosting's learners, and the core's booster for them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,7 +55,8 @@ class Learners:
         else:
             self.rate = check_number("learning_rate", learning_rate, 0, 1e6, above=True)
             self.caution = 0.0
-        self.basis, self._start = problem.basis(spells, _BASIS_SIZE), None
+        self.basis = problem.basis(spells, _BASIS_SIZE)
+        self._start: tuple[Floats, float] | None = None
         if baseline is None:
             self.strength, self._start = 1 / spells.n_cells, _fit_baseline(problem)
         elif baseline.penalty is not None:
@@ -75,7 +76,8 @@ class Learners:
         coef = np.zeros(len(self.problem.groups.order))
         if self._start is not None:
             curvature = np.zeros(spells.n_causes**2 * len(spells.times))
-            return State(coef, self.basis.expand(self._start), (self._start.copy(), curvature))
+            start, variance = self._start
+            return State(coef, self.basis.expand(start), (start.copy(), curvature), variance)
         # A resample with no event of a cause borrows the whole sample's hazards.
         hazards = spells.hazards if min(spells.hazards) > 1e-12 else self.problem.spells.hazards
         constants = self.problem.link.predictors(hazards).repeat(len(spells.times))
@@ -109,9 +111,9 @@ class Learners:
         )
 
 
-def _fit_baseline(problem: Problem) -> Floats:
-    """The basis's coefficients with no covariate and no frailty."""
-    likelihood = Likelihood(replace(problem, intercepts=None), problem.design())
-    solver = likelihood.solver()
-    likelihood.solve(solver, np.zeros((1, len(problem.groups)), bool), 0.0, _REFIT_PRECISION)
-    return solver.basis_coef()
+def _fit_baseline(problem: Problem) -> tuple[Floats, float]:
+    """The basis's coefficients and the frailty's variance, with no covariate."""
+    likelihood = Likelihood(problem, problem.design())
+    solver, nothing = likelihood.solver(), np.zeros((1, len(problem.groups)), bool)
+    fits = likelihood.solve(solver, nothing, 0.0, _REFIT_PRECISION)
+    return solver.basis_coef(), float(fits.variances[0])

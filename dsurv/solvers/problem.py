@@ -243,7 +243,7 @@ def read_problem(
     sample = read_sample(X, y, sample_weight, weight_type, is_scale_free=is_scale_free)
     check_outcome_is_absent(*sample[:3])
     check_same_index(X=X, frailty=frailty)
-    intercepts = read_intercepts("frailty", frailty, frailty_sd, frailty_at, sample.weight)
+    intercepts = read_intercepts("frailty", frailty, frailty_sd, frailty_at, sample)
     return make_problem(
         sample, link, baseline, groups, PLAIN, None, intercepts, across_causes, n_jobs
     )

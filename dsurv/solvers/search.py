@@ -8,7 +8,7 @@ import numpy as np
 from dsurv._core.arrays import Flags, Floats
 from dsurv._core.search import Search
 from dsurv._core.subsets import Subsets
-from dsurv.solvers.design_effects import DesignEffects, is_dependent
+from dsurv.solvers.design_effects import DesignEffects, has_few_clusters, is_dependent
 from dsurv.solvers.lasso import Lasso
 from dsurv.solvers.likelihood import FINAL_PRECISION, Fits
 from dsurv.solvers.selection import log_choose
@@ -31,8 +31,9 @@ def search(lasso: Lasso, alphas: Floats, widest: float, gamma: float) -> Found:
     finder = _Finder(lasso, widest, gamma)
     is_candidate, count = finder.is_candidate, int(finder.is_candidate.sum())
     allows_for_design = count > 0 and is_dependent(lasso.problem)
-    if allows_for_design:
-        finder.allow_for_design(finder.refit(np.isneginf(finder.costs)))
+    judged = np.isneginf(finder.costs)
+    if allows_for_design and has_few_clusters(lasso.problem):
+        finder.allow_for_design(finder.refit(judged))
     searcher, starts = finder.searcher(), []
     pieces, done, start, enough = [], 0, 0, _FIRST_START
     while True:
@@ -48,8 +49,7 @@ def search(lasso: Lasso, alphas: Floats, widest: float, gamma: float) -> Found:
         ):
             break
         enough = 2 * size
-    refit, judged = finder.refit(searcher.support > 0, searcher.scale), np.isneginf(finder.costs)
-    # Effects that were not yet fitted looked like dependence, so it is measured again.
+    refit = finder.refit(searcher.support > 0, searcher.scale)
     for _ in range(_MOST_ROUNDS if allows_for_design else 0):
         if np.array_equal(judged, searcher.support > 0):
             break

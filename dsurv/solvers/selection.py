@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from dsurv._core.arrays import Flags, Floats, Indices
 from dsurv.data.checks import Seed
 from dsurv.data.resampling import Resample
-from dsurv.solvers.design_effects import DesignEffects, is_dependent
+from dsurv.solvers.design_effects import DesignEffects, has_few_clusters, is_dependent
 from dsurv.solvers.evaluation import mean_loss
 from dsurv.solvers.lasso import Lasso
 from dsurv.solvers.likelihood import Fits
@@ -52,10 +52,11 @@ def score_path(lasso: Lasso, alphas: Floats, criterion: str, tuning: Tuning) -> 
             f"alpha={criterion!r} cannot judge fits with far more coefficients than rows. "
             "Use alpha='cv', or a larger l1_ratio."
         )
-    values, best = np.nan_to_num(values, nan=np.inf), 0
+    values = np.nan_to_num(values, nan=np.inf)
     if not (p and is_dependent(lasso.problem)):
         return fits, values
-    for _ in range(2):  # at the path's start, effects not yet fitted look like dependence
+    best = 0 if has_few_clusters(lasso.problem) else int(np.argmin(values))
+    for _ in range(2):
         judged = (fits, best) if tuning.prior_scale is None else (refits, int(index[best]))
         surcharges = DesignEffects(lasso.likelihood, *judged).surcharges(price, 2 * gamma * log(p))
         allowed = values + supports @ (surcharges * candidates)

@@ -19,6 +19,7 @@ from dsurv.data.covariates import (
     read_covariates,
 )
 from dsurv.data.effects import PLAIN, Effects
+from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.outcome import Outcome
 from dsurv.data.spells import make_spells
 from dsurv.terms.columns import (
@@ -108,6 +109,9 @@ class Encoder:
         used = weight > 0
         n_subjects = len(weight) if outcome.subject is None else int(outcome.subject.max()) + 1
         columns, texts = read_columns(X, self.inputs)
+        if columns:  # before they are coded, which would hide a reference level or bend a time
+            inputs = np.column_stack([getattr(own, "codes", own) for own in columns.values()])
+            check_outcome_is_absent(Covariates(inputs * 1.0, list(columns)), outcome, weight)
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):
                 if name in texts and not (formula and name in formula.declared):

@@ -38,6 +38,7 @@ def _write_shared(model: HazardModel) -> dict[str, Any]:
         "cause_log_shares": model._log_shares if model._competes else None,
         "cause_means": model._means if model._competes else None,
         "cause_event_shares": model._event_shares,
+        "ranks_by_curves": model._ranks_by_curves,
         "frailty": write_frailty(model),
     }
 
@@ -64,6 +65,7 @@ def _read_shared(model: HazardModel, saved: Record, covariates: Record) -> None:
         model._means = saved.coefficients("cause_means", (p,))
     shape = model._effects.n_causes, len(times)
     model._event_shares = saved.optional(saved.numbers, "cause_event_shares", shape, 0, 1)
+    model._ranks_by_curves = saved.get("ranks_by_curves", bool)
     read_frailty(model, saved.optional(saved.record, "frailty"))
 
 
@@ -81,7 +83,7 @@ def _read_causes(saved: Record) -> NDArray[Any] | None:
 
 
 def write_regression(model: HazardRegression) -> dict[str, Any]:
-    fit, periods = model._fit, len(model.times_)
+    fit = model._fit
     fixed_sd = None if model._frailty is None else model._frailty[1]
     return _write_shared(model) | {
         "deviance": model.deviance_,
@@ -94,8 +96,7 @@ def write_regression(model: HazardRegression) -> dict[str, Any]:
         "baseline_penalty": model.baseline_penalty_,
         "frailty_fixed_sd": None if fixed_sd is None else float(fixed_sd),
         "frailty_sd_error": fit.frailty_sd_error,
-        "at_risk": model._counts_seen[:periods],
-        "events": model._counts_seen[periods:],
+        "outcome_digest": model._outcome_digest,
         "means": fit.centre,
         "baseline_basis": fit.basis,
         "baseline_noise": fit.unresolved,
@@ -139,9 +140,7 @@ def read_regression(model: HazardRegression, saved: Record, covariates: Record) 
     model._is_robust = saved.get("robust", bool)
     model._baseline = read_value(saved.get("baseline_kind"))
     saved.require(isinstance(model._baseline, Baseline | None), "baseline_kind", "a baseline")
-    model._counts_seen = np.append(
-        saved.numbers("at_risk", model.times_.shape), saved.numbers("events", (None,))
-    )
+    model._outcome_digest = saved.numbers("outcome_digest", (2,))
     model._frailty, model.frailty_sd_error_ = None, None
     if model.cluster_effects_ is not None:
         fixed_sd = saved.optional(saved.number, "frailty_fixed_sd")

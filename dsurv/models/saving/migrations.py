@@ -1,5 +1,6 @@
 """Brings the fields of an older model file up to today's format, one format at a time."""
 
+from dsurv.models.regression import digest
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import write_value
 from dsurv.solvers.baseline import PSpline
@@ -20,6 +21,7 @@ def _from_format_1(saved: Record) -> None:
             data.fields |= {"subject": None, "basis": None, "plain_sandwich": True}
         return
     parameters["frailty_at"], fit.fields["cause_event_shares"] = "entry", None
+    fit.fields["ranks_by_curves"] = False
     if parameters.get("baseline") is None:
         parameters["baseline"] = write_value(PSpline())
     if frailty := fit.optional(fit.record, "frailty"):
@@ -27,6 +29,8 @@ def _from_format_1(saved: Record) -> None:
     match name:
         case "HazardRegression":
             fit.fields |= {"error_df": None, "baseline_noise": None, "aic_df": fit.get("df")}
+            counts = (fit.numbers(own, (None,)) for own in ("at_risk", "events"))
+            fit.fields["outcome_digest"] = digest(*counts)
         case "HazardLasso":
             parameters["balance"] = isinstance(parameters.get("alpha", "auto"), str)
             fit.fields["penalty_scales"] = None

@@ -52,12 +52,16 @@ def read_events(path: AalenPath, sample: Sample | None) -> Events:
         weight = spells.weight[spells.event]
         squares = weight**2 if sample.is_sampling else weight
         share = weight / np.sqrt(np.bincount(number, squares)[number])
-    # A step's variance shows how far it can reach: far, in a small risk set or a rare level.
-    variances = path.increment_variances
-    typical = np.quantile(variances, 0.5, axis=0) + 1e-6 * variances.mean(axis=0)
-    reach = np.sqrt(np.sum(variances / np.where(typical > 0, typical, np.inf), axis=1))
+    reach = np.sqrt(squared_reach(path).sum(axis=1))
     starts = np.searchsorted(number, np.arange(len(path.times) + 1))
     return Events(path.times, starts, person, share * reach[number])
+
+
+def squared_reach(path: AalenPath) -> Floats:
+    """By time and term: how far a step can go, which is far in a small risk set or a rare level."""
+    variances = path.increment_variances
+    typical = np.quantile(variances, 0.5, axis=0) + 1e-6 * variances.mean(axis=0)
+    return variances / np.where(typical > 0, typical, np.inf)
 
 
 def hiding_grid(events: Events, start: float, end: float) -> Floats:
