@@ -208,3 +208,12 @@ def test_cross_validation_with_causes_ignores_a_columns_origin():
     model = HazardLasso(alpha="cv", baseline=PerPeriod(), n_alphas=12)
     expected = model.fit(X, y).criterion_
     assert_allclose(model.fit(X + np.array([-3000, 3000, 0]), y).criterion_, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("weekend", "is_wide"), [(0.05, True), (1, False)])
+def test_weekdays_widen_the_intervals_though_few_days_have_an_event(weekend, is_wide):
+    hazards = 6e-4 * np.resize([1, 1, 1, 1, weekend, weekend, weekend], 1500)
+    for seed in range(10):
+        x, y = follow(np.random.default_rng(seed), 800, logit(hazards), effect=0)
+        lower, upper = HazardRegression().fit(x, y).predict_hazard_interval(0 * x[:1])
+        assert (np.median(upper / lower) > 3) == is_wide

@@ -38,6 +38,7 @@ _FIRST_BEND = 4  # stiff enough that it cannot bend around a spike
 _MARGIN = 3.0
 _FALSE_OUTLIERS = 0.05  # Benjamini and Hochberg's rate
 _CLEAR_EVIDENCE = 3.0  # in logs, for noise among many periods
+_FALSE_CYCLES = 0.001
 _MOST_ROUNDS = 5
 _MOST_COUNTED = 1e10  # events: beyond them, rounding would drown the evidence
 
@@ -118,7 +119,8 @@ def _choose_prior(spline: TimeBasis, events: Floats, at_risk: Floats, shares: Fl
     expected, is_outlier = at_risk * expit(smoother.curve()), variances > 0
     # Noise that is common to the periods: unequal lengths, seasons, heaped reports.
     noise, is_seen = 0.0, at_risk > 0
-    evidence += _CLEAR_EVIDENCE * (len(events) > _MOST_PLENTIFUL)
+    if len(events) > _MOST_PLENTIFUL and not _has_cycle(events, expected, ~is_outlier):
+        evidence += _CLEAR_EVIDENCE
     for sd in _NOISE_SDS:
         place, tried = smoother.choose(variances + sd**2 * is_seen, precisions, place)
         if tried > evidence:
@@ -145,6 +147,12 @@ def _surprise(events: Floats, at_risk: Floats, hazards: Floats) -> Floats:
     count, others = np.where(is_high, [events, survivors], [survivors, events])
     tail = betainc(count + 1e-12, others + 1, np.where(is_high, hazards, 1 - hazards))
     return np.clip(2 * tail, 1e-300, 1.0)
+
+
+def _has_cycle(events: Floats, expected: Floats, is_used: Flags) -> bool:
+    """Schuster's test. It shows weekdays and heaps where each period alone has too few events."""
+    powers = np.abs(np.fft.rfft((events - expected) * is_used)) ** 2
+    return bool(powers.max() > expected @ is_used * log(len(powers) / _FALSE_CYCLES))
 
 
 def _outliers(p_values: Floats, is_seen: Flags) -> Flags:
