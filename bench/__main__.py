@@ -1,7 +1,7 @@
 import argparse
 from time import perf_counter
 
-from bench import peers, report, table
+from bench import report, table
 from bench.suites import SIMULATIONS, TIMED
 
 
@@ -21,7 +21,6 @@ def main() -> None:
         known = dict.fromkeys(case for name in options.suites for case in TIMED[name].CASES)
         if unknown := set(options.only) - set(known):
             parser.error(f"no case is called {unknown.pop()}; choose from {', '.join(known)}")
-    peers.install()
     print(report.machine())
     for name in options.suites:
         print(f"\n## {name}", flush=True)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ R_PACKAGES = {
     "r": ["r-base=4.4", "r-glmnet", "r-mboost", "r-jsonlite", "r-survival", "r-timereg", "r-lme4"],
     "mgcv": ["r-base=4.4", "r-mgcv", "r-jsonlite"],
 }
-PEER_PYTHON = "python3.14"  # several peers have no build for 3.15
+PEER_PYTHON = "3.14"  # several peers have no build for 3.15
+PYTHONS = {"adelie": "3.12"}  # the last that it has one for
 # An environment each: adelie needs NumPy 1, and pins its process to one CPU.
 PYTHON_PACKAGES = {
     "adelie": ["adelie", "numpy<2"],
@@ -40,26 +42,35 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 Answer = dict[str, Any]
 
 
-def install() -> None:
+def install(name: str) -> None:
+    """A peer's environment, unless it is there already."""
+    home, from_pypi = HOME / name, PYTHON_PACKAGES.get(name, [])
+    from_conda = R_PACKAGES.get(name) or [f"python={PYTHONS.get(name, PEER_PYTHON)}", "pip"]
+    stamp, requested = home / "requested.txt", " ".join(from_conda + from_pypi)
+    if stamp.exists() and stamp.read_text() == requested:
+        return
     conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
     if conda is None:
-        sys.exit("The R peers come from conda-forge: install micromamba, mamba or conda first.")
-    create = [conda, "create", "-qy", "--override-channels", "-c", "conda-forge"]
-    for name, packages in R_PACKAGES.items():
-        _once(name, packages, [[*create, "-p", HOME / name, *packages]])
-    for name, packages in PYTHON_PACKAGES.items():
-        pip = [HOME / name / "bin/python", "-m", "pip", "install", "--quiet", *packages]
-        _once(name, packages, [[PEER_PYTHON, "-m", "venv", HOME / name], pip])
-
-
-def _once(name: str, packages: list[str], commands: list[list[Any]]) -> None:
-    stamp = HOME / name / "requested.txt"
-    if not stamp.exists() or stamp.read_text() != " ".join(packages):
-        print(f"Installing {name} into {HOME}", file=sys.stderr)
-        shutil.rmtree(HOME / name, ignore_errors=True)
-        for command in commands:
-            subprocess.run(command, check=True, stdout=sys.stderr)
-        stamp.write_text(" ".join(packages))
+        sys.exit("The peers run in conda-forge's R and Python: install micromamba or conda first.")
+    print(f"Installing {name} into {HOME}", file=sys.stderr)
+    shutil.rmtree(home, ignore_errors=True)
+    call = partial(subprocess.run, check=True, stdout=sys.stderr)
+    call(
+        [
+            conda,
+            "create",
+            "-qy",
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            "-p",
+            home,
+            *from_conda,
+        ]
+    )
+    if from_pypi:
+        call([home / "bin/python", "-m", "pip", "install", "--quiet", *from_pypi])
+    stamp.write_text(requested)
 
 
 @contextmanager
@@ -86,6 +97,8 @@ def ours(job: str, folder: Path, **settings: Any) -> dict[str, Answer]:
 
 def run(worker: str, job: str, folder: Path, build: str = "", **settings: Any) -> Answer:
     """Call a worker's `job`; the answer holds its seconds, peak bytes and results."""
+    if worker in R_PACKAGES | PYTHON_PACKAGES:
+        install(worker)
     if worker in R_PACKAGES:
         command = [HOME / worker / "bin/Rscript", HERE / "workers/peers.R"]
     else:
