@@ -715,9 +715,11 @@ def test_fuzzed_fields_are_refused_or_usable(case, path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_files_of_format_1_still_open(kind):
-    model = dsurv.load(FIXTURES / f"{kind}.dsurv")
-    expected = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_format_still_open(kind, version):
+    folder = FIXTURES.with_name(f"model-format-{version}")
+    model = dsurv.load(folder / f"{kind}.dsurv")
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
     rows, summary = pd.DataFrame(expected["rows"]), model.summary()
     assert_allclose(model.predict_survival(rows), expected[kind]["survival"], 1e-9)
     assert summary.index.get_level_values(-1).tolist() == expected[kind]["terms"]
