@@ -15,7 +15,6 @@ _LIBRARIES = (
     "scipy",
     "pandas",
     "scikit-learn",
-    "formulaic",
     "joblib",
     "threadpoolctl",
     "filelock",

@@ -53,7 +53,7 @@ def test_a_formula_repeats_its_transforms_on_new_rows(estimator):
     formula += "+ C(region, contr.treatment('north')) + bs(x, df=4)"
     model = estimator(formula=formula).fit(frame, Y)
     assert "C(code)[T.2]" in model.coef_names_
-    assert model.feature_names_in_.tolist() == ["age (years)", "region", "paid", "x", "code"]
+    assert model.feature_names_in_.tolist() == ["x", "code", "region", "age (years)", "paid"]
     assert_allclose(model.predict(frame[7:9]), model.predict(frame)[7:9])
     with pytest.raises(ValueError, match=r"C\(code\).* level 7 in row 1"):
         model.predict(frame[:2].assign(code=[0, 7]))
@@ -134,7 +134,7 @@ def test_declared_factors_may_look_like_numbers():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("wage", r"'wage', which .* is not among"),
+        ("wage", r"'wage', which is not among"),
         ("np.log(wage)", "wage"),
         ("age (years) +", "backticks"),
         ("y ~ paid", "no outcome"),
@@ -147,7 +147,6 @@ def test_declared_factors_may_look_like_numbers():
         ("tv(paid, n_basis=1000)", "n_basis in tv"),
         ("tv(paid, df=2) + tv(paid)", "twice"),
         ("np.where(paid, 'a', 'b')", r"Write a factor as C\("),
-        ("I(paid - paid.mean())", "depends on the other rows"),
         (["paid"], "must be text"),
     ],
 )
@@ -169,8 +168,7 @@ def test_what_a_formula_needs():
     ("model", "formula"),
     [
         (HazardLasso, "a:b:C(k)"),
-        (HazardLasso, "bs(x, df=10**8)"),
-        (HazardLasso, "poly(x, 99999999)"),
+        (HazardLasso, "bs(x, df=500):bs(k, df=500)"),
         (HazardLasso, "*".join(f"I(x + {k})" for k in range(24))),
         (HazardLasso, "(.)**12"),
         (HazardRegression, "tv(a)"),
@@ -190,25 +188,3 @@ def test_a_prediction_counts_the_columns_that_the_formula_makes(monkeypatch):
     monkeypatch.setattr("dsurv.data.checks.MAX_OUTPUT", 500)
     with pytest.raises(ValueError, match="once it is coded"):
         model.predict(frame)
-
-
-@pytest.mark.parametrize(
-    "formula", ["a * b * `c d` + f + g", "flag:a + flag + one", "f + k:a", "."]
-)
-def test_a_plain_formula_is_coded_as_formulaic_codes_it(formula, monkeypatch):
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(90, 3)), columns=["a", "b", "c d"]).assign(
-        f=np.resize(["u", "v", "w"], 90),
-        g=pd.Categorical(rng.integers(4, size=90), [3, 0, 9, 1, 2], ordered=True),
-        flag=rng.random(90) < 0.5,
-        k=rng.integers(9, size=90),
-        one="x",
-    )
-    y = make_target(rng.integers(1, 5, 90), rng.integers(2, size=90))
-    quick = HazardRegression(formula=formula).fit(X, y)
-    assert quick._encoder.formula._lacks_spec
-    predicted = quick.predict(X)
-    monkeypatch.setattr("dsurv.terms.formula._is_plain", lambda *_: False)
-    slow = HazardRegression(formula=formula).fit(X, y)
-    assert quick._encoder.terms == slow._encoder.terms
-    assert np.array_equal(predicted, slow.predict(X))

@@ -173,11 +173,14 @@ def check_same_index(**inputs: Any) -> None:
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         if len(index) == len(first) and not index.equals(first):
-            row = first_row(np.asarray(index, dtype=object) != np.asarray(first, dtype=object))
-            raise ValueError(
-                f"The indexes of {first_name} and {name} disagree, first in row {row}. Take them "
-                "from one table, or pass .to_numpy() if they do match by position."
-            )
+            # A nullable or an Arrow index is not `equals` to a plain one with the same labels.
+            one, other = (own.to_numpy(object, na_value=None) for own in (index, first))
+            if (differs := one != other).any():
+                raise ValueError(
+                    f"The indexes of {first_name} and {name} disagree, first in row "
+                    f"{first_row(differs)}. Take them from one table, or pass .to_numpy() if they "
+                    "do match by position."
+                )
 
 
 def check_length(name: str, values: Sized, other: str, length: int) -> None:

@@ -28,7 +28,7 @@ class Covariates(NamedTuple):
 
 def read_covariates(X: Any) -> Covariates:
     """Take an array, a sparse matrix, or a pandas or polars DataFrame of numbers."""
-    names = column_names(X)
+    names = column_names(X := as_frame(X))
     values: Rows
     if issparse(X):
         values = _from_sparse(X)
@@ -42,8 +42,17 @@ def read_covariates(X: Any) -> Covariates:
     return Covariates(values, names)
 
 
+def as_frame(X: Any) -> Any:
+    """An Arrow table as pandas has it, and anything else as it is."""
+    return X.to_pandas() if _is_arrow(X) else X
+
+
+def _is_arrow(X: Any) -> bool:
+    return type(X).__module__.startswith("pyarrow")
+
+
 def column_names(X: Any) -> list[Any] | None:
-    names = list(X.columns) if hasattr(X, "columns") else None
+    names = X.column_names if _is_arrow(X) else list(X.columns) if hasattr(X, "columns") else None
     if names and len(set(names)) < len(names):
         repeated = (name for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")

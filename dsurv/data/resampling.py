@@ -107,8 +107,12 @@ def _given_splits(cv: Any, subject: Indices | None, event: Any, weight: Floats) 
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         raise TypeError(f"cv must be a number, a splitter or (train, test) pairs, not {cv!r}.")
     if hasattr(cv, "split"):
-        # The splitter is shown subjects, not rows, so that it cannot part one.
-        codes = np.arange(n) if subject is None else subject
+        # The splitter is shown subjects, not rows, so that it cannot part one; unless it holds a
+        # fold for each row, as PredefinedSplit does.
+        n_given = len(getattr(cv, "test_fold", []))
+        codes = np.arange(n) if subject is None or n_given == n else subject
+        if n_given not in (0, codes.max() + 1):
+            raise ValueError(f"cv has folds for {n_given:,} rows, but y has {n:,}.")
         had_event = np.bincount(codes, event) > 0
         takes_groups = "Group" in type(cv).__name__
         groups = np.arange(len(had_event)) if takes_groups else None

@@ -28,7 +28,6 @@ from dsurv.solvers.aalen.terms import Span
 from dsurv.solvers.aalen.tuning import DEFAULT_FOLDS
 from dsurv.solvers.leverage import wald_p_value
 from dsurv.terms.encoder import Encoder
-from dsurv.terms.formula import ParsedFormula
 
 
 class AalenRidge(CurveModel):
@@ -353,7 +352,7 @@ class AalenRidge(CurveModel):
 def _spans(encoder: Encoder) -> list[Span] | None:
     """None where each column stands alone."""
     terms, formula = encoder.terms, encoder.formula
-    factors = formula.factors() if isinstance(formula, ParsedFormula) else [[t.name] for t in terms]
+    factors = formula.products if formula else [[place] for place in range(len(terms))]
     spans = [
         Span(len(term.column_names), frozenset(own))
         for term, own in zip(terms, factors, strict=True)

@@ -229,6 +229,8 @@ def _observed(table: pd.DataFrame, kind: str, cause: Any) -> Floats:
 
 
 def _values_of(column: pd.Series, cohort: Cohort) -> list[Any]:
+    if isinstance(column.dtype, pd.ArrowDtype):  # pandas cannot sort an Arrow dictionary
+        column = pd.Series(column.tolist())
     present = column[cohort.weight > 0]
     if column.dtype.kind not in "iuf" or present.nunique() <= _FEW:
         return present.drop_duplicates().sort_values().tolist()

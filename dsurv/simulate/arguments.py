@@ -19,7 +19,8 @@ from dsurv.data.covariates import (
 )
 from dsurv.data.outcome import MAX_CAUSES
 from dsurv.data.spells import whole_periods
-lazy from dsurv.terms.columns import check_coded_size, code_factors, coded_width, read_columns
+lazy from dsurv.terms.columns import read_columns
+lazy from dsurv.terms.formula import code_factors
 
 
 def read_baseline(baseline: Any, n_causes: int | None) -> Floats:
@@ -79,7 +80,6 @@ def read_values(X: Any, q: int) -> tuple[Matrix, list[Any] | None]:
     """X as numbers, (n, p) or (n, q, p), and its columns' names if it has any."""
     if column_names(X) is not None and not has_only_numbers(X):
         columns, _ = read_columns(X, list(X.columns))
-        check_coded_size(len(X), coded_width(columns))
         return code_factors(columns, len(X))
     if np.ndim(X) != 3:
         values, names = read_covariates(X)

@@ -18,6 +18,7 @@ from dsurv.data.checks import (
     check_output_size,
     make_generator,
 )
+from dsurv.data.covariates import as_frame
 
 KINDS = ("normal", "uniform", "binary", "categorical")
 
@@ -109,7 +110,7 @@ def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
 
 def sliceable(X: Any) -> Any:
     """X in a form whose rows can be taken, which not every sparse format allows."""
-    return cast(Any, X).tocsr() if issparse(X) else X
+    return cast(Any, X).tocsr() if issparse(X) else as_frame(X)
 
 
 def take_rows(table: Any, rows: Indices) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy import pyarrow
 
-from dsurv._core.arrays import Flags, Floats
+from dsurv._core.arrays import Flags, Indices
 from dsurv.data.checks import (
     as_numbers,
     check_one_spelling,
@@ -57,6 +58,8 @@ def _read(series: Any, name: Any) -> tuple[Column, bool]:
     kind = str(series.dtype).lower()
     if kind == "category":
         return series.array, False
+    if kind.startswith("dictionary"):
+        return pyarrow.array(series).to_pandas().array, False
     if kind.startswith(("enum", "categorical")):  # polars
         return from_polars(series), False
     if kind.startswith(("object", "str", "large_string")):
@@ -121,42 +124,25 @@ def with_levels(what: str, column: Column, levels: pd.Index) -> pd.Categorical:
     """The column on the fitted levels."""
     if isinstance(column, pd.Categorical) and column.categories.identical(levels):
         return column
-    factor = pd.Categorical(column)
-    # Given a bare `object`, pandas swaps the warnings filters, which is not thread-safe.
-    objects = np.dtype(object)
-    codes = levels.astype(objects).get_indexer(factor.categories.astype(objects))[factor.codes]
+    return pd.Categorical.from_codes(level_codes(what, column, levels), levels, validate=False)
+
+
+def level_codes(what: str, column: Column, levels: pd.Index) -> Indices:
+    """Each row's place among the fitted levels."""
+    if isinstance(column, pd.Categorical):
+        of_row, found = column.codes, column.categories
+    else:
+        of_row, found = pd.factorize(column)
+    places = {level: place for place, level in enumerate(levels.tolist())}
+    codes = np.array([*(places.get(own, -1) for own in found.tolist()), -1], np.intp)[of_row]
     if (codes < 0).any():
         row = first_row(codes < 0)
         raise ValueError(
-            f"{what} has the level {plain(factor[row])!r} in row {row}, which the fit did not "
+            f"{what} has the level {plain(column[row])!r} in row {row}, which the fit did not "
             f"see. Recode it as one of {listed(levels, 10)}, or leave that row out."
         )
-    return pd.Categorical.from_codes(codes, levels)
-
-
-def coded_names(name: Any, column: Column) -> list[Any]:
-    if isinstance(column, pd.Categorical):
-        return [f"{name}[T.{level}]" for level in column.categories[1:]]
-    return [name]
-
-
-def coded_width(columns: dict[Any, Column]) -> int:
-    return sum(len(coded_names(*pair)) for pair in columns.items())
+    return codes
 
 
 def check_coded_size(n: int, width: int) -> None:
     check_output_size("X, once it is coded,", n, width, "Merge levels, or take fewer rows.")
-
-
-def code_factors(columns: dict[Any, Column], n: int) -> tuple[Floats, list[Any]]:
-    """The matrix with a 0/1 column for each level of a factor but its first, and its names."""
-    names = [coded_names(*pair) for pair in columns.items()]
-    values, start = np.zeros((n, sum(map(len, names))), order="F"), 0
-    for column, own in zip(columns.values(), names, strict=True):
-        if isinstance(column, pd.Categorical):
-            rows = np.flatnonzero(column.codes)
-            values[rows, start - 1 + column.codes[rows].astype(np.intp)] = 1.0
-        else:
-            values[:, start] = column
-        start += len(own)
-    return values, [name for own in names for name in own]

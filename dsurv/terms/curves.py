@@ -10,7 +10,8 @@ from dsurv._core.arrays import Floats, Indices
 from dsurv.data.effects import Effects, Smooth
 from dsurv.data.spells import Spells
 from dsurv.data.splines import Bends
-from dsurv.terms.formula import Special, Term
+from dsurv.terms.formula import Term
+from dsurv.terms.notation import Atom, Special, term_name
 
 DEFAULT_DF = 4.0  # with the straight line, as mboost's
 # Beside the events' weight: it keeps the functions of time apart where few periods have an event.
@@ -147,7 +148,9 @@ class Curves:
 def _columns_of(special: Special, terms: list[Term]) -> tuple[list[Any], Indices]:
     at = [term.name for term in terms].index(special.term)
     names, start = terms[at].column_names, sum(len(term.column_names) for term in terms[:at])
-    if special.kind == "s" and names != [special.term]:
+    if special.kind == "s" and [term_name((Atom("column", own),)) for own in names] != [
+        special.term
+    ]:
         raise ValueError(f"s() needs one column of numbers, which {special.term} is not.")
     return names, np.arange(start, start + len(names))
 

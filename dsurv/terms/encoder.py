@@ -13,6 +13,7 @@ from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
     Groups,
+    as_frame,
     check_magnitudes,
     column_names,
     has_only_numbers,
@@ -26,17 +27,15 @@ from dsurv.terms.columns import (
     Column,
     check_coded_size,
     check_text_is_factor,
-    code_factors,
-    coded_names,
-    coded_width,
     label,
     levels_in_use,
     read_columns,
     with_levels,
 )
 from dsurv.terms.curves import Curves
-from dsurv.terms.formula import MAX_COLUMNS, ParsedFormula, Term
-from dsurv.terms.stored_formula import StoredFormula
+from dsurv.terms.formula import MAX_COLUMNS, Formula, Term, check_width
+from dsurv.terms.notation import Special, read_formula
+from dsurv.terms.syntax import Names
 
 
 class Encoder:
@@ -61,7 +60,7 @@ class Encoder:
         self.inputs: list[Any] | None = None
         self.levels: dict[Any, pd.Index] = {}
         self.names: list[Any] = []
-        self.formula: ParsedFormula | StoredFormula | None = None
+        self.formula: Formula | None = None  # None where X is used as it is
         self.curves: Curves | None = None
         self._terms: list[Term] | None = None  # None where each column is its own
 
@@ -71,7 +70,7 @@ class Encoder:
         inputs: list[Any] | None,
         levels: dict[Any, pd.Index],
         terms: list[Term],
-        formula: StoredFormula | None,
+        formula: Formula | None,
         curves: Curves | None,
     ) -> Self:
         """A fitted encoder. `terms` leaves out those that `curves` adds."""
@@ -90,7 +89,7 @@ class Encoder:
         return PLAIN if self.curves is None else self.curves.effects
 
     def fit(self, X: Any, outcome: Outcome, weight: Floats) -> Covariates:
-        names = column_names(X)
+        names = column_names(X := as_frame(X))
         if names is None and self._text is not None:
             raise TypeError("formula needs X as a DataFrame, whose columns it names.")
         if names is not None:
@@ -102,65 +101,54 @@ class Encoder:
             self.names = names or [f"x{j}" for j in range(covariates.values.shape[1])]
             return covariates
         check_length("X", X, "y", len(weight))
-        formula = None
-        if self._text is not None:
-            self.formula = formula = ParsedFormula(self._text, self.inputs)
-            self.inputs = formula.variables
-        used = weight > 0
+        formula, specials = self._read_formula(names or [])
+        self.inputs, used = formula.inputs, weight > 0
         n_subjects = len(weight) if outcome.subject is None else int(outcome.subject.max()) + 1
         columns, texts = read_columns(X, self.inputs)
         if columns:  # before they are coded, which would hide a reference level or bend a time
             inputs = np.column_stack([getattr(own, "codes", own) for own in columns.values()])
             check_outcome_is_absent(Covariates(inputs * 1.0, list(columns)), outcome, weight)
+        texts -= formula.declared
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):
-                if name in texts and not (formula and name in formula.declared):
+                if name in texts:
                     check_text_is_factor(name, column, n_subjects)
                 self.levels[name] = levels_in_use(label(name), column, used)
             columns[name] = self._as_fitted(name, column if used.all() else column[used])
-        width = formula.least_width(columns) if formula else coded_width(columns)
-        if width > max(self._most_columns, len(columns)):
-            raise ValueError(
-                f"X would have {width:,.0f} columns or more once it is coded, past the limit of "
-                f"{self._most_columns:,} for this model. Merge levels, or drop terms."
-            )
-        # least_width does not see a factor that a formula reads only inside a call.
-        check_coded_size(len(used), max(int(width), coded_width(columns)))
-        values = self._matrix(columns, int(used.sum()))
+        formula.settle(self.levels, max(self._most_columns, len(columns)), (columns, weight[used]))
+        self._set_terms(formula.terms())
+        copies = {own.term: own.n_basis - 1 for own in specials if own.kind == "tv"}
+        width = sum(len(term.column_names) * copies.get(term.name, 1) for term in self.terms)
+        check_width(width, max(self._most_columns, len(columns)))
+        check_coded_size(len(used), width)
+        values = formula.matrix(columns, int(used.sum()))
         if not used.all():  # rows without weight shape nothing, and their values are never used
             values, kept = np.zeros((len(used), values.shape[1])), values
             values[used] = kept
-        self._set_terms(
-            formula.terms()
-            if formula
-            else [Term(name, coded_names(name, own)) for name, own in columns.items()]
-        )
         check_magnitudes(values, self.names)
-        if formula and formula.specials:
+        self.formula = formula if self.levels or self._text is not None else None
+        if specials:
             if not self._allows_curves:
                 raise ValueError(
                     "formula has s() or tv(), which are for discrete-time models. Here every "
                     "effect varies with time already; for a curve, use bs(x, df=4)."
                 )
-            self.curves = Curves.fit(
-                formula.specials, self.terms, values, make_spells(outcome, weight)
-            )
+            self.curves = Curves.fit(specials, self.terms, values, make_spells(outcome, weight))
             self._set_terms(self.terms + self.curves.terms)
             values = self.curves.extend(values)
         return Covariates(values, self.names)
 
     def transform(self, X: Any) -> Rows:
         """Columns are matched by name where both have names, or else by position."""
+        X = as_frame(X)
         names, width = column_names(X), len(self.names if self.inputs is None else self.inputs)
         if names is not None and self.inputs is not None and names != self.inputs:
             present = set(names)
             if missing := [name for name in self.inputs if name not in present]:
                 raise ValueError(f"X lacks the column {listed(missing)}, which the fit had.")
-            X = X[self.inputs] if self.inputs else pd.DataFrame(index=range(len(X)))
-        is_plain = not (self.levels or self.formula)
-        if names is None and not is_plain:
-            raise TypeError(f"X must be a DataFrame with the columns {listed(self.inputs or [])}.")
-        if is_plain:
+            if self.formula is None:
+                X = X[self.inputs] if self.inputs else pd.DataFrame(index=range(len(X)))
+        if self.formula is None:
             plain = read_covariates(X).values
             if plain.shape[1] != width:
                 raise ValueError(
@@ -168,10 +156,12 @@ class Encoder:
                     "features as input."
                 )
             return plain
+        if names is None:
+            raise TypeError(f"X must be a DataFrame with the columns {listed(self.inputs or [])}.")
         check_coded_size(len(X), len(self.names))
         columns, _ = read_columns(X, self.inputs or [])
         columns = {name: self._as_fitted(name, own) for name, own in columns.items()}
-        values = self._matrix(columns, len(X))
+        values = self.formula.matrix(columns, len(X))
         check_magnitudes(values, self.names)
         if self.curves is not None:
             values = self.curves.extend(values)
@@ -247,7 +237,16 @@ class Encoder:
             repeated = (name for name, count in Counter(self.names).items() if count > 1)
             raise ValueError(f"Two columns would be named {listed(repeated)}. Rename one in X.")
 
-    def _matrix(self, columns: dict[Any, Column], n: int) -> Floats:
-        if self.formula is None:
-            return code_factors(columns, n)[0]
-        return self.formula.matrix(columns, n)
+    def _read_formula(self, columns: list[Any]) -> tuple[Formula, list[Special]]:
+        if self._text is None:
+            return Formula.of_columns(self.inputs or []), []
+        if not isinstance(self._text, str):
+            raise TypeError(f"formula must be text, such as 'age + C(region)', not {self._text!r}.")
+        terms, specials = read_formula(self._text, tuple(columns), tuple(self._skipped))
+        formula = Formula.of(terms, Names(columns))
+        if used := [name for name in formula.inputs if name in self._skipped]:
+            raise ValueError(
+                f"formula uses {used[0]!r}, which is the cluster or the frailty. To have it as a "
+                "covariate too, copy it under another name."
+            )
+        return formula, specials

@@ -1,34 +1,26 @@
-"""Formulas, which formulaic parses and evaluates once s() and tv() are taken out."""
+"""Terms as a matrix. One `Formula` serves the fit, its predictions, and a model that is loaded."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache, reduce
+from collections.abc import Iterator
+from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, SimpleFormula
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.transforms import C, stateful_transform
+from numpy.typing import NDArray
 
 from dsurv._core.arrays import Floats
-from dsurv.data.checks import check_count, check_number, listed
-from dsurv.terms.columns import Column, code_factors, coded_names, levels_in_use, with_levels
+from dsurv.terms.columns import MAX_LEVELS, Column, check_coded_size
+from dsurv.terms.expressions import Expression
+from dsurv.terms.factors import Factor
+from dsurv.terms.notation import Atom, Product, term_name
+from dsurv.terms.syntax import Names, refusing
+from dsurv.terms.transforms import Expansion, Numbers, Transform
 
-MAX_BASIS = 50
 MAX_COLUMNS = 200_000
-_DEFAULT_BASIS = {"s": 10, "tv": 6}
-SPECIAL = re.compile(r"(s|tv)\((.*?)((?:,\s*\w+\s*=[^,()]*)*)\)", re.S)
-_ASKED_WIDTH = re.compile(
-    r"(?:bs|cr|cs|cc|poly)\([^,]*,\s*(?:df\s*=|degree\s*=)?\s*(\d+)(?:\s*\*\*\s*(\d+))?"
-)
-# In backticks, in Q(), or bare; text in quotes, attributes, calls and keywords do not count.
-_NAME = re.compile(
-    r"""`([^`]*)`|Q\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(\w+)\b(?!\(|=[^=])"""
-)
+MAX_CROSSED_FACTORS = 8  # every subset of a term's factors is weighed against the others
+
+type Block = dict[int, bool]  # parts whose columns are multiplied, and whether each has them all
 
 
 class Term(NamedTuple):
@@ -36,263 +28,211 @@ class Term(NamedTuple):
     column_names: list[Any]
 
 
-@dataclass(frozen=True)
-class Special:
-    """s(term) or tv(term), with its options."""
+class Part:
+    """An `Atom`, ready to give its columns. `is_typed` asks for the rules of format 1."""
 
-    kind: str
-    term: str
-    n_basis: int
-    df: float | None
-    penalty: float | None
+    def __init__(self, atom: Atom, names: Names, is_typed: bool = False) -> None:
+        self.kind, self.text = atom
+        self.expansion: Expansion = Numbers()
+        self.transforms: list[Transform] = []
+        self.columns = [self.text] if self.kind == "column" else []
+        self._is_typed, self._expression = is_typed, None
+        if self.kind == "expression":
+            with refusing(self.text):
+                own = self._expression = Expression(self.text, names, is_typed=is_typed)
+            self.columns, self.transforms = list(own.columns), own.transforms
+            self._expand_by(own.expansion or self.expansion)
+
+    def use_levels(self, levels: dict[Any, pd.Index]) -> None:
+        """Those of X's own factors."""
+        if self.kind == "column" and self.text in levels:
+            self._expand_by(Factor())
+            self.expansion.learned = {"levels": levels[self.text]}
+
+    def learn(self, columns: dict[Any, Column], weight: Floats) -> None:
+        if self._expression is not None:
+            with refusing(self.text):
+                self.expansion.learn(self._expression.evaluate(columns, weight), weight)
+
+    def suffixes(self, full: bool) -> list[str]:
+        with refusing(str(self.text)):
+            return self.expansion.suffixes(full)
+
+    def expand(self, columns: dict[Any, Column], full: bool) -> NDArray[Any]:
+        if self._expression is None:
+            return self.expansion.expand(columns[self.text], full)
+        with refusing(self.text):
+            return self.expansion.expand(self._expression.evaluate(columns), full)
+
+    def _expand_by(self, expansion: Expansion) -> None:
+        self.expansion, expansion.is_typed = expansion, self._is_typed
 
 
-class _FactorError(ValueError):
-    """Ours, told apart from whatever else a formula's code raises."""
+class Formula:
+    """Each of `products` is a term: its places among the `parts`. `settle` comes before the rest.
 
+    The baseline is the intercept, so a factor loses a level wherever the terms before span it.
+    """
 
-@stateful_transform  # type: ignore[untyped-decorator]
-def _checked_factor(
-    data: Any, *arguments: Any, _state: Any = None, _metadata: Any = None, **options: Any
-) -> Any:
-    """formulaic's C(), which by itself would code a new level as the reference."""
-    factor = pd.Categorical(np.asarray(data) if isinstance(data, np.ndarray) else data)
-    try:
-        if (factor.codes < 0).any():
-            raise ValueError(f"its value is missing in row {np.argmin(factor.codes)}.")
-        if "levels" not in _state:
-            levels, given = levels_in_use("it", factor, slice(None)), options.get("levels")
-            _state["levels"] = (
-                levels if given is None else pd.Index([v for v in given if v in levels])
-            )
-        factor = with_levels("it", factor, _state["levels"])
-    except ValueError as error:
-        raise _FactorError(error) from None
-    return C(pd.Series(factor), *arguments, **options | {"levels": list(_state["levels"])})
+    def __init__(self, parts: list[Part], products: list[list[int]], is_typed: bool) -> None:
+        self.parts, self.products, self.is_typed = parts, products, is_typed
+        self.widths: list[int] = []  # of each term
+        self._blocks: list[list[Block]] = []
+        self._suffixes: dict[tuple[int, bool], list[str]] = {}
 
+    @classmethod
+    def of(cls, terms: list[Product], names: Names) -> Self:
+        places = {atom: k for k, atom in enumerate(dict.fromkeys(a for own in terms for a in own))}
+        products = [[places[atom] for atom in own] for own in terms]
+        return cls([Part(atom, names) for atom in places], products, False)
 
-class ParsedFormula:
-    """`variables` are the columns that it reads, and `declared` those that it wraps in C()."""
-
-    def __init__(self, text: str, columns: list[Any]) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"formula must be text, such as 'age + C(region)', not {text!r}.")
-        self._columns = tuple(name for name in columns if isinstance(name, str))
-        self.specials: list[Special] = []
-        terms = [self._unwrap(term) for term in _parse(text, self._columns)]
-        # The baseline is the intercept, so factors always need their reference level.
-        self._spec: Any = SimpleFormula(dict.fromkeys([*_parse("1", ()), *terms]))
-        self._terms = [term for term in self._spec if term.degree]
-        self._names: list[list[Any]] = []  # of each term's columns
-        factors = [factor for term in self._spec for factor in term.factors]
-        self.variables = self._variables(factors)
-        self._has_code = any(
-            f.eval_method.value == "python" and not re.fullmatch(r"C\((\w+|`[^`]*`)\)", f.expr)
-            for f in factors
-        )
-        self.declared = self._variables([f for f in factors if f.expr.startswith("C(")])
-
-    def _unwrap(self, term: Any) -> Any:
-        matches = [SPECIAL.fullmatch(factor.expr) for factor in term.factors]
-        match = next(filter(None, matches), None)
-        if match is None:
-            return term
-        kind, inner, options = match.groups()
-        has_stray_option = "," in re.sub(r"\(.*\)|`.*`", "", inner)
-        terms = (
-            [] if has_stray_option else [own for own in _parse(inner, self._columns) if own.degree]
-        )
-        if len(matches) > 1 or len(terms) != 1 or SPECIAL.fullmatch(inner):
-            raise ValueError(
-                f"formula has {term}, but {kind}() takes one plain term and stands alone, as in "
-                f"{kind}(age) or {kind}(age, df=3)."
-            )
-        special = _special(kind, str(terms[0]), options)
-        if any((other.kind, other.term) == (kind, special.term) for other in self.specials):
-            raise ValueError(f"formula has {kind}({special.term}) twice. Keep one.")
-        self.specials.append(special)
-        return terms[0]
-
-    def _variables(self, factors: list[Any]) -> list[str]:
-        found = set()
-        for factor in factors:
-            if factor.eval_method.value == "lookup":
-                if factor.expr not in self._columns:
-                    raise ValueError(
-                        f"formula uses {factor.expr!r}, which is the cluster or the frailty, or is "
-                        f"not among X's columns ({listed(self._columns, 10)}). Put a name with "
-                        "spaces or signs in backticks."
-                    )
-                found.add(factor.expr)
-            elif factor.eval_method.value == "python":
-                found |= {"".join(match) for match in _NAME.findall(factor.expr)}
-        return [name for name in self._columns if name in found]
-
-    def least_width(self, columns: dict[Any, Column]) -> float:
-        """About how many columns `matrix` and the curves will make, without making them."""
-
-        def width(factor: Any) -> float:
-            declared = re.match(r"C\(`?([^`,()]*)`?[,)]", factor.expr)
-            column = columns.get(declared[1] if declared else factor.expr)
-            if isinstance(column, pd.Categorical):
-                return max(len(column.categories) - 1, 1)
-            if declared and column is not None:
-                return max(len(pd.unique(column)) - 1, 1)
-            asked = _ASKED_WIDTH.match(factor.expr)
-            return float(asked[1]) ** float(asked[2] or 1) if asked else 1
-
-        copies = {own.term: own.n_basis - 1 for own in self.specials if own.kind == "tv"}
-        try:
-            return sum(
-                copies.get(str(term), 1) * prod(map(width, term.factors))
-                for term in self._spec
-                if term.degree
-            )
-        except OverflowError:
-            return np.inf
-
-    def matrix(self, columns: dict[Any, Column], n: int) -> Floats:
-        """Without the intercept. The first call fixes levels, knots and the like."""
-        products = [term.factors for term in self._terms]
-        if not self._lacks_spec or not all(_is_plain(own, columns) for own in products):
-            return self._evaluate(pd.DataFrame(columns, index=range(n), copy=False))
-        # With nothing to evaluate or to contrast, formulaic would take longer than a small fit.
-        coded = {
-            ":".join(own.expr for own in factors): _product(factors, columns)
-            for factors in products
-        }
-        self._names = [coded_names(*pair) for pair in coded.items()]
-        return np.hstack([np.ones((n, 1)), code_factors(coded, n)[0]]).copy("C")[:, 1:]
+    @classmethod
+    def of_columns(cls, columns: list[Any]) -> Self:
+        return cls.of([(Atom("column", name),) for name in columns], Names([]))
 
     @property
-    def _lacks_spec(self) -> bool:
-        return isinstance(self._spec, SimpleFormula)
+    def inputs(self) -> list[Any]:
+        """The columns of X that it reads, in the order of its terms."""
+        return list(dict.fromkeys(name for part in self.parts for name in part.columns))
 
-    def _evaluate(self, frame: pd.DataFrame) -> Floats:
-        is_first = self._lacks_spec
-        settings = {"na_action": "ignore", "output": "numpy"} if is_first else {}
-        try:
-            with np.errstate(all="ignore"):  # what is not finite is reported by name later
-                matrix = self._spec.get_model_matrix(
-                    frame, context={"C": _checked_factor}, **settings
-                )
-        except FormulaicError as error:
-            raise ValueError(f"formula: {error}".replace("_FactorError: ", "")) from error
-        except TypeError as error:
-            raise TypeError(
-                f"formula gives values that are not numbers. Write a factor as C(...). ({error})"
-            ) from error
-        values = np.asarray(matrix, dtype=np.float64)[:, 1:]
-        if is_first:
-            self._spec = matrix.model_spec
-            self._terms = [part.term for part in self._spec.structure[1:]]
-            self._names = [list(part.columns) for part in self._spec.structure[1:]]
-            for code, (kind, _) in self._spec.encoder_state.items():
-                if kind.value == "categorical" and code not in frame and not code.startswith("C("):
-                    raise ValueError(f"formula has {code}. Write a factor as C({code}).")
-            self._check_rows_stand_alone(frame, values)
-        return values
+    @property
+    def declared(self) -> set[Any]:
+        """Those of them that are inside C()."""
+        factors = (part for part in self.parts if part.kind == "expression")
+        return {
+            name for own in factors if isinstance(own.expansion, Factor) for name in own.columns
+        }
 
-    def _check_rows_stand_alone(self, frame: pd.DataFrame, values: Floats) -> None:
-        """A mean or the like that the formula takes by hand would be taken again on new rows."""
-        if not self._has_code:
-            return
-        slack = np.nan_to_num(1e-9 * np.abs(values[:1000]).max(axis=0))
-        for row in {0, len(frame) // 2, len(frame) - 1}:
-            alone = self._evaluate(frame[row : row + 1].reset_index(drop=True))[0]
-            is_close = np.abs(alone - values[row]) <= 1e-9 * np.abs(values[row]) + slack
-            if (differs := np.isfinite(values[row]) & ~is_close).any():
-                names = [name for term in self.terms() for name in term.column_names]
-                raise ValueError(
-                    f"formula has {names[np.argmax(differs)]}, whose value in a row depends on the "
-                    "other rows, so predictions would be wrong. Use center() or scale(), or make "
-                    "it a column of X."
-                )
+    def settle(
+        self,
+        levels: dict[Any, pd.Index],
+        most_columns: int,
+        data: tuple[dict[Any, Column], Floats] | None = None,
+    ) -> None:
+        """Learn from any `data`, its columns and weights; and fix which columns there are."""
+        entries = width = 0
+        for place, part in enumerate(self.parts):
+            part.use_levels(levels)
+            with np.errstate(all="ignore"):
+                if data is not None:
+                    part.learn(*data)
+                entries += part.expansion.n_entries if isinstance(part.expansion, Factor) else 0
+                if entries > MAX_LEVELS**2:
+                    raise ValueError("formula is too large: its contrasts have too many levels.")
+                for full in {True, not part.expansion.spans_intercept}:
+                    self._suffixes[place, full] = part.suffixes(full)
+            width += (len(self._suffixes[place, True]) - 1) * (part.kind == "expression")
+            check_width(width, max(most_columns, MAX_COLUMNS))
+        self._blocks = list(self._full_rank_blocks())
+        self.widths = [sum(map(self._width, blocks)) for blocks in self._blocks]
+        check_width(sum(self.widths), most_columns)
 
     def terms(self) -> list[Term]:
         return [
-            Term(str(term), names) for term, names in zip(self._terms, self._names, strict=True)
+            Term(
+                term_name(tuple(Atom(self.parts[k].kind, self.parts[k].text) for k in places)),
+                [name for block in blocks for name in self._names(block)],
+            )
+            for places, blocks in zip(self.products, self._blocks, strict=True)
         ]
 
-    def factors(self) -> list[list[Any]]:
-        """formulaic's factors of each of `terms`."""
-        return [list(term.factors) for term in self._terms]
+    def matrix(self, columns: dict[Any, Column], n: int) -> Floats:
+        matrix, end = np.empty((sum(self.widths), n)), 0
+        with np.errstate(all="ignore"):  # what is not finite is reported by name later
+            for places, blocks in zip(self.products, self._blocks, strict=True):
+                for block in blocks:
+                    if self._width(block):
+                        values = self._multiply(block, columns)
+                        rows = matrix[end : (end := end + len(values))]
+                        np.multiply(values, self._scale(places, block), out=rows)
+        return matrix.T
 
-    def learned(self, call: str) -> dict[str, Any] | None:
-        """What a call such as center(x) took from the data, in formulaic's terms."""
-        return self._spec.transform_state.get(call)
+    def _width(self, block: Block) -> int:
+        return prod(len(self._suffixes[pair]) for pair in block.items())
 
+    def _multiply(self, block: Block, columns: dict[Any, Column]) -> NDArray[Any]:
+        """(columns, rows), in which the first part's columns change fastest."""
+        values, *others = (self.parts[k].expand(columns, full) for k, full in block.items())
+        for other in others:
+            shape = len(other) * len(values), values.shape[1]
+            values = np.multiply(other[:, None], values, dtype=np.float64).reshape(shape)
+        return values
 
-@lru_cache(maxsize=32)  # a loop of small fits would spend most of its time here
-def _parse(text: str, columns: tuple[str, ...]) -> tuple[Any, ...]:
-    context = {"__formulaic_variables_available__": list(columns)}
-    try:
-        check_expansion(text, len(columns))
-        parsed = Formula.from_spec(text, context=context)
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).split("\n")[0].rstrip(".")
-        raise ValueError(
-            f"formula {text!r} cannot be read: {reason}. Put a name with spaces or signs "
-            "in backticks, as in `age (years)`. Inside brackets, write a product as I(a * b)."
-        ) from None
-    except ValueError as error:
-        raise ValueError(f"formula is too large: {error}.") from None
-    if not isinstance(parsed, SimpleFormula):
-        raise ValueError(
-            f"formula must list only the covariates, with no outcome and no '|', but is "
-            f"{text!r}. Give the outcome as y, from make_target."
+    def _scale(self, places: list[int], block: Block) -> float:
+        """A term's number, as in 2:x. Format 1 squared it for each factor in full."""
+        scale = prod(
+            (float(own.text) for k in places if (own := self.parts[k]).kind == "number"), start=1.0
         )
-    return tuple(parsed)
+        for k, full in block.items() if self.is_typed else []:
+            scale *= scale if full and self.parts[k].expansion.spans_intercept else 1.0
+        return scale
+
+    def _names(self, block: Block) -> list[Any]:
+        labelled = [
+            [
+                f"{self.parts[k].text}{end}" if end else self.parts[k].text
+                for end in self._suffixes[k, full]
+            ]
+            for k, full in block.items()
+        ]
+        if len(labelled) == 1:
+            return labelled[0]
+        return [":".join(map(str, own[::-1])) for own in product(*labelled[::-1])]
+
+    def _full_rank_blocks(self) -> Iterator[list[Block]]:
+        """A term is the sum of a block for each subset of its factors, less those already had."""
+        spanned, work = {frozenset[int]()}, 0
+        for places in self.products:
+            used = [k for k in places if self.parts[k].kind != "number"]
+            factors = [k for k in used if self.parts[k].expansion.spans_intercept]
+            work += 3 ** len(factors) * (len(factors) > 1)
+            if len(factors) > MAX_CROSSED_FACTORS or work > 5 * MAX_COLUMNS:
+                raise ValueError(
+                    f"formula is too large: it crosses too many factors, or more than "
+                    f"{MAX_CROSSED_FACTORS} in one term. Code the columns in X instead."
+                )
+            blocks = []
+            for kept in product([True, False], repeat=len(factors)):
+                dropped = {k for k, is_kept in zip(factors, kept, strict=True) if not is_kept}
+                block = {k: k not in factors for k in used if k not in dropped}
+                if frozenset(block) not in spanned:
+                    spanned.add(frozenset(block))
+                    blocks.append(block)
+            yield _merged(blocks)
 
 
-def _is_plain(factors: Sequence[Any], columns: dict[Any, Column]) -> bool:
-    """Whether a term is one column, or a product of columns of numbers."""
-    return all(
-        own.eval_method.value == "lookup"
-        and ":" not in own.expr
-        and (len(factors) == 1 or not isinstance(columns[own.expr], pd.Categorical))
-        for own in factors
-    )
+def code_factors(columns: dict[Any, Column], n: int) -> tuple[Floats, list[Any]]:
+    """The matrix with a 0/1 column for each category of a factor but its first, and its names."""
+    formula = Formula.of_columns(list(columns))
+    levels = {k: own.categories for k, own in columns.items() if isinstance(own, pd.Categorical)}
+    formula.settle(levels, max(MAX_COLUMNS, len(columns)))
+    check_coded_size(n, sum(formula.widths))
+    names = [name for term in formula.terms() for name in term.column_names]
+    return formula.matrix(columns, n), names
 
 
-def _product(factors: Sequence[Any], columns: dict[Any, Column]) -> Column:
-    first, *others = (columns[own.expr] for own in factors)
-    with np.errstate(all="ignore"):  # what is not finite is reported by name later
-        return reduce(np.multiply, others, first.astype(np.float64)) if others else first
+def check_width(width: int, most_columns: int) -> None:
+    if width > most_columns:
+        raise ValueError(
+            f"X would have {width:,} columns or more once it is coded, past the limit of "
+            f"{most_columns:,} for this model. Merge levels, or drop terms."
+        )
 
 
-def _special(kind: str, term: str, text: str) -> Special:
-    options: dict[str, Any] = {"n_basis": _DEFAULT_BASIS[kind], "df": None, "penalty": None}
-    for name, value in re.findall(r"(\w+)\s*=\s*([^,]*)", text):
-        if name not in options or not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", value):
-            raise ValueError(f"{kind}() takes numbers for {listed(options)}, not {name}={value}.")
-        options[name] = int(value) if value.isdigit() else float(value)
-    check_count(f"n_basis in {kind}({term})", options["n_basis"], 4, MAX_BASIS)
-    for name, low in (("df", 1), ("penalty", 0)):
-        if options[name] is not None:
-            check_number(f"{name} in {kind}({term})", options[name], low)
-    if options["df"] is not None and options["penalty"] is not None:
-        raise ValueError(f"{kind}({term}) takes penalty or df, not both: each sets the other.")
-    return Special(kind, term, **options)
-
-
-def check_expansion(text: str, n_columns: int) -> None:
-    """Refuse a formula that would multiply out without end."""
-    # Level by level, as a long sum is too deep for recursion.
-    nodes: list[Any] = [DefaultFormulaParser().get_ast(text)]
-    for node in nodes:
-        nodes += getattr(node, "args", [])
-    counts: dict[int, float] = {}
-    for node in reversed(nodes):
-        sizes = [counts[id(own)] for own in getattr(node, "args", [])]
-        symbol = node.operator.symbol if hasattr(node, "operator") else None
-        if symbol in ("**", "^"):
-            power = getattr(node.args[1], "token", "")
-            count = max(sizes[0], 2) ** min(int(power), 20) if power.isdigit() else np.inf
-        elif symbol in ("*", ":", "/", "in"):
-            count = prod(sizes) + (sum(sizes) if symbol != ":" else 0)
+def _merged(blocks: list[Block]) -> list[Block]:
+    """A block and its product with a factor's contrasts become its product with all the levels."""
+    done: list[Block] = []
+    waiting = sorted(blocks, key=len)
+    while waiting:
+        block = waiting.pop(0)
+        for smaller in done:
+            if len(smaller) + 1 == len(block) and smaller.items() < block.items():
+                ((factor, full),) = block.items() - smaller.items()
+                if not full:
+                    done.remove(smaller)
+                    block = block | {factor: True}
+                    waiting.insert(0, block)
+                    break
         else:
-            count = n_columns if symbol == "." else max(sum(sizes), 1)
-        if count > 5 * MAX_COLUMNS:
-            raise ValueError(f"it multiplies out to more than {5 * MAX_COLUMNS:,} products")
-        counts[id(node)] = count
+            done.append(block)
+    return done

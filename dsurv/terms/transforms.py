@@ -1,95 +1,131 @@
-"""The calls in a formula that learn from the data, as a saved model repeats them."""
+"""The calls in a formula that learn from the data, once. A row counts as often as its weight."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from formulaic.transforms import TRANSFORMS, C
+from numpy.typing import NDArray
 
-from dsurv.data.checks import check_count
-from dsurv.terms.columns import with_levels
+from dsurv._core.arrays import Floats
+from dsurv.data.checks import check_count, check_number
+from dsurv.terms.functions import as_typed, in_floats, numbers
 
-MAX_DF = 500
 MAX_DEGREE = 30
 
-_BOUNDS = ["lower_bound", "upper_bound"]
-_CUBIC = ["df", "knots", *_BOUNDS, "constraints", "cyclic", "extrapolation"]
-# The arguments after the column, in order.
-OPTIONS = {
-    "C": ["contrasts", "levels", "spans_intercept"],
-    "bs": ["df", "knots", "degree", "include_intercept", *_BOUNDS, "extrapolation"],
-    "cc": _CUBIC,
-    "center": [],
-    "cr": _CUBIC,
-    "cs": _CUBIC,
-    "poly": ["degree", "raw"],
-    "scale": ["center", "scale", "ddof"],
-    "standardize": ["center", "rescale", "ddof"],
+
+class Transform(ABC):
+    """`learned` holds what it took from the data, under the names that a file uses."""
+
+    learned: dict[str, Any]
+
+    @abstractmethod
+    def learn(self, x: Any, weight: Floats) -> None: ...
+
+
+class Expansion(Transform):
+    """One that makes columns. Those that `spans_intercept` lose one, unless they are `full`."""
+
+    spans_intercept = False
+    is_typed = False  # whether it keeps the rules of files of format 1
+
+    @abstractmethod
+    def suffixes(self, full: bool) -> list[str]:
+        """What each column adds to the name of the call."""
+
+    @abstractmethod
+    def expand(self, x: Any, full: bool) -> NDArray[Any]:
+        """(columns, rows)."""
+
+
+class Numbers(Expansion):
+    """One column, as it is."""
+
+    def learn(self, x: Any, weight: Floats) -> None:
+        pass
+
+    def suffixes(self, full: bool) -> list[str]:
+        return [""]
+
+    def expand(self, x: Any, full: bool) -> NDArray[Any]:
+        return numbers(x)[None]
+
+
+class Scaling(Transform):
+    """`center` and `scale` are each True to learn it, False for none, or its value."""
+
+    def __init__(self, center: Any = True, scale: Any = True, ddof: float = 1) -> None:
+        self._given, self._ddof = {"center": center, "scale": scale}, check_number("ddof", ddof)
+        for name, value in self._given.items():
+            if not isinstance(value, bool):
+                check_number(name, value, -np.inf)
+
+    def learn(self, x: Any, weight: Floats) -> None:
+        center, scale = self._given.values()
+        x, total = numbers(x), weight.sum()
+        center = weight @ x / total if center is True else center
+        if scale is True:
+            count = total - self._ddof if total > self._ddof else total
+            scale = np.sqrt(weight @ (x - float(center)) ** 2 / count)
+        self.learned = {
+            name: None if value is False else float(value)
+            for name, value in (("center", center), ("scale", scale))
+        }
+
+    def __call__(self, x: Any) -> Floats:
+        center, scale = self.learned["center"], self.learned["scale"]
+        return (numbers(x) - (center or 0.0)) / np.float64(1.0 if scale is None else scale)
+
+
+def _center() -> Scaling:
+    return Scaling(scale=False)
+
+
+def _standardize(center: Any = True, rescale: Any = True, ddof: float = 0) -> Scaling:
+    return Scaling(center, rescale, ddof)
+
+
+SCALINGS: dict[str, Callable[..., Transform]] = {
+    "center": _center,
+    "scale": Scaling,
+    "standardize": _standardize,
 }
-SINGLE_COLUMN = ("center", "scale", "standardize")
 
 
-class Transform:
-    """`learned` holds what it took from the training data, under the names that a file uses."""
+class Polynomial(Expansion):
+    """Orthonormal over the data as R's poly(), by Forsythe's (1957) recurrence; or `raw` powers."""
 
-    def __init__(self, name: str, arguments: list[Any], options: dict[str, Any]) -> None:
-        self.name, self.options = name, dict(zip(OPTIONS[name], arguments, strict=False)) | options
-        self.learned: dict[str, Any] = {}
-        if len(arguments) > len(OPTIONS[name]) or set(options) - set(OPTIONS[name]):
-            raise ValueError(f"{name}() has an argument that it does not take")
-        for option, most in (("df", MAX_DF), ("degree", MAX_DEGREE)):
-            if self.options.get(option) is not None:
-                check_count(f"{option} in {name}()", self.options[option], 0, most)
-        if np.size(self.options.get("knots", 0)) > MAX_DF:
-            raise ValueError(f"{name}() has more than {MAX_DF} knots")
+    def __init__(self, degree: int = 1, raw: bool = False) -> None:
+        self.degree, self.is_raw = check_count("degree", degree, 0, MAX_DEGREE), bool(raw)
 
-    def take(self, state: dict[str, Any]) -> None:
-        """Fill `learned` from formulaic's state."""
-        if self.name == "C":
-            self.learned = {"levels": state["levels"]}
-        elif self.name in SINGLE_COLUMN:
-            self.learned = {
-                key: None if state[key] is None else float(state[key])
-                for key in ("center", "scale")
-            }
-        elif self.name == "poly":
-            self.learned = {
-                ours: np.array([own for _, own in sorted(state.get(theirs, {}).items())], float)
-                for ours, theirs in (("shifts", "alpha"), ("squared_norms", "norms2"))
-            }
-        else:
-            constraints = state.get("constraints")
-            self.learned = {
-                "knots": np.array(state["knots"], float),
-                "constraints": None if constraints is None else np.array(constraints, float),
-            }
+    def learn(self, x: Any, weight: Floats) -> None:
+        count = 0 if self.is_raw else self.degree
+        self.learned = {"shifts": np.zeros(count), "squared_norms": np.ones(count + bool(count))}
+        if count and len(np.unique(numbers(x))) <= count:
+            raise ValueError(f"a polynomial of degree {count} needs more distinct values than that")
+        if count:
+            self._monic(numbers(x), weight)
 
-    @property
-    def width(self) -> int:
-        """No fewer than the columns that it gives."""
-        if self.name == "C":
-            contrasts = self.options.get("contrasts")
-            matrix: Any = getattr(contrasts, "contrasts", contrasts)
-            given = len(matrix) if isinstance(matrix, dict) else (1, *np.shape(matrix))[-1]
-            return max(len(self.learned["levels"]), given)
-        if self.name == "poly":
-            return self.options.get("degree", 1)
-        return len(self.learned.get("knots", [0]))
+    def suffixes(self, full: bool) -> list[str]:
+        return [f"[{k + (not self.is_raw)}]" for k in range(self.degree)]
 
-    def __call__(self, column: Any) -> Any:
-        learned = self.learned
-        if self.name == "C":
-            factor = with_levels("it", column, learned["levels"])
-            return C(pd.Series(factor), **self.options | {"levels": list(learned["levels"])})
-        values = np.asarray(column)
-        if values.dtype.kind not in "biuf":
-            raise TypeError(f"{self.name}() needs numbers")
-        if self.name in SINGLE_COLUMN:
-            centred = values if learned["center"] is None else values - learned["center"]
-            return centred if learned["scale"] is None else centred / learned["scale"]
-        if self.name == "poly":
-            state = {"alpha": learned["shifts"], "norms2": learned["squared_norms"]}
-        else:
-            knots = learned["knots"].tolist()
-            state = learned | {"knots": knots, "lower_bound": knots[0], "upper_bound": knots[-1]}
-        return TRANSFORMS[self.name](values, **self.options, _state=state)
+    def expand(self, x: Any, full: bool) -> Floats:
+        if self.is_raw or not self.degree:
+            arithmetic = as_typed if self.is_typed else in_floats
+            powers = [arithmetic(np.power, x, k + 1) for k in range(self.degree)]
+            return np.array(powers, np.float64).reshape(self.degree, len(x))
+        return (self._monic(numbers(x)) / np.sqrt(self.learned["squared_norms"])[:, None])[1:]
+
+    def _monic(self, x: NDArray[Any], weight: Floats | None = None) -> Floats:
+        """Each degree's polynomial. With `weight`, the recurrence is learned on the way."""
+        shifts, norms = self.learned["shifts"], self.learned["squared_norms"]
+        values = np.ones((self.degree + 1, len(x)))
+        for k, own in enumerate(values):
+            if k:
+                own[:] = (x - shifts[k - 1]) * values[k - 1]
+            if k > 1:
+                own -= norms[k - 1] / norms[k - 2] * values[k - 2]
+            if weight is not None:
+                norms[k] = weight @ own**2
+                shifts[k : k + 1] = weight @ (x * own**2) / norms[k]
+        return values

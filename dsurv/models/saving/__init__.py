@@ -34,5 +34,5 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise
         except ValueError as error:
             raise ValueError(f"{source} cannot be loaded: {error}") from error
-        except Exception as error:  # zipfile, NumPy and formulaic each have their own kinds
+        except Exception as error:  # zipfile, NumPy and SciPy each have their own kinds
             raise ValueError(f"{source} cannot be loaded: it is damaged ({error!r}).") from error

@@ -13,9 +13,12 @@ from dsurv.models.saving.values import read_value, write_value
 from dsurv.terms.columns import MAX_LEVELS
 from dsurv.terms.curves import CurveBasis, Curves
 from dsurv.terms.encoder import Encoder
-from dsurv.terms.formula import MAX_BASIS, Special, Term
-from dsurv.terms.stored_formula import Part, StoredFormula, parts_of, read_part
-from dsurv.terms.transforms import MAX_DEGREE, MAX_DF, SINGLE_COLUMN, Transform
+from dsurv.terms.factors import Factor
+from dsurv.terms.formula import MAX_COLUMNS, Formula, Part, Term
+from dsurv.terms.notation import MAX_BASIS, Atom, Special
+from dsurv.terms.splines import MAX_DF
+from dsurv.terms.syntax import Names
+from dsurv.terms.transforms import MAX_DEGREE, Polynomial, Scaling, Transform
 
 MAX_TIME_FUNCTIONS = 200
 
@@ -34,9 +37,9 @@ def write_labels(labels: Any) -> Any:
 def write_covariates(encoder: Encoder) -> dict[str, Any]:
     bases = encoder.curves.bases if encoder.curves else []
     terms, formula = encoder.terms[: len(encoder.terms) - len(bases)], None
-    if encoder.formula is not None:
-        parts, products = parts_of(encoder.formula)
-        formula = {"parts": [_write_part(part) for part in parts], "products": products}
+    if (own := encoder.formula) is not None:
+        parts = [_write_part(part) for part in own.parts]
+        formula = {"parts": parts, "products": own.products, "typed": own.is_typed}
     return {
         "inputs": write_labels(encoder.inputs),
         "factors": [
@@ -67,8 +70,8 @@ def read_covariates(saved: Record, periods: Indices | None) -> Encoder:
         saved.require(inputs is not None, "inputs", "named")
         formula = _read_formula(stored, widths, inputs, levels)
     else:
-        coded = [len(levels[own]) - 1 if own in levels else 1 for own in names]
-        saved.require(inputs in (None, names) and widths == coded, "terms", "those of the inputs")
+        is_plain = inputs in (None, names) and set(widths) <= {1} and not levels
+        saved.require(is_plain, "terms", "those of the inputs")
     if bases := [_read_curve(own) for own in saved.records("curves")]:
         saved.require(formula and periods is not None, "curves", "empty")
         assert periods is not None
@@ -104,21 +107,24 @@ def _read_levels(saved: Record) -> pd.Index:
 
 
 def _write_part(part: Part) -> dict[str, Any]:
-    transforms = part.expression.transforms if part.expression else []
-    learned = [{key: write_labels(own) for key, own in t.learned.items()} for t in transforms]
-    return {"kind": part.kind, "text": part.text, "learned": learned}
+    learned = [{key: write_labels(own) for key, own in t.learned.items()} for t in part.transforms]
+    return {"kind": part.kind, "text": write_labels(part.text), "learned": learned}
 
 
 def _read_formula(
     saved: Record, widths: list[int], inputs: list[Any], levels: dict[Any, pd.Index]
-) -> StoredFormula:
-    parts = []
+) -> Formula:
+    parts, names, is_typed = [], Names(inputs), saved.get("typed", bool)
+    known = set(inputs)
     for own in saved.records("parts"):
-        parts.append(part := read_part(own.get("kind", str), own.get("text", str)))
-        transforms = part.expression.transforms if part.expression else []
+        kind, text = own.get("kind", str), read_value(own.get("text"))
+        own.require(kind in ("column", "number", "expression"), "kind", "a kind of part")
+        own.require(text in known if kind == "column" else isinstance(text, str), "text", "known")
+        own.require(kind != "number" or np.isfinite(float(text)), "text", "a number")
+        parts.append(part := Part(Atom(kind, text), names, is_typed))
         learned = own.records("learned")
-        own.require(len(learned) == len(transforms), "learned", "one for each transform")
-        for transform, state in zip(transforms, learned, strict=True):
+        own.require(len(learned) == len(part.transforms), "learned", "one for each transform")
+        for transform, state in zip(part.transforms, learned, strict=True):
             transform.learned = _read_learned(state, transform)
     products = saved.get("products", list)
     is_valid = len(products) == len(widths) and all(
@@ -126,16 +132,19 @@ def _read_formula(
     )
     is_valid = is_valid and {k for own in products for k in own} == set(range(len(parts)))
     saved.require(is_valid, "products", "each term's places among the parts")
-    return StoredFormula(parts, products, widths, inputs, levels)
+    formula = Formula(parts, products, is_typed)
+    formula.settle(levels, max(MAX_COLUMNS, len(inputs)))
+    saved.require(formula.widths == widths, "products", "as wide as the terms")
+    return formula
 
 
 def _read_learned(saved: Record, transform: Transform) -> dict[str, Any]:
-    if transform.name == "C":
+    if isinstance(transform, Factor):
         return {"levels": _read_levels(saved)}
-    if transform.name in SINGLE_COLUMN:
+    if isinstance(transform, Scaling):
         return {name: saved.optional(saved.number, name) for name in ("center", "scale")}
-    if transform.name == "poly":
-        count = 0 if transform.options.get("raw") else transform.width
+    if isinstance(transform, Polynomial):
+        count = 0 if transform.is_raw else transform.degree
         return {
             "shifts": saved.numbers("shifts", (count,)),
             "squared_norms": saved.numbers("squared_norms", (count + bool(count),), _TINY),
@@ -155,7 +164,7 @@ def _write_curve(basis: CurveBasis) -> dict[str, Any]:
     special, bends, high, mean, sd, is_held = basis
     return {
         "kind": special.kind,
-        "term": special.term,
+        "term": write_labels(special.term),
         "df": special.df,
         "penalty": special.penalty,
         "low": bends.low,
@@ -179,7 +188,7 @@ def _read_curve(saved: Record) -> CurveBasis:
     beyond = saved.get("beyond_data", str)
     saved.require(beyond in ("held", "line"), "beyond_data", "held or line")
     return CurveBasis(
-        Special(kind, saved.get("term", str), size, df, penalty),
+        Special(kind, read_value(saved.get("term")), size, df, penalty),
         Bends(low, width, coefs, saved.numbers("roughness", (count,))),
         saved.number("high", low),
         saved.number("mean"),

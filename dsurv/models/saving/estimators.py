@@ -16,7 +16,6 @@ from dsurv.models.saving.covariates import write_covariates
 from dsurv.models.saving.frailty import check_knows_no_cluster
 from dsurv.models.saving.record import Record
 from dsurv.models.saving.values import read_value, write_value
-from dsurv.terms.stored_formula import check_formula_text
 
 _ROUTED_METHODS = ("fit", "predict", "score")
 
@@ -46,7 +45,6 @@ def write_model(model: Any, include_data: bool) -> dict[str, Any]:
             "own estimators, or use pickle."
         )
     check_is_fitted(model)
-    _check_formula(model)
     if not include_data:
         _ESTIMATORS[name].check_anonymous(model)
     counts = model._rows_and_subjects
@@ -81,18 +79,9 @@ def read_model(saved: Record) -> Any:
     counts = saved.optional(saved.indices, "rows_and_subjects", 2, 1, 2**62)
     model._rows_and_subjects = None if counts is None else tuple(counts.tolist())
     read(model, saved.record("fit"), saved.record("covariates"))
-    _check_formula(model)
     if isinstance(model, AalenRidge) and (data := saved.optional(saved.record, "data")):
         aalen.read_data(model, data)
     return model
-
-
-def _check_formula(model: Any) -> None:
-    """Predictions never use this parameter, but a refit would run it."""
-    if model.formula is not None:
-        if not isinstance(model.formula, str):
-            raise ValueError("formula must be text or None.")
-        check_formula_text(model.formula, model.n_features_in_)
 
 
 def _write_parameter(name: str, value: Any) -> Any:

@@ -12,8 +12,17 @@ def _from_format_1(saved: Record) -> None:
     parameters = saved.get("parameters", dict)
     parameters["weight_type"] = "frequency"
     saved.fields |= {"weight_type": None, "rows_and_subjects": None}  # neither was recorded
-    for curve in saved.record("covariates").records("curves"):
+    covariates = saved.record("covariates")
+    for curve in covariates.records("curves"):
         curve.fields["beyond_data"] = "line"
+    if formula := covariates.optional(covariates.record, "formula"):
+        formula.fields["typed"] = True
+    elif covariates.get("factors", list):  # which were coded without one
+        parts = [
+            {"kind": "column", "text": n, "learned": []} for n in covariates.get("inputs", list)
+        ]
+        products = [[place] for place in range(len(parts))]
+        covariates.fields["formula"] = {"parts": parts, "products": products, "typed": False}
     if name == "AalenRidge":
         parameters.setdefault("alpha", "lcurve")
         fit.fields |= {"anonymous": False, "robust_variances": None, "are_chances": None}
