@@ -32,7 +32,7 @@ bench: $(VENV)/checks
 
 # The docs' examples draw the docs' figures.
 figures: $(VENV)/checks
-	FIGURES=$(abspath docs/figures) $(VENV)/bin/python -m pytest tests/test_docs.py -k examples
+	FIGURES=$(abspath docs/figures) $(VENV)/bin/python -m pytest tests/package/test_docs.py -k examples
 	rm -f docs/figures/*.dsurv
 
 # These build the package afresh, in environments of their own; see docs/install.md.

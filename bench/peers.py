@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dsurv._core.dispatch import SUPPORTED
+from dsurv._core.kernels.dispatch import SUPPORTED
 
 HERE = Path(__file__).parent
 HOME = HERE / ".peers"

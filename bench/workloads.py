@@ -9,7 +9,7 @@ from scipy import sparse
 
 import dsurv
 from dsurv.simulate import Draw, bere_design, design, discrete_hazard
-from dsurv.solvers.baseline import make_basis
+from dsurv.solvers.likelihood.time_basis import make_basis
 
 SEED = 2021
 EFFECTS = np.tile([0.4, -0.4], 5)

@@ -10,15 +10,15 @@ lazy from dsurv.models.aalen import AalenRidge
 lazy from dsurv.models.boosting import HazardBoosting
 lazy from dsurv.models.compare import coefficient_table
 lazy from dsurv.models.lasso import HazardLasso
+lazy from dsurv.models.loading import load
 lazy from dsurv.models.regression import HazardRegression
-lazy from dsurv.models.saving import load
 lazy from dsurv.models.stability import Stability, stability_selection
 lazy from dsurv.solvers.aalen.path import AalenPath, aalen_path
-lazy from dsurv.solvers.baseline import PerPeriod, PSpline
-lazy from dsurv.solvers.boosting import boost_path
-lazy from dsurv.solvers.lasso import LassoPath, lasso_path
-lazy from dsurv.solvers.problem import ConvergenceWarning
-lazy from dsurv.solvers.replay import BoostPath
+lazy from dsurv.solvers.boosting.path import boost_path
+lazy from dsurv.solvers.boosting.replay import BoostPath
+lazy from dsurv.solvers.lasso.path import LassoPath, lasso_path
+lazy from dsurv.solvers.likelihood.problem import ConvergenceWarning
+lazy from dsurv.spec.baselines import PerPeriod, PSpline
 lazy from dsurv.study.definition import Study
 lazy from dsurv.study.merge import merge_results
 lazy from dsurv.study.replicate import After

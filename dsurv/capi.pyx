@@ -2,25 +2,24 @@
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
-from libc.math cimport INFINITY, exp, expm1, isfinite
+from libc.math cimport INFINITY, isfinite
 from libc.string cimport memcpy
 
-from dsurv._core.boost cimport Booster
-from dsurv._core.curves cimport escape
-from dsurv._core.design cimport Design
-from dsurv._core.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CLOGLOG
-from dsurv._core.newton cimport Newton
-from dsurv._core.path cimport Path
-from dsurv._core.runtime cimport Arena, doubles_of
+from dsurv._core.boosting.booster cimport Booster
+from dsurv._core.likelihood.curves cimport chances
+from dsurv._core.likelihood.design cimport Design
+from dsurv._core.kernels.dispatch cimport kernels
+from dsurv._core.newton.solver cimport Newton
+from dsurv._core.selection.path cimport Path
+from dsurv._core.common.runtime cimport Arena, doubles_of
 
 import numpy as np
 
-from dsurv._core.cells import LINKS
-from dsurv.solvers.lasso import DEFAULT_TOL, Lasso, make_penalty
-from dsurv.solvers.learners import Learners
-from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, FINAL_PRECISION
-from dsurv.solvers.problem import read_problem
+from dsurv._core.likelihood.cells import LINKS
+from dsurv.solvers.lasso.path import DEFAULT_TOL, Lasso, make_penalty
+from dsurv.solvers.boosting.learners import Learners
+from dsurv.solvers.likelihood.penalised import DEFAULT_PRIOR_SCALE, FINAL_PRECISION
+from dsurv.solvers.likelihood.problem import read_problem
 
 _SHARED = {
     "link": "logit", "baseline": None, "groups": None, "sample_weight": None, "weight_type": "auto",
@@ -43,7 +42,7 @@ cdef class Model:
     cdef int link
     cdef Py_ssize_t p, q
     cdef long long first_period
-    cdef double tolerance, precision, rate, caution
+    cdef double tolerance, precision, rate, armijo
     cdef const double* limits  # the periods whose baseline is infinite
     cdef const double* ridges
     cdef double* coef
@@ -88,7 +87,7 @@ cdef class Model:
     cdef int boost(self, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t _
         for _ in range(count):
-            self.booster.advance(self.rate, self.caution)
+            self.booster.advance(self.rate, self.armijo)
         self.take(self.booster.coef, self.booster.baseline)
         return 0
 
@@ -104,17 +103,9 @@ cdef class Model:
                     raise ValueError(f"Row {i} of rows holds a missing or infinite value.")
             for t in range(self.q):
                 out[t] = self.baseline[t] + score
-            if survival:
-                escape(self.link, out, out, self.q)
-                for t in range(1, self.q):
-                    out[t] *= out[t - 1]
-            elif self.link == CLOGLOG:
-                for t in range(self.q):
-                    out[t] = -expm1(-exp(out[t]))
-            else:  # the other links are symmetric
-                for t in range(self.q):
-                    out[t] = -out[t]
-                escape(self.link, out, out, self.q)
+            chances(self.link, not survival, out, out, self.q)
+            for t in range(1, self.q if survival else 0):
+                out[t] *= out[t - 1]
             out += self.q
         return 0
 
@@ -149,7 +140,7 @@ cdef object prepare_boosting(object X, object y, dict options):
     learners = Learners(problem, settings["learning_rate"])
     cdef Model model = Model(problem, problem.design(), np.zeros(len(problem.spells.times)))
     model.booster = learners.booster(problem, model.design, None, learners.start(problem.spells))
-    model.rate, model.caution = learners.rate, learners.caution
+    model.rate, model.armijo = learners.rate, learners.armijo
     model.boost(0)
     return model
 

@@ -7,8 +7,8 @@ from importlib import import_module, metadata
 from threadpoolctl import threadpool_info
 
 import dsurv
-from dsurv._core.dispatch import ACTIVE, SUPPORTED
-from dsurv._core.runtime import COMPILER
+from dsurv._core.common.runtime import COMPILER
+from dsurv._core.kernels.dispatch import ACTIVE, SUPPORTED
 
 _LIBRARIES = (
     "numpy",

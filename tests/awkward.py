@@ -266,7 +266,7 @@ def check_predictions(case):
 def optimality_excess(case):
     """The worst slope on the expanded table over what is allowed; None where that is not cheap."""
     model = case.model
-    if model.formula is not None or model.frailty is not None:
+    if model.formula is not None or getattr(model, "frailty", None) is not None:
         return None
     if model.weight_type_ == "sampling":
         own = case.weight[case.y["event"]]
@@ -291,7 +291,7 @@ def cell_slopes(case, table, coef, baseline):
     eta = baseline[:, table.period] + coef @ table.X.T
     if len(eta) == 1:
         with np.errstate(all="ignore"):  # the oracle works out both outcomes of every cell
-            slopes = oracle.loss_and_slope(case.model.link, eta, table.event)[1]
+            slopes = oracle.loss_and_gradient(case.model.link, eta, table.event)[1]
     else:
         happened = table.event & (case.y["cause"][table.row] == case.model.causes_[:, None])
         slopes = special.softmax(np.vstack([eta, np.zeros(len(table.row))]), axis=0)[:-1] - happened

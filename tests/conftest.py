@@ -39,7 +39,7 @@ def singer_willett():
 @pytest.fixture
 def plain_sandwich(monkeypatch):
     """Switches off the allowance for leverage, which leaves the sandwich that peers compute."""
-    for module in ("leverage", "sandwich"):
+    for module in ("likelihood.leverage", "regression.sandwich"):
         monkeypatch.setattr(f"dsurv.solvers.{module}.gain", lambda leverage: 0 * leverage)
 
 

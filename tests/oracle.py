@@ -47,7 +47,7 @@ def expand(X, y, weight=None):
     return Table(np.asarray(X, dtype=float)[row], row, period - period.min(), event, weight[row])
 
 
-def loss_and_slope(link, eta, event):
+def loss_and_gradient(link, eta, event):
     """Each cell's negative log-likelihood, and its derivative."""
     eta, sign = np.clip(eta, -700, 700), np.where(event, 1.0, -1.0)
     if link == "logit":
@@ -114,7 +114,7 @@ def violations(
     worst = []
     for alpha, coef, gamma in zip(path.alphas, path.coefs, path.baselines, strict=True):
         eta = gamma[table.period] + table.X @ coef
-        residual = table.weight * loss_and_slope(link, eta, table.event)[1] / table.n_cells
+        residual = table.weight * loss_and_gradient(link, eta, table.event)[1] / table.n_cells
         slope = B.T @ table.by_period(residual)
         if K.any():
             slope += 2 * K @ spline_coefficients(B, K, gamma + means @ coef) / table.n_cells
@@ -140,7 +140,7 @@ def refit(table, columns, baseline, link="logit", prior_scale=2.5):
     penalty[: len(K), : len(K)] = 2 * K
 
     def objective(theta):
-        loss, slope = loss_and_slope(link, design @ theta, table.event)
+        loss, slope = loss_and_gradient(link, design @ theta, table.event)
         gradient = design.T @ (table.weight * slope) + penalty @ theta
         return table.weight @ loss + theta @ penalty @ theta / 2, gradient
 
@@ -153,12 +153,12 @@ def refit(table, columns, baseline, link="logit", prior_scale=2.5):
         options={"gtol": 1e-7},
     ).x
     H = information(table, design, design @ theta, link)
-    deviance = 2 * table.weight @ loss_and_slope(link, design @ theta, table.event)[0]
+    deviance = 2 * table.weight @ loss_and_gradient(link, design @ theta, table.event)[0]
     return theta[len(K) :], deviance, np.trace(np.linalg.solve(H + penalty, H))
 
 
 def information(table, design, eta, link):
-    up, down = (loss_and_slope(link, eta + step, table.event)[1] for step in (1e-5, -1e-5))
+    up, down = (loss_and_gradient(link, eta + step, table.event)[1] for step in (1e-5, -1e-5))
     return design.T @ (design * (table.weight * (up - down) / 2e-5)[:, None])
 
 
@@ -181,7 +181,7 @@ def boost(table, count, rate, B, K, link="logit", groups=None):
     coef, baseline = np.zeros(p), np.full(len(B), start)
     yield None, coef.copy(), baseline.copy()
     for _ in range(count):
-        u = -loss_and_slope(link, baseline[table.period] + table.X @ coef, table.event)[1]
+        u = -loss_and_gradient(link, baseline[table.period] + table.X @ coef, table.event)[1]
         fits = [solver @ u for solver in solvers]
         best = np.argmin(
             [w @ (u - X @ fit) ** 2 for (_, X, _), fit in zip(learners, fits, strict=True)]
@@ -196,5 +196,5 @@ def boost(table, count, rate, B, K, link="logit", groups=None):
 
 
 def mean_loss(table, coef, baseline, link="logit"):
-    loss = loss_and_slope(link, baseline[table.period] + table.X @ coef, table.event)[0]
+    loss = loss_and_gradient(link, baseline[table.period] + table.X @ coef, table.event)[0]
     return np.average(loss, weights=table.weight)

@@ -1,6 +1,6 @@
 """Calls the library's dense kernels, which Python cannot reach, on Fortran-ordered arrays."""
 
-from dsurv._core.dispatch cimport kernels
+from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.kernels.table cimport Columns, columns_of
 
 

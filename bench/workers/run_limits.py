@@ -7,7 +7,8 @@ import pyximport
 from harness import FOLDER, SETTINGS, answer, load, measure
 
 import dsurv
-from dsurv._core.cells import Cells
+from dsurv._core.likelihood.cells import Cells
+from dsurv._core.likelihood.loss import Loss
 
 sys.path.append(str(Path(dsurv.__file__).parent.parent))  # where Cython finds the .pxd files
 pyximport.install(build_dir=FOLDER, language_level=3)
@@ -32,7 +33,7 @@ def sweep(link: str) -> dict[str, float]:
     stop, n, q = load("time")[order].astype(np.intp), len(order), int(load("time").max())
     cells = Cells(0 * stop, stop, np.ones(n), load("event")[order], np.empty((q, 0)), link)
     baseline = np.full(q, -2.0 if link == "probit" else -4.0)
-    ours = seconds(cells.evaluate, baseline, rng.normal(scale=0.5, size=(1, n)))
+    ours = seconds(Loss(cells).gradients, baseline, rng.normal(scale=0.5, size=(1, n)))
     cached = -aligned(2048)
     return {"ours": ours / stop.sum(), "exp": seconds(np.exp, cached, aligned(2048)) / 2048}
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.brier import known_status, score_status
-from dsurv._core.segments import counts_below
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv._core.metrics.brier import known_status, score_status
+from dsurv._core.metrics.segments import counts_below
 from dsurv.data.episodes import Episodes
 from dsurv.data.event_times import ROUNDING, times_reached
 

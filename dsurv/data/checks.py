@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Flags, Floats
+from dsurv._core.common.arrays import Flags, Floats
 
 Seed = int | np.random.Generator | np.random.SeedSequence | np.random.RandomState | None
 

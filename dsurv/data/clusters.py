@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import frequencies

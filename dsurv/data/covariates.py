@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, issparse
 
-from dsurv._core.arrays import Floats, Indices, Matrix, Rows
+from dsurv._core.common.arrays import Floats, Indices, Matrix, Rows
 from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, listed
 
 MAX_MAGNITUDE = 1e140  # squares stay finite

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import Outcome, subject_order
 

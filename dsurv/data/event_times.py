@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.event_grid import number_times
+from dsurv._core.aalen.event_grid import number_times
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.outcome import Outcome
 from dsurv.data.spells import Spells
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 lazy from scipy.sparse.csgraph import connected_components
 
-from dsurv._core.arrays import Flags, Indices
-from dsurv._core.frailty import MAX_SD
+from dsurv._core.common.arrays import Flags, Indices
+from dsurv._core.likelihood.frailty import MAX_SD
 from dsurv.data.checks import as_column, check_choice, check_length, check_number, first_row, plain
 from dsurv.data.outcome import label_codes, read_labels
 from dsurv.data.sample import Sample

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.checks import plain
 from dsurv.data.covariates import Covariates, dense, submatrix
 from dsurv.data.episodes import rows_by_subject, starts_of_runs

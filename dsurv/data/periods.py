@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import as_finite
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.spells import in_whole_periods, whole_periods

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.checks import Seed, check_count, make_generator
 
 MAX_RESAMPLES = 10_000

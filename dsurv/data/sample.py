@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.checks import check_length, check_same_index, check_weights, has_any
 from dsurv.data.covariates import Covariates, read_covariates
 from dsurv.data.outcome import Outcome, read_outcome

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import check_choice, check_number, check_weights
 from dsurv.data.weights import WEIGHT_TYPES, are_sampling
 

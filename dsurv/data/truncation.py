@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.frailty import Intercepts
 from dsurv.data.outcome import Outcome
 from dsurv.data.spells import Spells

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats
+from dsurv._core.common.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, has_any
 
 WEIGHT_TYPES = ("auto", "frequency", "sampling")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Flags, Indices
+from dsurv._core.common.arrays import Flags, Indices
 from dsurv.data.checks import as_column, first_row, is_missing, listed, plain
 from dsurv.data.outcome import MAX_CAUSES, Outcome, find_cause
 

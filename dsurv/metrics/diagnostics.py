@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri_exp
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.segments import accumulate, search
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv._core.metrics.segments import accumulate, search
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import (
     MAX_DRAWN,

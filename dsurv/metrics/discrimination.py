@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats
-from dsurv._core.concordance import count_pairs
+from dsurv._core.common.arrays import Flags, Floats
+from dsurv._core.metrics.concordance import count_pairs
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import (
     as_finite,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.censoring import Censoring
 from dsurv.data.checks import check_length, check_same_index, first_row, plain
 from dsurv.data.episodes import Chains, Episodes, starts_of_runs

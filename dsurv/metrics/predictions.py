@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.segments import gather
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv._core.metrics.segments import gather
 from dsurv.data.checks import as_numbers, check_length, check_same_index, first_row
 from dsurv.data.episodes import censored_rows, rows_by_subject
 from dsurv.data.periods import read_discrete_outcome, read_periods

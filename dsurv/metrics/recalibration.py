@@ -5,8 +5,8 @@ from math import nan
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.segments import logistic_sums
+from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.metrics.segments import logistic_sums
 from dsurv.metrics.predictions import Cells
 
 _MOST_STEPS = 200

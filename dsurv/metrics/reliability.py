@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy from scipy.sparse import csr_array
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.segments import bin_totals, counts_below
+from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.metrics.segments import bin_totals, counts_below
 from dsurv.data.checks import check_count
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.summaries import (

@@ -8,7 +8,7 @@ import numpy as np
 lazy from sklearn.utils import _safe_indexing
 lazy from sklearn.utils.metadata_routing import MetadataRequest
 
-from dsurv._core.arrays import Flags, Floats
+from dsurv._core.common.arrays import Flags, Floats
 from dsurv.data.checks import (
     check_choice,
     check_flag,

@@ -1,44 +1,41 @@
 """Componentwise boosting as an estimator."""
 
 from dataclasses import replace
-from math import sqrt
 from typing import Any, Self
 
 import pandas as pd
 
-from dsurv._core.arrays import Flags, Indices
-from dsurv.data.checks import Seed, check_flag
-from dsurv.models.base import Data
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv.data.checks import Seed
+from dsurv.models.base import Recorded
+from dsurv.models.inputs import Data, read_data
+from dsurv.models.recording import record
 from dsurv.models.selecting import SelectingModel, group_names
-from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.boosting import (
+from dsurv.records import Boosting
+from dsurv.solvers.boosting.path import (
     DEFAULT_MAX_ESTIMATORS,
     DEFAULT_RESAMPLES,
     Settings,
     boost,
+    final_estimate,
     first_groups,
     ignores_weight_scale,
 )
-from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Likelihood
-from dsurv.solvers.problem import Problem
+from dsurv.solvers.boosting.replay import BoostPath
+from dsurv.solvers.likelihood.penalised import DEFAULT_PRIOR_SCALE
+from dsurv.solvers.likelihood.problem import Problem
+from dsurv.spec.baselines import Baseline
 
 
-class HazardBoosting(SelectingModel):
+class HazardBoosting(SelectingModel[Boosting]):
     """Componentwise boosting for a discrete-time hazard, which chooses its own stopping point.
 
     Parameters
     ----------
     formula : str, optional
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
-    cluster : column name, optional
-        The column of X that names clusters, which resampling keeps whole. It is not a covariate.
-    frailty : column name, optional
-        The column of X whose rows share a normal random intercept. It is not a covariate.
-    frailty_sd : float, optional
-        That intercept's sd; by default it is estimated.
-    frailty_at : {"auto", "origin", "entry"}
-        Under late entry: whether the intercept is normal in the first period, so that those who
-        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
+    cluster, frailty, frailty_sd, frailty_at, weight_type
+        As in `HazardRegression`. Resampling keeps the clusters whole.
     across_causes : bool
         For competing risks: select a term for all causes at once, not for each by itself.
     n_estimators : int, "cv" or "probe"
@@ -47,9 +44,6 @@ class HazardBoosting(SelectingModel):
         For `n_estimators="cv"`: the number of bootstrap resamples of subjects.
     refit, prior_scale : bool, float
         Fit the selected columns again without shrinkage, as `HazardLasso` does.
-    weight_type : {"auto", "frequency", "sampling"}
-        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
-        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     groups : sequence or dict, optional
         As in `boost_path`, but for each term (a factor being one), in order or by name.
     link, baseline, learning_rate, max_estimators, deselect, n_jobs, random_state
@@ -68,6 +62,11 @@ class HazardBoosting(SelectingModel):
     importances_ : Series, each term's share of the covariates' reduction in loss
     path_ : BoostPath
     """
+
+    n_estimators_ = Recorded[int]("details.n_estimators")
+    learning_rate_ = Recorded[float]("details.path.learning_rate")
+    cv_risk_ = Recorded[Floats | None]("details.path.cv_risk")
+    path_ = Recorded[BoostPath]("details.path")
 
     def __init__(
         self,
@@ -114,22 +113,15 @@ class HazardBoosting(SelectingModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
-        refit = check_flag("refit", self.refit)
-        is_plain = not refit and self.frailty is None
+        prior_scale = self._refit_scale()
+        is_plain = prior_scale is None and self.frailty is None
         is_scale_free = is_plain and ignores_weight_scale(self.baseline, self.n_estimators, None)
-        data = self._read(X, y, sample_weight, is_scale_free=is_scale_free)
+        data = read_data(self, X, y, sample_weight, is_scale_free=is_scale_free)
         problem = self._problem(data, self.groups)
         path = boost(problem, self._settings(self.n_jobs))
-        coef, baseline = path.at(path.n_estimators)
-        sd = 0.0 if path.frailty_sds is None else float(path.frailty_sds[-1])
-        if refit:
-            support = problem.groups.any(coef.reshape(1, -1))
-            fits = Likelihood(problem, problem.design()).refit(support, self.prior_scale)
-            coef, baseline, sd = fits.coefs[0], fits.baselines[0], sqrt(fits.variances[0])
-        self._store(data, problem, coef, baseline, sd)
-        self._group_names = group_names(data, problem)
-        self.path_, self.cv_risk_ = path, path.cv_risk
-        self.n_estimators_, self.learning_rate_ = path.n_estimators, path.learning_rate
+        details = Boosting(path, path.n_estimators, group_names(data, problem))
+        estimate = final_estimate(problem, path, prior_scale)
+        self.fit_ = record(data, problem, self.frailty, estimate, details)
         return self
 
     @property
@@ -139,19 +131,27 @@ class HazardBoosting(SelectingModel):
             path, learners=path.learners[:count], train_risk=path.train_risk[: count + 1]
         )
         gains = so_far.gains
-        return pd.Series(gains / (gains.sum() or 1.0), self._group_names, name="importance")
+        return pd.Series(
+            gains / (gains.sum() or 1.0), self.fit_.details.group_names, name="importance"
+        )
 
     def at(self, iteration: int) -> Self:
         """A copy of the fitted model as it stood after `iteration` iterations, with no refit.
 
         The clusters' effects are not kept along the path, so with a frailty it is `marginal`.
         """
-        earlier = self.marginal()
-        earlier.coef_, earlier.baseline_ = self.path_.at(iteration)
-        if self.path_.frailty_sds is not None:
-            earlier.frailty_sd_ = float(self.path_.frailty_sds[iteration])
-        earlier.n_estimators = earlier.n_estimators_ = iteration
-        earlier.refit = False
+        earlier, (coef, baseline), sds = (
+            self.marginal(),
+            self.path_.at(iteration),
+            self.path_.frailty_sds,
+        )
+        frailty, details = earlier.fit_.frailty, self.fit_.details._replace(n_estimators=iteration)
+        if frailty is not None and sds is not None:
+            frailty = frailty._replace(sd=float(sds[iteration]))
+        earlier.fit_ = replace(
+            self.fit_, coef=coef, baseline=baseline, frailty=frailty, details=details
+        )
+        earlier.n_estimators, earlier.refit = iteration, False
         return earlier
 
     def _settings(self, n_jobs: int | None) -> Settings:

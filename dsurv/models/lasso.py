@@ -1,17 +1,19 @@
 """The lasso as an estimator."""
 
 from dataclasses import replace
-from math import sqrt
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv.data.checks import Seed, check_choice, check_flag, check_number
-from dsurv.models.base import Data
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv.data.checks import Seed, check_flag
+from dsurv.models.base import Recorded
+from dsurv.models.inputs import Data, read_data
+from dsurv.models.recording import record
 from dsurv.models.selecting import SelectingModel
-from dsurv.solvers.baseline import Baseline
-from dsurv.solvers.lasso import (
+from dsurv.solvers.lasso.choice import LassoChoice, choose, first_groups
+from dsurv.solvers.lasso.criteria import Tuning
+from dsurv.solvers.lasso.path import (
     DEFAULT_TOL,
     Lasso,
     LassoPath,
@@ -19,45 +21,20 @@ from dsurv.solvers.lasso import (
     ignores_weight_scale,
     make_penalty,
 )
-from dsurv.solvers.likelihood import DEFAULT_PRIOR_SCALE, Fits
-from dsurv.solvers.problem import Problem
-from dsurv.solvers.search import search
-from dsurv.solvers.selection import CRITERIA, Tuning, score_path
+from dsurv.solvers.likelihood.penalised import DEFAULT_PRIOR_SCALE
+from dsurv.solvers.likelihood.problem import Problem
+from dsurv.spec.baselines import Baseline
 
 
-class _Solution(NamedTuple):
-    path: LassoPath
-    fits: Fits
-    best: int
-    criterion: Floats | None
-    refit: Fits | None
-    prior_scale: float | None
-    spreads: Floats
-
-    @property
-    def final(self) -> tuple[Floats, Floats, float, float]:
-        """The coefficients, the baseline, the frailty's sd and the deviance."""
-        fits, row = (self.fits, self.best) if self.refit is None else (self.refit, 0)
-        sd = sqrt(fits.variances[row])
-        return fits.coefs[row], fits.baselines[row], sd, float(fits.deviances[row])
-
-
-class HazardLasso(SelectingModel):
+class HazardLasso(SelectingModel[LassoChoice]):
     """The lasso for a discrete-time hazard, which chooses its own penalty.
 
     Parameters
     ----------
     formula : str, optional
         Terms from the columns of a DataFrame X, as in "s(age) + tv(ui) + C(region)".
-    cluster : column name, optional
-        The column of X that names clusters, which selection allows for. It is not a covariate.
-    frailty : column name, optional
-        The column of X whose rows share a normal random intercept. It is not a covariate.
-    frailty_sd : float, optional
-        That intercept's sd; by default it is estimated.
-    frailty_at : {"auto", "origin", "entry"}
-        Under late entry: whether the intercept is normal in the first period, so that those who
-        enter later are survivors, or among those who enter. "auto" is "origin", or else asks.
+    cluster, frailty, frailty_sd, frailty_at, weight_type
+        As in `HazardRegression`. Selection allows for the clusters.
     across_causes : bool
         For competing risks: select a term for all causes at once, not for each by itself.
     alpha : float, "auto", "ebic", "bic", "aic" or "cv"
@@ -78,9 +55,6 @@ class HazardLasso(SelectingModel):
         price, so a lower value selects more.
     cv : int, splitter or (train, test) pairs
         For `alpha="cv"`: folds of subjects, scored by held-out log-likelihood.
-    weight_type : {"auto", "frequency", "sampling"}
-        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
-        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
     n_jobs : int, optional
         Threads for the folds, and for a large fit. Results do not depend on it.
     random_state : int, Generator or None
@@ -104,6 +78,13 @@ class HazardLasso(SelectingModel):
     path_ : LassoPath, the fits before any refit, as far down as they were needed
     criterion_ : (n_alphas,) along `path_.alphas`, or None for a fixed alpha and the search
     """
+
+    alpha_ = Recorded[float]("details.alpha")
+    penalty_scales_ = Recorded[Floats | None]("details.penalty_scales")
+    prior_scale_ = Recorded[float | None]("details.prior_scale")
+    deviance_ = Recorded[float]("details.deviance")
+    path_ = Recorded[LassoPath]("details.path")
+    criterion_ = Recorded[Floats | None]("details.criterion")
 
     def __init__(
         self,
@@ -162,21 +143,13 @@ class HazardLasso(SelectingModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
-        data = self._read(X, y, sample_weight, is_scale_free=self._ignores_weight_scale())
-        problem = self._problem(data, self.groups)
-        solution = self._solve(data, problem, self.n_jobs)
-        coef, baseline, sd, self.deviance_ = solution.final
-        self._store(data, problem, coef, baseline, sd)
-        self.path_, self.alpha_ = solution.path, float(solution.path.alphas[solution.best])
-        self.criterion_, self.prior_scale_ = solution.criterion, solution.prior_scale
-        scales = np.empty(len(coef))
-        scales[problem.groups.order] = solution.spreads.repeat(np.diff(problem.groups.starts))
-        self.penalty_scales_: Floats | None = scales.reshape(self.coef_.shape)
-        return self
-
-    def _ignores_weight_scale(self) -> bool:
         is_fixed = not (isinstance(self.alpha, str) or self.refit) and self.frailty is None
-        return is_fixed and ignores_weight_scale(self.baseline, self.penalty)
+        is_scale_free = is_fixed and ignores_weight_scale(self.baseline, self.penalty)
+        data = read_data(self, X, y, sample_weight, is_scale_free=is_scale_free)
+        problem, tuning = self._problem(data, self.groups), self._tuning(self.n_jobs)
+        found = choose(Lasso(problem, self._penalty(data, problem)), tuning)
+        self.fit_ = record(data, problem, self.frailty, *found)
+        return self
 
     def _penalty(self, data: Data, problem: Problem) -> Penalty:
         factors = data.encoder.per_column("penalty_factor", self.penalty_factor, lambda _: 1.0)
@@ -185,50 +158,19 @@ class HazardLasso(SelectingModel):
         )
         return replace(penalty, is_balanced=check_flag("balance", self.balance))
 
-    def _solve(self, data: Data, problem: Problem, n_jobs: int | None) -> _Solution:
-        prior_scale = self.prior_scale if check_flag("refit", self.refit) else None
-        penalty = self._penalty(data, problem)
-        lasso, criterion, best = Lasso(problem, penalty), None, 0
-        if isinstance(self.alpha, str):
-            rule = check_choice("alpha", self.alpha, ["auto", *CRITERIA])
-            gamma = check_number("ebic_gamma", self.ebic_gamma)
-            alphas = lasso.grid(self.n_alphas, self.alpha_min_ratio, to_choose=True)
-            if rule == "auto" and self.refit and self.l1_ratio == 1 and self.standardize:
-                if problem.intercepts is not None:  # each fit is dear, and only proposes a start
-                    alphas = alphas[::5]
-                fits, best, refit, scale = search(lasso, alphas, self.prior_scale, gamma)
-                return _Solution(
-                    lasso.as_path(alphas[: len(fits.coefs)], fits),
-                    fits,
-                    best,
-                    None,
-                    refit,
-                    scale,
-                    lasso.spreads,
-                )
-            tuning = Tuning(prior_scale, gamma, self.cv, self.random_state, n_jobs)
-            fits, criterion = score_path(lasso, alphas, "ebic" if rule == "auto" else rule, tuning)
-            best = int(np.argmin(criterion))
-        else:
-            alphas = np.array([check_number("alpha", self.alpha)])
-            fits = lasso.fit(alphas)
-        support = problem.groups.any(fits.coefs[[best]])
-        final = None if prior_scale is None else lasso.likelihood.refit(support, prior_scale)
-        return _Solution(
-            lasso.as_path(alphas, fits), fits, best, criterion, final, prior_scale, lasso.spreads
+    def _tuning(self, n_jobs: int | None) -> Tuning:
+        grid = self.alpha, self.n_alphas, self.alpha_min_ratio
+        return Tuning(
+            *grid, self._refit_scale(), self.ebic_gamma, self.cv, self.random_state, n_jobs
         )
 
     def _support(self, data: Data, problem: Problem) -> Flags:
-        return problem.groups.any(self._solve(data, problem, None).final[0])
+        estimate, _ = choose(Lasso(problem, self._penalty(data, problem)), self._tuning(None))
+        return problem.groups.any(estimate.coef)
 
     def _candidates(self, data: Data, problem: Problem) -> Flags:
         factors = self._penalty(data, problem).factors
         return super()._candidates(data, problem) & (factors > 0) & (factors < np.inf)
 
     def _first_groups(self, data: Data, problem: Problem, count: int) -> Indices:
-        lasso = Lasso(problem, self._penalty(data, problem))
-        fits = lasso.fit(lasso.grid(self.n_alphas, self.alpha_min_ratio), enough=count)
-        lengths = lasso.lengths() * (lasso.factors > 0)
-        # Of those that entered together in the last step, the largest came first.
-        order = np.lexsort((-lengths, problem.groups.any(fits.coefs).argmax(axis=0)))
-        return order[lengths[order] > 0][:count]
+        return first_groups(Lasso(problem, self._penalty(data, problem)), self._tuning(None), count)

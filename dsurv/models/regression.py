@@ -1,36 +1,21 @@
 """Regression without selection, as an estimator."""
 
-from math import ceil, log
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, stdtr, stdtrit
-from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats, Indices, Matrix
-from dsurv.data.checks import check_output_size
-from dsurv.data.covariates import dense
-from dsurv.data.links import get_link
-from dsurv.data.summaries import check_level, critical_value
-from dsurv.models import multinomial
-from dsurv.models.base import for_each_cause
+from dsurv._core.common.arrays import Floats
+from dsurv.inference.nested import ChiSquareTest, likelihood_ratio_test
+from dsurv.inference.wald import Wald
+from dsurv.models.base import Recorded
 from dsurv.models.hazard import HazardModel
-from dsurv.solvers.baseline import Baseline, PerPeriod
-from dsurv.solvers.leverage import wald_p_value
-from dsurv.solvers.regression import MAX_COLUMNS, fit_regression
-from dsurv.solvers.sandwich import Freedom
-
-_RATIOS = {"logit": "odds_ratio", "cloglog": "hazard_ratio"}
+from dsurv.models.inputs import read_data
+from dsurv.models.recording import record
+from dsurv.solvers.regression.fit import MAX_COLUMNS, Regression, fit_regression
+from dsurv.spec.baselines import Baseline
 
 
-class ChiSquareTest(NamedTuple):
-    statistic: float
-    df: float
-    p_value: float
-
-
-class HazardRegression(HazardModel):
+class HazardRegression(HazardModel[Regression]):
     """Maximum likelihood for a discrete-time hazard, with standard errors and tests.
 
     Parameters
@@ -75,7 +60,18 @@ class HazardRegression(HazardModel):
     df_ : float, the effective number of parameters
     """
 
-    _most_columns = MAX_COLUMNS
+    covariance_ = Recorded[Floats](
+        lambda fit: fit.details.covariance[: fit.coef.size, : fit.coef.size]
+    )
+    frailty_sd_error_ = Recorded[float | None](
+        lambda fit: fit.frailty and fit.details.frailty_sd_error
+    )
+    baseline_penalty_ = Recorded[float]("details.baseline_penalty")
+    deviance_ = Recorded[float]("details.deviance")
+    log_likelihood_ = Recorded[float](lambda fit: -fit.details.deviance / 2)
+    aic_ = Recorded[float]("details.aic")
+    bic_ = Recorded[float]("details.bic")
+    df_ = Recorded[float]("details.df")
 
     def __init__(
         self,
@@ -106,24 +102,13 @@ class HazardRegression(HazardModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` from `make_target`. `weight_type` says how the weights are read."""
-        data = self._read(X, y, sample_weight)
+        data = read_data(self, X, y, sample_weight, most_columns=MAX_COLUMNS)
         problem, clusters = self._problem(data), data.robust_clusters(self.robust)
         sizes = [len(term.column_names) for term in data.encoder.terms]
-        fit = fit_regression(
+        found = fit_regression(
             problem, self.prior_scale, clusters, sizes, allows_for_few=self.robust is None
         )
-        self._store(data, problem, fit.coef, fit.baseline, fit.frailty_sd)
-        self.frailty_sd_error_ = None if self.frailty_sd_ is None else fit.frailty_sd_error
-        self._fit, self._is_robust = fit, clusters is not None
-        self._baseline = problem.baseline
-        self._frailty = None if self.frailty is None else (self.frailty, self.frailty_sd)
-        self._outcome_digest = digest(problem.spells.at_risk(), problem.spells.events())
-        p = len(fit.coef)
-        self.covariance_, self.baseline_penalty_ = fit.covariance[:p, :p], fit.baseline_penalty
-        self.deviance_, self.log_likelihood_ = fit.deviance, -fit.deviance / 2
-        self.df_ = fit.total_df
-        self.aic_ = fit.deviance + 2 * fit.aic_df
-        self.bic_ = fit.deviance + log(problem.spells.n_cells) * fit.aic_df
+        self.fit_ = record(data, problem, self.frailty, *found)
         return self
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
@@ -131,32 +116,7 @@ class HazardRegression(HazardModel):
 
         Where the variance rests on clusters, `z` is referred to t with the last column's `df`.
         """
-        index, coef, variance = (
-            self._index(),
-            self.coef_.flatten(),
-            np.diag(self.covariance_).copy(),
-        )
-        for own, weights in self._cause_averages():
-            coef[own[0]] = weights @ coef[own]
-            variance[own[0]] = weights @ self.covariance_[np.ix_(own, own)] @ weights
-        variance, df = np.where(variance > 0, variance, np.nan), self._freedom.coef
-        limits = _limits(coef, variance, _reach(level, df))
-        estimate, error, lower, upper = limits.values()
-        z = estimate / error
-        columns = {
-            "estimate": estimate,
-            "std_error": error,
-            "z": z,
-            "p_value": 2 * stdtr(df, -abs(z)),
-        } | limits
-        if ratio := _RATIOS.get(self._link):
-            with np.errstate(over="ignore"):
-                columns[ratio], columns[f"{ratio}_lower"], columns[f"{ratio}_upper"] = np.exp(
-                    [estimate, lower, upper]
-                )
-        if self._fit.freedom is not None:
-            columns["df"] = df
-        return _table(columns, index)
+        return Wald(self.fit_).summary(level)
 
     def wald_tests(self) -> pd.DataFrame:
         """A row per term, testing all its coefficients at once.
@@ -164,29 +124,7 @@ class HazardRegression(HazardModel):
         "s(x)" tests for a bend and "tv(x)" for any change with time. Theirs are approximate: they
         use only as many directions as the smoothing leaves, `edf`, rounded up.
         """
-        self._check_fitted()
-        (coef, covariance), terms, rows, end = self._fit.standardised, self._encoder.terms, [], 0
-        for term, df in zip(terms * self._effects.n_causes, self._freedom.terms, strict=True):
-            own = slice(end, end := end + len(term.column_names))
-            edf = self._fit.df[own].sum()
-            values, vectors = np.linalg.eigh(covariance[own, own])
-            rank = min(
-                max(ceil(edf - 0.05), 1), int(np.sum(values > 1e-13 * values.max(initial=0)))
-            )
-            top = slice(len(values) - rank, None)
-            statistic = np.sum((coef[own] @ vectors[:, top]) ** 2 / values[top])
-            rows.append(
-                (
-                    edf,
-                    statistic,
-                    rank,
-                    wald_p_value(statistic, rank, df, is_pooled=not self._is_robust),
-                )
-            )
-        index = pd.Index([term.name for term in terms], tupleize_cols=False)
-        return pd.DataFrame(
-            rows, for_each_cause(index, self.causes_), ["edf", *ChiSquareTest._fields]
-        )
+        return Wald(self.fit_).tests()
 
     def likelihood_ratio_test(self, other: HazardRegression) -> ChiSquareTest:
         """Compare with a nested model, fitted to the same data.
@@ -196,173 +134,20 @@ class HazardRegression(HazardModel):
         """
         if not isinstance(other, HazardRegression):
             raise TypeError(f"other must be a fitted HazardRegression, not {other!r}.")
-        for model in (self, other):
-            check_is_fitted(model)
-        if self._is_robust or other._is_robust:
-            raise ValueError(
-                "A likelihood-ratio test assumes independence, which robust errors do not. "
-                "Use wald_tests(). To test a frailty, fit both models with robust=False."
-            )
-        is_same = np.allclose(self._outcome_digest, other._outcome_digest, 1e-10, 0)
-        if self._link != other._link or not is_same:
-            raise ValueError("The models must have one link, and the same outcome and weights.")
-        small, large = sorted(
-            (self, other), key=lambda model: (model.coef_.size, model._estimates_frailty, model.df_)
-        )
-        has_more = set(small.coef_names_) < set(large.coef_names_)
-        adds_frailty = large._estimates_frailty and not (small._estimates_frailty or small._sd)
-        frailties = [(model._frailty, model._frailty_at) for model in (small, large)]
-        if not adds_frailty and frailties[0] != frailties[1]:
-            raise ValueError("The models must have one frailty, unless the smaller has none.")
-        if small._baseline == large._baseline:
-            is_nested = has_more or (adds_frailty and small.coef_names_ == large.coef_names_)
-        elif small.coef_names_ == large.coef_names_:
-            is_nested = large._baseline == PerPeriod() or large.df_ > small.df_
-        else:
-            is_nested = has_more and large._baseline == PerPeriod()
-        if not is_nested:
-            raise ValueError(
-                "One model must hold every column of the other, with the same baseline or else "
-                "PerPeriod(). Compare others by aic_."
-            )
-        # Smoothing may take df from the baseline as a column comes in, but the column counts.
-        before, after = (model._fit.test_df[: model.coef_.size].sum() for model in (small, large))
-        totals = [
-            model.df_ + np.sum(model._fit.test_df - model._fit.df) for model in (small, large)
-        ]
-        if small._baseline is large._baseline is None:  # the same outcome gave both the same one
-            totals[1] = totals[0]
-        df = max(totals[1] - totals[0], after - before + adds_frailty, 1.0)
-        df = round(df) if abs(df - round(df)) < 1e-4 else df
-        statistic = max(small.deviance_ - large.deviance_, 0.0)
-        p_value = chdtrc(df, statistic)
-        if adds_frailty:  # under the smaller model, half of all samples estimate it as zero
-            p_value = (p_value + (chdtrc(df - 1, statistic) if df > 1 else not large._sd)) / 2
-        return ChiSquareTest(statistic, float(df), float(p_value))
-
-    @property
-    def _freedom(self) -> Freedom:
-        n_causes = self._effects.n_causes
-        sizes = self.coef_.size, len(self._encoder.terms) * n_causes, n_causes
-        return self._fit.freedom or Freedom(*(np.full(size, np.inf) for size in sizes))
-
-    def _predictor_reach(self, level: float, rows: Matrix, periods: Indices) -> Floats | float:
-        """(rows, causes, periods): the critical values of a predictor's parts, averaged by their
-        variances as in Cochran and Cox's test.
-        """
-        fit, p, n_causes = self._fit, self.coef_.size, self._effects.n_causes
-        if fit.freedom is None:
-            return critical_value(level)
-        basis = fit.basis.reshape(n_causes, len(self.times_), -1)[:, periods]
-        own = np.sum(basis @ fit.covariance[p:, p:] * basis, axis=2)
-        parts = (np.tile(rows, n_causes) - fit.centre) ** 2 * self.covariance_.diagonal()
-        weighted, total = (
-            np.sum((parts * factor).reshape(len(rows), n_causes, -1), axis=2)[..., None]
-            for factor in (_reach(level, fit.freedom.coef), 1.0)
-        )
-        weighted = weighted + own * _reach(level, fit.freedom.levels)[:, None]
-        return weighted / np.maximum(total + own, 1e-300)
-
-    @property
-    def _estimates_frailty(self) -> bool:
-        return self._frailty is not None and self._frailty[1] is None
+        return likelihood_ratio_test(self.fit_, other.fit_)
 
     def baseline_band(self, level: float = 0.95) -> pd.DataFrame:
         """`baseline_` with its pointwise interval, on the link scale at X = 0."""
-        slots = np.arange(len(self._periods(None)) * self._effects.n_causes)
-        origin = np.zeros((1, len(self.coef_names_)))
-        variance = self._covariance(origin, slots, slots)[0]
-        reach = np.ravel(self._predictor_reach(level, origin, self._periods(None)))
-        baseline, periods = self.baseline_.ravel(), pd.Index(self.times_, name="period")
-        variance[~np.isfinite(baseline)] = np.nan
-        return _table(_limits(baseline, variance, reach), for_each_cause(periods, self.causes_))
+        return Wald(self.fit_).baseline_band(level)
 
     def predict_hazard_interval(
         self, X: Any, times: Any = None, *, level: float = 0.95, cause: Any = None
     ) -> tuple[Floats, Floats]:
         """The lower and upper pointwise limits for `predict_hazard`; NaN where it is 0 or 1."""
-        rows, periods = dense(self._new_rows(X)), self._periods(times)
-        if self._sd:
-            raise ValueError(
-                "predict_hazard_interval is not available with a frailty. For a cluster whose "
-                "effect is zero, see baseline_band() and summary()."
-            )
-        predictor = self._predictor(self._linear(X), periods)
-        if self._competes:
-            pairs = self._effects.n_causes**2 * len(periods)
-            check_output_size("The intervals", len(rows), pairs, "Predict in batches.")
-            slots = periods + len(self.times_) * np.arange(self._effects.n_causes)[:, None]
-            predictor, variance = multinomial.own_log_odds(
-                predictor, lambda k, other: self._covariance(rows, slots[k], slots[other])
-            )
-        else:
-            variance = self._covariance(rows, periods, periods)
-        variance[~np.isfinite(predictor)] = np.nan
-        margin = np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance)
-        reach = self._predictor_reach(level, rows, periods)
-        margin *= np.reshape(reach, margin.shape) if np.ndim(reach) else reach
-        hazard = get_link(self._link).hazard
-        return (
-            self._of_cause(hazard(predictor - margin), cause),
-            self._of_cause(hazard(predictor + margin), cause),
-        )
+        return Wald(self.fit_).hazard_interval(X, times, level, cause)
 
     def effect(
         self, term: str, at: Any = None, *, level: float = 0.95, cause: Any = None
     ) -> pd.DataFrame:
         """The effect of "s(x)" along x, or of "tv(x)" along time, with its pointwise interval."""
-        curve, points = self._curve(term, at)
-        design, columns = curve.design(points), self._columns(curve, cause)
-        estimate = super().effect(term, at, cause=cause)["estimate"]
-        variance = np.sum(design @ self.covariance_[np.ix_(columns, columns)] * design, axis=1)
-        parts = design**2 * self.covariance_.diagonal()[columns] + 1e-300
-        reach = parts @ _reach(level, self._freedom.coef[columns]) / parts.sum(axis=1)
-        return _table(_limits(estimate.to_numpy(), variance, reach), estimate.index)
-
-    def _covariance(self, rows: Matrix, one: Indices, other: Indices) -> Floats:
-        """Of each row's predictor in the slots `one` with that in `other`.
-
-        Slots run through the periods of one cause after another.
-        """
-        fit, effects, p = self._fit, self._effects, self.coef_.size
-        loadings, mixed = effects.loadings(len(self.times_)), fit.covariance[:p, p:]
-        own = np.sum(fit.basis[one] @ fit.covariance[p:, p:] * fit.basis[other], axis=1)
-        if fit.unresolved is not None:
-            own += fit.unresolved[one] * (one == other)
-        left, right = [np.ones((len(rows), 1))], [own]  # of one product, as the result is large
-        centred = np.tile(rows, effects.n_causes) - fit.centre
-        membership = effects.by_layer(np.ones(p))
-        for layer in np.flatnonzero(loadings[:, np.append(one, other)].any(axis=1)):
-            members = membership[:, layer] == 1
-            x, mine, theirs = centred[:, members], loadings[layer, one], loadings[layer, other]
-            with_basis = mixed[members] @ (fit.basis[other].T * mine + fit.basis[one].T * theirs)
-            with_layers = (x @ self.covariance_[members] * centred) @ membership
-            left += [x, with_layers]
-            right += [with_basis, loadings[:, other] * mine]
-        return np.hstack(left) @ np.vstack(right)
-
-
-def digest(at_risk: Floats, events: Floats) -> Floats:
-    """Sums that tell one life table from another. Its counts would give away each event's time."""
-    return np.array([own @ (2 + np.sin(np.arange(len(own)))) for own in (at_risk, events)])
-
-
-def _reach(level: float, df: Floats) -> Floats:
-    """How many standard errors an interval reaches."""
-    return stdtrit(df, (1 + check_level(level)) / 2)
-
-
-def _limits(estimate: Floats, variance: Floats, reach: Floats) -> dict[str, Floats]:
-    error = np.sqrt(np.maximum(variance, 0.0))
-    margin = reach * error
-    return {
-        "estimate": estimate,
-        "std_error": error,
-        "lower": estimate - margin,
-        "upper": estimate + margin,
-    }
-
-
-def _table(columns: dict[str, Floats], index: pd.Index) -> pd.DataFrame:
-    # From one array, as pandas takes longer over separate columns than a small fit does.
-    return pd.DataFrame(np.transpose(list(columns.values())), index, list(columns), copy=False)
+        return Wald(self.fit_).effect(term, at, level, cause)

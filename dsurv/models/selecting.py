@@ -4,18 +4,20 @@ from typing import Any
 
 import pandas as pd
 
-from dsurv._core.arrays import Flags, Indices
-from dsurv.data.checks import Seed
+from dsurv._core.common.arrays import Flags, Indices
+from dsurv.data.checks import Seed, check_flag, check_number
 from dsurv.data.clusters import has_recurrence
 from dsurv.data.summaries import check_level
-from dsurv.models.base import Data, for_each_cause
 from dsurv.models.hazard import HazardModel
-from dsurv.solvers.debiasing import debiased_intervals
-from dsurv.solvers.problem import Problem
+from dsurv.models.inputs import Data, read_data
+from dsurv.records import for_each_cause
+from dsurv.solvers.likelihood.problem import Problem
+from dsurv.solvers.selection.debiasing import debiased_intervals
 
 
-class SelectingModel(HazardModel):
+class SelectingModel[Details](HazardModel[Details]):
     groups: Any
+    refit: bool
     prior_scale: float
     random_state: Seed
 
@@ -29,7 +31,7 @@ class SelectingModel(HazardModel):
         you name beforehand, but not among only those that were selected.
         """
         check_level(level)
-        data = self._read(X, y, sample_weight)
+        data = read_data(self, X, y, sample_weight)
         is_clustered = data.intercepts is not None or data.cluster is not None
         if is_clustered or has_recurrence(data.sample.outcome, data.sample.weight):
             raise ValueError(
@@ -41,6 +43,11 @@ class SelectingModel(HazardModel):
         names = pd.Index(data.encoder.names, tupleize_cols=False)
         index = for_each_cause(names, problem.outcome.causes)
         return pd.DataFrame(limits.T, index, ["estimate", "lower", "upper"])
+
+    def _refit_scale(self) -> float | None:
+        if not check_flag("refit", self.refit):
+            return None
+        return check_number("prior_scale", self.prior_scale, 1e-6, 1e6)
 
     def _support(self, data: Data, problem: Problem) -> Flags:
         """The groups that a fit to `problem` keeps."""

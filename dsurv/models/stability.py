@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Indices
+from dsurv._core.common.arrays import Indices
 from dsurv.data.checks import check_choice, check_count, check_number
 from dsurv.data.resampling import MAX_RESAMPLES, Resample
+from dsurv.models.inputs import read_data
 from dsurv.models.selecting import SelectingModel, group_names
-from dsurv.solvers.stability import false_selection_bound, halves
+from dsurv.solvers.selection.stability import false_selection_bound, halves
 from dsurv.solvers.threads import map_threads
 
 
@@ -37,7 +38,7 @@ class Stability:
 
 
 def stability_selection(
-    estimator: SelectingModel,
+    estimator: SelectingModel[Any],
     X: Any,
     y: Any,
     sample_weight: Any = None,
@@ -72,7 +73,7 @@ def stability_selection(
     check_number("threshold", threshold, 0.5, 1, above=True)
     check_count("n_pairs", n_pairs, 1, MAX_RESAMPLES)
     is_unimodal = check_choice("assumption", assumption, ["unimodal", "none"]) == "unimodal"
-    data = estimator._read(X, y, sample_weight)
+    data = read_data(estimator, X, y, sample_weight)
     problem = estimator._problem(data, estimator.groups)
     candidates = estimator._candidates(data, problem)
     if (p := int(candidates.sum())) < 2:

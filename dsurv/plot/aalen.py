@@ -23,7 +23,7 @@ def cumulative_coef(
 
     `term` is a column's name, or "Intercept". With `level=None` only the fit is drawn.
     """
-    terms = list(model._index("Intercept"))
+    terms = list(model.fit_.index("Intercept"))
     if term not in terms:
         raise ValueError(f"term must be one of {listed(terms, 10)}, not {term!r}.")
     end, is_shrunk = np.inf if max_time is None else max_time, model.path_.alphas.any()
@@ -51,7 +51,7 @@ def cumulative_coef(
             ax.step(bands.index, bands["estimate"], GREY, where="post", lw=1, label="least squares")
     shown = model.times_ <= end
     ax.step(
-        np.append(model._first_entry, model.times_[shown]),
+        np.append(model.fit_.first_entry, model.times_[shown]),
         np.append(0, model.cumulative_coef_[shown, terms.index(term)]),
         COLOURS[0],
         where="post",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.curves import running_survival
+from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.likelihood.curves import running_survival
 from dsurv.data.checks import check_length
 from dsurv.data.episodes import first_rows
 from dsurv.data.event_times import times_reached

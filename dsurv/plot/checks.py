@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
+from sklearn.utils.validation import check_is_fitted
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import Seed, check_length, check_same_index, check_weights, make_generator
 from dsurv.data.outcome import find_cause, read_outcome
 from dsurv.metrics import calibration as calibration_bins
@@ -34,7 +35,7 @@ class _Checked(NamedTuple):
 
 
 def residuals(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     y: Any,
     *,
@@ -74,7 +75,7 @@ def residuals(
 
 
 def calibration(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     y: Any,
     *,
@@ -114,7 +115,7 @@ def calibration(
 
 
 def _predict(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     y: Any,
     sample_weight: Any,
@@ -124,9 +125,9 @@ def _predict(
     check_same_index(X=X, sample_weight=sample_weight)
     weights = {"sample_weight": sample_weight, "weight_type": weight_type_for(model, weight_type)}
     if not isinstance(model, AalenRidge):
-        hazard = cast(HazardModel, model).predict_hazard(X, history=y, **of_cause)
+        hazard = cast(HazardModel[Any], model).predict_hazard(X, history=y, **of_cause)
         return _Checked(y, hazard, model.times_, weights)
-    model._check_fitted()
+    check_is_fitted(model)
     cuts = model.times_[period_ends(model.times_)]
     survival = model.predict_survival(X, np.append(0, cuts))
     check_length("X", survival, "y", len(read_outcome(y).time))

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dsurv import tables
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import check_choice, check_same_index, listed
 from dsurv.data.covariates import column_names
 from dsurv.data.outcome import find_cause, read_outcome
@@ -73,7 +73,7 @@ def life_table(
 
 
 def hazard(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     *,
     spells: Any = None,
@@ -100,7 +100,7 @@ def hazard(
 
 
 def incidence(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     *,
     spells: Any = None,
@@ -121,7 +121,7 @@ def incidence(
 
 
 def survival(
-    model: CurveModel,
+    model: CurveModel[Any],
     X: Any,
     *,
     spells: Any = None,
@@ -140,10 +140,12 @@ def of_one_cause(title: str, cause: Any) -> str:
     return title if cause is None else f"{title} of cause {literal(cause)}"
 
 
-def _cohort(model: CurveModel, X: Any, spells: Any, sample_weight: Any, weight_type: str) -> Cohort:
+def _cohort(
+    model: CurveModel[Any], X: Any, spells: Any, sample_weight: Any, weight_type: str
+) -> Cohort:
     check_same_index(X=X, sample_weight=sample_weight)
     n = len(model.predict(sliceable(X)))
-    n_rows, n_subjects = model._rows_and_subjects or (n, n)
+    n_rows, n_subjects = model.fit_.rows_and_subjects or (n, n)
     if spells is None and n_rows > n_subjects and n > _FEW and n != n_subjects:
         raise ValueError(
             "The model was fitted to several rows per subject, and a plain average over such rows "
@@ -155,7 +157,7 @@ def _cohort(model: CurveModel, X: Any, spells: Any, sample_weight: Any, weight_t
 
 
 def _predicted(
-    model: CurveModel,
+    model: CurveModel[Any],
     kind: str,
     X: Any,
     cohort: Cohort,
@@ -188,7 +190,7 @@ def _predicted(
     if kind == "hazard" and isinstance(model, AalenRidge):
         kind, (times, lines) = "rate", _rates(model, lines)
     if kind in _STARTS:
-        times = np.concatenate([[model._origin], times, [model._end]])
+        times = np.insert(model.fit_.domain, 1, times)
         lines = np.column_stack([np.full(len(lines), _STARTS[kind]), lines, lines[:, -1]])
     ax, pens = prepare(ax), _pens(len(curves), len(causes))
     handles = [
@@ -204,7 +206,7 @@ def _predicted(
 def _rates(model: AalenRidge, hazards: Floats) -> tuple[Floats, Floats]:
     """Single steps grow as the risk set shrinks, whatever the hazard does. Rates do not."""
     ends = period_ends(model.times_)
-    times = np.append(getattr(model, "_first_entry", 0.0), model.times_[ends])
+    times = np.append(model.fit_.first_entry, model.times_[ends])
     with np.errstate(divide="ignore"):
         rates = np.add.reduceat(-np.log1p(-hazards), np.append(0, ends[:-1] + 1), axis=1)
     rates /= np.diff(times)

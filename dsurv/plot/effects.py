@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from dsurv.data.summaries import critical_value
-from dsurv.models.base import for_each_cause
+from dsurv.inference.estimates import find_curve
 from dsurv.models.compare import coefficient_table
 from dsurv.models.hazard import HazardModel
 from dsurv.models.regression import HazardRegression
@@ -23,34 +23,37 @@ from dsurv.plot.style import (
     prepare,
     shade,
 )
+from dsurv.records import for_each_cause
+from dsurv.spec.links import get_link
 
-_SCALES = {"logit": "log-odds", "cloglog": "log hazard", "probit": "probit"}
 _MARKERS = "osD^vPX"
 _NAMED_CLUSTERS = 30
 MAX_COEFFICIENTS = 200
 
 
-def baseline(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+def baseline(model: HazardModel[Any], *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """`baseline_`, with its pointwise interval for a `HazardRegression`; a curve per cause."""
     _check_discrete(model, "Intercept")
     index = for_each_cause(pd.Index(model.times_), model.causes_)
     table = pd.DataFrame({"estimate": model.baseline_.ravel()}, index)
     table = model.baseline_band(level) if isinstance(model, HazardRegression) else table
     ax = _curves(model, lambda cause: table if cause is None else table.loc[cause], ax)
-    ax.set_ylabel(f"Baseline ({_SCALES[model._link]})")
+    ax.set_ylabel(f"Baseline ({get_link(model.fit_.link).scale})")
     period_axis(ax)
     return ax
 
 
-def effect(model: HazardModel, term: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+def effect(
+    model: HazardModel[Any], term: str, *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
     """An s() or tv() term, with its pointwise interval for a `HazardRegression`."""
     _check_discrete(model, term)
-    curve, _ = model._curve(term, None)
+    curve = find_curve(model.fit_, term)
     options = {"level": level} if isinstance(model, HazardRegression) else {}
     ax = _curves(model, lambda cause: model.effect(term, cause=cause, **options), ax)
     ax.axhline(0, color="black", linewidth=0.6)
     name = literal(model.coef_names_[curve.columns[0]])
-    ax.set(xlabel=name, ylabel=f"Effect of {name} ({_SCALES[model._link]})")
+    ax.set(xlabel=name, ylabel=f"Effect of {name} ({get_link(model.fit_.link).scale})")
     if curve.sd is not None:
         period_axis(ax)
     return ax
@@ -66,7 +69,9 @@ def _check_discrete(model: Any, term: str) -> None:
         )
 
 
-def _curves(model: HazardModel, table_of: Callable[[Any], pd.DataFrame], ax: Axes | None) -> Axes:
+def _curves(
+    model: HazardModel[Any], table_of: Callable[[Any], pd.DataFrame], ax: Axes | None
+) -> Axes:
     ax, handles = prepare(ax), []
     causes = [None] if model.causes_ is None else model.causes_.tolist()
     for number, cause in enumerate(causes):
@@ -80,7 +85,9 @@ def _curves(model: HazardModel, table_of: Callable[[Any], pd.DataFrame], ax: Axe
     return ax
 
 
-def cluster_effects(model: HazardModel, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+def cluster_effects(
+    model: HazardModel[Any], *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
     """Each cluster's effect under a frailty, in order of size, with its interval."""
     check_is_fitted(model)
     effects = getattr(model, "cluster_effects_", None)
@@ -99,7 +106,7 @@ def cluster_effects(model: HazardModel, *, level: float = 0.95, ax: Axes | None 
         ax.set_xticks(ranks, [literal(name) for name in table.index], rotation="vertical")
     ax.axhline(0, color="black", linewidth=0.6)
     ax.set_xlabel(f"Clusters of {literal(table.index.name)}, by effect")
-    ax.set_ylabel(f"Effect ({_SCALES[model._link]})")
+    ax.set_ylabel(f"Effect ({get_link(model.fit_.link).scale})")
     return ax
 
 
@@ -110,13 +117,15 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
     and so are the basis coefficients of curves, which `effect` draws.
     """
     table = coefficient_table(models)
-    bends = [
+    splines = [
         model.coef_names_[j]
         for model in models.values()
-        for smooth in model._encoder.effects.smooths
+        for smooth in model.fit_.encoder.effects.smooths
         for j in smooth.columns
     ]
-    table = table[table.fillna(0).ne(0).any(axis=1) & ~table.index.get_level_values(-1).isin(bends)]
+    table = table[
+        table.fillna(0).ne(0).any(axis=1) & ~table.index.get_level_values(-1).isin(splines)
+    ]
     if len(table) > MAX_COEFFICIENTS:
         raise ValueError(
             f"There are {len(table):,} coefficients, past the limit of {MAX_COEFFICIENTS} for one "

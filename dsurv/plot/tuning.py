@@ -66,7 +66,7 @@ def path(
     lines = [np.column_stack([steps, coefs[:, j]]) for j in others]
     ax.add_collection(LineCollection(lines, colors=PALE, linewidths=0.7))
     handles = [ax.plot(steps, coefs[:, j], **pen(number))[0] for number, j in enumerate(named)]
-    labels = list(model._index()[named])
+    labels = list(model.fit_.index()[named])
     ax.axhline(0, color="black", linewidth=0.6)
     handles.append(mark(ax, chosen))
     labels.append(meaning)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Matrix
+from dsurv._core.common.arrays import Floats, Matrix
 from dsurv.data.checks import (
     Seed,
     as_finite,

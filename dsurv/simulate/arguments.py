@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.common.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import (
     as_finite,
     check_count,

@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 from scipy.special import ndtr, ndtri
 lazy import pandas as pd
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.checks import (
     MAX_DRAWN,
     MAX_OUTPUT,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import (
     Seed,
     as_finite,

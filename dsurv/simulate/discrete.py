@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.frailty import MAX_SD
+from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.likelihood.frailty import MAX_SD
 from dsurv.data.checks import (
     Seed,
     check_choice,
@@ -20,7 +20,6 @@ from dsurv.data.checks import (
 from dsurv.data.covariates import (
     MAX_MAGNITUDE,
 )
-from dsurv.data.links import get_link
 from dsurv.data.outcome import Target, label_codes, make_target, read_labels
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate.arguments import read_baseline, read_effects, read_entries, read_values
@@ -28,6 +27,7 @@ from dsurv.simulate.censoring import censor
 from dsurv.simulate.columns import take_rows
 from dsurv.simulate.events import cut_spells, draw_causes, draw_events
 from dsurv.simulate.survivors import cells_before_entry, draw_survivors
+from dsurv.spec.links import get_link
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices, Matrix
+from dsurv._core.common.arrays import Floats, Indices, Matrix
 from dsurv.data.checks import MAX_DRAWN
 from dsurv.data.spells import MAX_CELLS
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.checks import Seed, make_generator
 from dsurv.data.outcome import Target, make_target
 from dsurv.simulate import columns
@@ -78,7 +78,7 @@ def from_model(
         np.concatenate(survived) + 1, entered, q, censoring, censored_share, generator
     )
     cause = None if getattr(model, "causes_", None) is None else _causes(model, X, time, generator)
-    y = make_target(model.times_[time - 1], event, entry=model._origin, cause=cause)
+    y = make_target(model.times_[time - 1], event, entry=model.times_[0] - 1, cause=cause)
     return ModelDraw(X, y, model, chances)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices, Matrix
+from dsurv._core.common.arrays import Flags, Floats, Indices, Matrix
 from dsurv.data.checks import check_output_size
 
 _LOWEST = -200.0  # that a mode is sought

@@ -7,7 +7,7 @@ lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from joblib import cpu_count
 
-from dsurv._core.runtime import Watch
+from dsurv._core.common.runtime import Watch
 
 
 def check_n_jobs(n_jobs: object) -> int | None:

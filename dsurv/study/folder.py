@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from dsurv._core.arrays import Flags
+from dsurv._core.common.arrays import Flags
 from dsurv.data.checks import MAX_OUTPUT
 from dsurv.study.manifest import Manifest
 

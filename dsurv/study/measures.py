@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer

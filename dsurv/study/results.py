@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Flags, Floats
+from dsurv._core.common.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, check_count, listed
 from dsurv.study import folder
 from dsurv.study.identity import label

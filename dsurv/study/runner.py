@@ -12,7 +12,7 @@ import numpy as np
 from joblib import cpu_count
 from tqdm import tqdm
 
-from dsurv._core.arrays import Flags
+from dsurv._core.common.arrays import Flags
 from dsurv.data.checks import MAX_OUTPUT, check_count
 from dsurv.simulate.discrete import Draw
 from dsurv.study import folder

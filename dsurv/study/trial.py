@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 
 OUTPUTS = ("coef", "baseline", "lower", "upper", "frailty_sd")  # what is read from a dict
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.checks import (
     as_finite,
     as_numbers,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.segments import accumulate
+from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv._core.metrics.segments import accumulate
 from dsurv.data.episodes import starts_of_runs
 from dsurv.data.spells import Spells
 from dsurv.data.summaries import widening

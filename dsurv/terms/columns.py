@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 lazy import pyarrow
 
-from dsurv._core.arrays import Flags, Indices
+from dsurv._core.common.arrays import Flags, Indices
 from dsurv.data.checks import (
     as_numbers,
     check_one_spelling,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv.data.effects import Effects, Smooth
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.spells import Spells
-from dsurv.data.splines import Bends
+from dsurv.spec.effects import Effects, Smooth
+from dsurv.spec.splines import PenalisedSpline
 from dsurv.terms.formula import Term
 from dsurv.terms.notation import Atom, Special, term_name
 
@@ -25,7 +25,7 @@ class Curve:
     columns: Indices
     variable: str
     points: NDArray[Any]
-    bends: Bends
+    spline: PenalisedSpline
     mean: float
     sd: float | None  # of time; None for a covariate
     limits: tuple[float, float] = (-np.inf, np.inf)  # past which a covariate's effect is held
@@ -33,9 +33,9 @@ class Curve:
     def design(self, points: Floats) -> Floats:
         if self.sd is None:
             points = np.clip(points, *self.limits)
-            return np.column_stack([points - self.mean, self.bends(points)])
+            return np.column_stack([points - self.mean, self.spline(points)])
         return np.column_stack(
-            [np.ones(len(points)), (points - self.mean) / self.sd, self.bends(points)]
+            [np.ones(len(points)), (points - self.mean) / self.sd, self.spline(points)]
         )
 
 
@@ -43,7 +43,7 @@ class CurveBasis(NamedTuple):
     """All that an s() or tv() learns from the data, about its covariate or about time."""
 
     special: Special
-    bends: Bends
+    spline: PenalisedSpline
     high: float
     mean: float
     sd: float | None  # of time; None for a covariate
@@ -51,7 +51,7 @@ class CurveBasis(NamedTuple):
 
 
 class Curves:
-    """Appends columns to X. Straight lines and bends are groups apart, so each can be selected.
+    """Appends columns to X. A line and its spline are groups apart, so each can be selected.
 
     Attributes
     ----------
@@ -66,7 +66,7 @@ class Curves:
         self.terms: list[Term] = []
         self.groups: list[Any] = []
         self.by_name: dict[str, Curve] = {}
-        self._sources: list[tuple[Indices, Bends | None]] = []
+        self._sources: list[tuple[Indices, PenalisedSpline | None]] = []
         self._smooths: list[Smooth] = []
         self._layers = [0] * sum(len(term.column_names) for term in terms)
         self._profiles: list[Floats] = []
@@ -93,43 +93,45 @@ class Curves:
             for curve in held:  # the straight line is part of the curve
                 line = X[:, curve.columns[0]]
                 line.clip(*curve.limits, out=line)
-        added = [X[:, at] if bends is None else bends(X[:, at[0]]) for at, bends in self._sources]
+        added = [
+            X[:, at] if spline is None else spline(X[:, at[0]]) for at, spline in self._sources
+        ]
         return np.hstack([X, *added])
 
     def _add_smooth(self, basis: CurveBasis, columns: Indices) -> None:
-        special, bends, high, mean, _, is_held = basis
+        special, spline, high, mean, _, is_held = basis
         name = f"s({special.term})"
-        added = self._append((name, "bends"), [0] * len(bends.shape))
-        self._penalise(special, added, bends.shape, 1)
-        self._sources.append((columns, bends))
+        added = self._append((name, "spline"), [0] * len(spline.shape))
+        self._penalise(special, added, spline.shape, 1)
+        self._sources.append((columns, spline))
         self.terms.append(Term(name, [f"{name}[{k + 1}]" for k in range(len(added))]))
-        points = np.linspace(bends.low, high, 200)
-        curve = Curve(np.append(columns, added), special.term, points, bends, mean, None)
-        self.by_name[name] = replace(curve, limits=(bends.low, high)) if is_held else curve
+        points = np.linspace(spline.low, high, 200)
+        curve = Curve(np.append(columns, added), special.term, points, spline, mean, None)
+        self.by_name[name] = replace(curve, limits=(spline.low, high)) if is_held else curve
 
     def _add_varying(
         self, basis: CurveBasis, names: list[Any], columns: Indices, periods: Indices
     ) -> None:
-        special, bends, _, mean, sd, _ = basis
+        special, spline, _, mean, sd, _ = basis
         assert sd is not None
         name, times = f"tv({special.term})", periods.astype(np.float64)
         # Terms share their functions of time, as the sweep's cost grows with the number of those.
         first = self._first_layer.setdefault(special.n_basis, len(self._profiles) + 1)
         if first > len(self._profiles):
-            self._profiles += [(times - mean) / sd, *bends(times).T]
-        size, count = len(columns), len(bends.shape)
+            self._profiles += [(times - mean) / sd, *spline(times).T]
+        size, count = len(columns), len(spline.shape)
         trend = self._append((name, "trend"), [first] * size)
         added = self._append(
-            (name, "bends"), np.repeat(first + 1 + np.arange(count), size).tolist()
+            (name, "spline"), np.repeat(first + 1 + np.arange(count), size).tolist()
         )
-        self._penalise(special, added, np.repeat(bends.shape, size), size)
+        self._penalise(special, added, np.repeat(spline.shape, size), size)
         self._sources.append((np.tile(columns, count + 1), None))
         suffixes = ["trend", *range(1, count + 1)]
         self.terms.append(Term(name, [f"tv({own})[{end}]" for end in suffixes for own in names]))
         for j, own in enumerate(names):
             every = np.concatenate([[columns[j], trend[j]], added[j::size]])
             self.by_name[name if size == 1 else f"tv({own})"] = Curve(
-                every, "period", periods, bends, mean, sd
+                every, "period", periods, spline, mean, sd
             )
 
     def _append(self, group: Any, layers: list[int]) -> Indices:
@@ -166,4 +168,4 @@ def _fit_basis(special: Special, terms: list[Term], X: Floats, spells: Spells) -
     mean, sd = np.average(x, weights=weight), None
     if special.kind == "tv" and not (sd := np.sqrt(np.average((x - mean) ** 2, weights=weight))):
         raise ValueError(f"tv({special.term}) needs more than one period.")
-    return CurveBasis(special, Bends.fit(x, weight, special.n_basis), x.max(), mean, sd)
+    return CurveBasis(special, PenalisedSpline.fit(x, weight, special.n_basis), x.max(), mean, sd)

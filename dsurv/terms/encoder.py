@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dsurv._core.arrays import Floats, Rows
+from dsurv._core.common.arrays import Floats, Rows
 from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
@@ -19,10 +19,10 @@ from dsurv.data.covariates import (
     has_only_numbers,
     read_covariates,
 )
-from dsurv.data.effects import PLAIN, Effects
 from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.outcome import Outcome
 from dsurv.data.spells import make_spells
+from dsurv.spec.effects import PLAIN, Effects
 from dsurv.terms.columns import (
     Column,
     check_coded_size,
@@ -52,7 +52,7 @@ class Encoder:
         self,
         formula: str | None,
         skipped: list[Any],
-        allows_curves: bool,
+        allows_curves: bool = True,
         most_columns: int = MAX_COLUMNS,
     ) -> None:
         self._most_columns = most_columns  # of those that it codes
@@ -83,6 +83,10 @@ class Encoder:
     @property
     def terms(self) -> list[Term]:
         return [Term(name, [name]) for name in self.names] if self._terms is None else self._terms
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.names if self.inputs is None else self.inputs)
 
     @property
     def effects(self) -> Effects:
@@ -141,7 +145,7 @@ class Encoder:
     def transform(self, X: Any) -> Rows:
         """Columns are matched by name where both have names, or else by position."""
         X = as_frame(X)
-        names, width = column_names(X), len(self.names if self.inputs is None else self.inputs)
+        names, width = column_names(X), self.n_inputs
         if names is not None and self.inputs is not None and names != self.inputs:
             present = set(names)
             if missing := [name for name in self.inputs if name not in present]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.terms import functions
 from dsurv.terms.columns import Column
 from dsurv.terms.factors import CONTRASTS, Contrast, Factor

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import listed
 from dsurv.terms.columns import level_codes, levels_in_use
 from dsurv.terms.functions import numbers

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.terms.columns import MAX_LEVELS, Column, check_coded_size
 from dsurv.terms.expressions import Expression
 from dsurv.terms.factors import Factor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline, CubicSpline, PPoly
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import check_choice, check_count, check_number
 from dsurv.terms.functions import numbers
 from dsurv.terms.transforms import MAX_DEGREE, Expansion, Transform

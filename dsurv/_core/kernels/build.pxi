@@ -1,11 +1,11 @@
 # The body of each build; setup.py gives the builds their compiler flags.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport fabs, sqrt
+from libc.math cimport NAN, fabs, sqrt
 from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, SLOPE, SLOPE_ALONE,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, GRADIENT, GRADIENT_ONLY,
     Block, Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle,
     column, columns_of, padded,
 )
@@ -21,7 +21,7 @@ include "jacobi.pxi"
 include "tridiagonal.pxi"
 
 cdef Kernels table = Kernels(
-    escape=escape,
+    chances=chances,
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,

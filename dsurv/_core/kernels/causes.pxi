@@ -1,4 +1,5 @@
-# A tile of the sweep where several causes compete: the multinomial logit.
+# A tile of the sweep where several causes compete: the multinomial logit (Tutz and Schmid 2016,
+# chapter 8). A cell's loss is log(1 + sum(exp(predictors))), less the predictor of its event.
 
 cdef inline vec sweep_causes(
     const Tiles* tiles, const Sweep* state, Py_ssize_t n_causes, bint split, int want,
@@ -9,20 +10,20 @@ cdef inline vec sweep_causes(
         Py_ssize_t n_profiles = 0 if split else state.n_profiles, depth = n_profiles + 1
         Py_ssize_t q = state.n_periods, t, k, other, r
         Py_ssize_t start = tiles.tile_first[row // LANES], end = tiles.tile_stop[row // LANES]
-        const double* offsets = state.offset + row
+        const double* etas = state.eta + row
         const double* profile
         double* by_row = state.by_row + row
         double* lines
         Projection projection = state.projection
-        vec[MAX_CAUSES] offset, hazard, total
+        vec[MAX_CAUSES] eta, hazard, total
         vec zero = splat(0.0), loss = zero, period = splat(<double>start)
         vec first = load(tiles.first + row), stop = load(tiles.stop + row)
-        vec weight = load(tiles.weight + row), inside, top, odds, product, value
+        vec weight = load(state.weight + row), inside, top, odds, product, value
     for k in range(n_causes):
-        offset[k], total[k] = load(offsets + k * depth * state.offset_stride), zero
+        eta[k], total[k] = load(etas + k * depth * state.eta_stride), zero
         if split:
-            offset[k] = exp_in_range(offset[k])
-        for r in range(1, depth if want == SLOPE else 0):
+            eta[k] = exp_in_range(eta[k])
+        for r in range(1, depth if want == GRADIENT else 0):
             store(by_row + (k * depth + r) * state.by_row_stride, zero)
     while start < end:
         product = splat(1.0)
@@ -30,16 +31,16 @@ cdef inline vec sweep_causes(
             inside = if_less(period, first, zero, if_less(period, stop, splat(1.0), zero))
             period, profile, top = period + 1.0, state.profiles + t * n_profiles, zero
             for k in range(0 if split else n_causes):
-                hazard[k] = offset[k] + state.baseline[k * q + t]
+                hazard[k] = eta[k] + state.baseline[k * q + t]
                 for r in range(n_profiles):
                     hazard[k] = hazard[k] + profile[r] * load(
-                        offsets + (k * depth + r + 1) * state.offset_stride
+                        etas + (k * depth + r + 1) * state.eta_stride
                     )
                 top = larger(top, inside * hazard[k])
             odds = splat(1.0) if split else exp_clamped(-top)  # of all outcomes, in a common unit
             for k in range(n_causes):
                 hazard[k] = inside * (
-                    offset[k] * state.exp_baseline[k * q + t] if split
+                    eta[k] * state.exp_baseline[k * q + t] if split
                     else exp_clamped(hazard[k] - top)
                 )
                 odds = odds + hazard[k]
@@ -47,7 +48,7 @@ cdef inline vec sweep_causes(
             odds = splat(1.0) / odds
             for k in range(0 if want == LOSS else n_causes):
                 hazard[k] = hazard[k] * odds
-            for k in range(n_causes if want == SLOPE else 0):
+            for k in range(n_causes if want == GRADIENT else 0):
                 value = weight * hazard[k]
                 total[k] = total[k] + value
                 add_to(state.by_period + (k * q + t) * LANES, value)
@@ -65,7 +66,7 @@ cdef inline vec sweep_causes(
                         )
         loss = loss + log_positive(product)
         start += run
-    for k in range(n_causes if want == SLOPE else 0):
+    for k in range(n_causes if want == GRADIENT else 0):
         store(by_row + k * depth * state.by_row_stride, total[k])
     return zero if want == CURVATURE else weight * loss + add_events(
         tiles, state, n_causes, n_profiles, want, row
@@ -78,18 +79,18 @@ cdef inline vec add_events(
 ) noexcept nogil:
     """An event adds minus its cause's predictor; the caller adds the baseline's share."""
     cdef double[PAD] lanes
-    cdef vec zero = splat(0.0), loss = zero, cause = load(tiles.cause + row), weight, own
+    cdef vec zero = splat(0.0), loss = zero, cause = load(tiles.cause + row), weight, events
     cdef Py_ssize_t r, k, lane, layer
     for r in range(n_profiles + 1):
-        weight = load(tiles.event_weight + row)
+        weight = load(state.event_weight + row)
         if r:
             for lane in range(LANES):
                 lanes[lane] = state.profiles[tiles.event_period[row + lane] * n_profiles + r - 1]
             weight = weight * load(lanes)
         for k in range(n_causes):
-            own = if_less(magnitude(cause - <double>k), splat(0.5), -weight, zero)
+            events = if_less(magnitude(cause - <double>k), splat(0.5), -weight, zero)
             layer = k * (n_profiles + 1) + r
-            loss = loss + own * load(state.offset + layer * state.offset_stride + row)
-            if want == SLOPE:
-                add_to(state.by_row + layer * state.by_row_stride + row, own)
+            loss = loss + events * load(state.eta + layer * state.eta_stride + row)
+            if want == GRADIENT:
+                add_to(state.by_row + layer * state.by_row_stride + row, events)
     return loss

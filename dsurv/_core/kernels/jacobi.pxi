@@ -1,4 +1,5 @@
 # The sure way to a risk set's spectrum: the SVD of its factor, with an event time in each lane.
+# The method is Hestenes's (1958) one-sided Jacobi.
 
 cdef bint rotate(const Spectra* spectra, Py_ssize_t round_) noexcept nogil:
     """One-sided Jacobi on the pairs with i + j = round_ modulo their count.

@@ -1,10 +1,11 @@
-# One cell's negative log-likelihood and its derivatives in the linear predictor.
+# One cell's negative log-likelihood and its derivatives in the linear predictor. A link needs
+# a case in `survived` and in `failed`, with -log(chance) < 1 + max(eta, 0) in the first.
 
 cdef struct Cell:
     # The loss is `loss - log(chance)`, so that a spell needs one log, of a running product.
     vec loss
     vec chance
-    vec slope
+    vec gradient
     vec curvature
 
 
@@ -12,15 +13,15 @@ cdef inline Cell logit_survived_odds(vec odds) noexcept nogil:
     cdef Cell cell
     cell.loss = splat(0.0)
     cell.chance = splat(1.0) / (1.0 + odds)
-    cell.slope = odds * cell.chance
-    cell.curvature = cell.slope * cell.chance
+    cell.gradient = odds * cell.chance
+    cell.curvature = cell.gradient * cell.chance
     return cell
 
 
 cdef inline Cell logit_survived(vec eta) noexcept nogil:
     cdef Cell cell = logit_survived_odds(exp_clamped(-magnitude(eta)))
     cell.loss = larger(eta, splat(0.0))
-    cell.slope = if_less(eta, splat(0.0), cell.slope, cell.chance)
+    cell.gradient = if_less(eta, splat(0.0), cell.gradient, cell.chance)
     return cell
 
 
@@ -28,7 +29,7 @@ cdef inline Cell cloglog_survived_rate(vec rate) noexcept nogil:
     cdef Cell cell
     cell.loss = rate
     cell.chance = splat(1.0)
-    cell.slope = rate
+    cell.gradient = rate
     cell.curvature = rate
     return cell
 
@@ -44,7 +45,7 @@ cdef inline Cell cloglog_failed(vec eta) noexcept nogil:
     cdef vec score = survival / hazard_per_rate
     cell.loss = -smaller(eta, splat(6.0))
     cell.chance = hazard_per_rate
-    cell.slope = -score
+    cell.gradient = -score
     cell.curvature = larger(score * (rate + score - 1.0), splat(0.0))
     return cell
 
@@ -57,16 +58,26 @@ cdef inline Cell probit_survived(vec eta) noexcept nogil:
     cdef vec tail = scaled_normal_tail(magnitude(eta))
     cell.loss = if_less(eta, zero, zero, half_square)
     cell.chance = if_less(eta, zero, 1.0 - bell * tail, tail)
-    cell.slope = if_less(eta, zero, bell, splat(1.0)) * 0.3989422804014327 / cell.chance
-    cell.curvature = smaller(larger(cell.slope * (cell.slope - eta), zero), splat(1.0))
+    cell.gradient = if_less(eta, zero, bell, splat(1.0)) * 0.3989422804014327 / cell.chance
+    cell.curvature = smaller(larger(cell.gradient * (cell.gradient - eta), zero), splat(1.0))
     return cell
+
+
+cdef inline Cell survived(int link, vec eta) noexcept nogil:
+    if link == LOGIT:
+        return logit_survived(eta)
+    if link == CLOGLOG:
+        return cloglog_survived_rate(exp_clamped(eta))
+    if link == PROBIT:
+        return probit_survived(eta)
+    return Cell(splat(NAN), splat(NAN), splat(NAN), splat(NAN))  # a kernel cannot raise
 
 
 cdef inline Cell failed(int link, vec eta) noexcept nogil:
     if link == CLOGLOG:
         return cloglog_failed(eta)
-    cdef Cell cell = logit_survived(-eta) if link == LOGIT else probit_survived(-eta)
-    cell.slope = -cell.slope
+    cdef Cell cell = survived(link if link == LOGIT or link == PROBIT else -1, -eta)  # by symmetry
+    cell.gradient = -cell.gradient
     return cell
 
 
@@ -74,16 +85,19 @@ cdef inline vec exp_or_zero(vec x) noexcept nogil:
     return if_less(x, splat(-600.0), splat(0.0), exp_clamped(x))
 
 
-cdef void escape(int link, const double* eta, double* out, Py_ssize_t length) noexcept nogil:
-    """The chance of surviving a cell, over a padded length; eta may be infinite."""
+cdef void chances(
+    int link, bint fails, const double* eta, double* out, Py_ssize_t length
+) noexcept nogil:
+    """Of failing in a cell or of surviving it, over a padded length; eta may be infinite."""
     cdef Py_ssize_t i
     cdef vec x
     cdef Cell cell
     for i from 0 <= i < length by LANES:
         x = smaller(larger(load(eta + i), splat(-1000.0)), splat(1000.0))
         if link == LOGIT:
+            x = -x if fails else x
             x = if_less(x, splat(600.0), logit_survived_odds(exp_clamped(x)).chance, splat(0.0))
         else:
-            cell = probit_survived(x) if link == PROBIT else cloglog_survived_rate(exp_clamped(x))
-            x = cell.chance * exp_or_zero(-cell.loss)
+            cell = failed(link, x) if fails else survived(link, x)
+            x = smaller(cell.chance * exp_or_zero(-cell.loss), splat(1.0))
         store(out + i, x)

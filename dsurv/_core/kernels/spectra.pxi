@@ -1,4 +1,5 @@
-# The choice of a ridge from the spectrum of a risk set, with an event time in each lane.
+# The choice of a ridge from the spectrum of a risk set, with an event time in each lane: at the
+# L-curve's corner (Hansen 1992), or by GCV (Golub, Heath and Wahba 1979).
 
 cdef double RANGE_BELOW = 1e-6  # the search runs from this times the least d_j^2
 cdef double RANGE_ABOVE = 100.0  # to this times the largest
@@ -53,7 +54,7 @@ cdef void weigh_events(Spectra* spectra, Py_ssize_t count, vec floor) noexcept n
 
 
 cdef inline Curves curves_at(const Spectra* spectra, vec ridge) noexcept nogil:
-    cdef vec zero = splat(0.0), s = zero, bend = zero, r = zero, shrunk = zero
+    cdef vec zero = splat(0.0), s = zero, cube = zero, r = zero, shrunk = zero
     cdef vec square, inverse, term, size
     cdef Curves curves
     cdef Py_ssize_t j
@@ -61,14 +62,14 @@ cdef inline Curves curves_at(const Spectra* spectra, vec ridge) noexcept nogil:
         square = load(spectra.squares + j)
         inverse = load(spectra.kept + j) / (square + ridge)
         term = load(spectra.energies + j) * inverse * inverse
-        r, s, bend = r + term, s + term * square, bend + term * square * inverse
+        r, s, cube = r + term, s + term * square, cube + term * square * inverse
         shrunk = shrunk + inverse
     r = load(spectra.rest) + ridge * ridge * r
     curves.solution, curves.residual = s, r
     # The curvature depends on r and ridge * s only through their ratio, which cannot overflow.
     term = ridge * s / (r + 1e-300)
     size = 1.0 + term * term
-    curves.curvature = term * (s / (2.0 * ridge * bend + 1e-300) - 1.0 - term) / (size * root(size))
+    curves.curvature = term * (s / (2.0 * ridge * cube + 1e-300) - 1.0 - term) / (size * root(size))
     term = load(spectra.spare) + ridge * shrunk
     curves.gcv = if_less(zero, term, r / (term * term + 1e-300), splat(1e300))
     return curves

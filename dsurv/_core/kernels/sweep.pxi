@@ -1,6 +1,15 @@
-# The sweep over the cells at risk, on which every discrete-time fit stands.
+# The sweep over the cells at risk, on which every discrete-time fit stands. It equals this, on the
+# person-period table of Allison (1982), with l a cell's loss from links.pxi:
+#
+#     t = np.arange(n_periods)
+#     at_risk = weight[:, None] * (first[:, None] <= t) * (t < stop[:, None])
+#     failed = event[:, None] & (t == stop[:, None] - 1)
+#     predictor = baseline + eta[0][:, None] + eta[1:].T @ profiles.T
+#     loss = np.sum(at_risk * l(predictor, failed))
+#     cells = at_risk * dl(predictor, failed)  # or the second derivative, for CURVATURE
+#     by_period, by_row = cells.sum(axis=0), [cells.sum(axis=1), *(cells @ profiles).T]
 
-# Up to here exp(baseline) * exp(offset) cannot overflow, and saves an exp per cell.
+# Up to here exp(baseline) * exp(eta) cannot overflow, and saves an exp per cell.
 cdef double SPLIT_RANGE = 300.0
 # A running product is folded into its logarithm before it falls below exp(-LOG_RANGE).
 cdef double LOG_RANGE = 700.0
@@ -62,11 +71,11 @@ cdef inline vec sweep_survived(
 ) noexcept nogil:
     """Sweep the tile that starts at `row`, and return its weighted losses.
 
-    A split sweep takes exp(offset) from `odds`.
+    A split sweep takes exp(eta) from `odds`.
     With `shared`, the running product goes on in there, and the caller takes its logarithm.
     """
     cdef:
-        bint split = route == SPLIT, has_slope = want == SLOPE or want == SLOPE_ALONE
+        bint split = route == SPLIT, has_gradient = want == GRADIENT or want == GRADIENT_ONLY
         Py_ssize_t n_profiles = state.n_profiles if route == GENERAL else 0
         const double* profile
         const double* baseline = state.exp_baseline if split else state.baseline
@@ -78,20 +87,20 @@ cdef inline vec sweep_survived(
         Py_ssize_t t, k, rest
         vec zero = splat(0.0)
         vec first = load(tiles.first + row), stop = load(tiles.stop + row)
-        vec weight = load(tiles.weight + row)
-        vec offset = load(odds if split else state.offset + row)
+        vec weight = load(state.weight + row)
+        vec eta = load(odds if split else state.eta + row)
         vec loss = zero, total = zero, period, chance, value, inside
         Cell cell
-    for k in range(n_profiles if has_slope else 0):
+    for k in range(n_profiles if has_gradient else 0):
         store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
     while start < end:
         chance, rest = splat(1.0), start
         if split and link == LOGIT and want != CURVATURE:
             rest = min(start + run, tiles.tile_full[row // LANES])
-            rest = sweep_pairs(state, want, start, rest, offset, weight, &chance, &total)
+            rest = sweep_pairs(state, want, start, rest, eta, weight, &chance, &total)
         period = splat(<double>rest)
         for t in range(rest, min(start + run, end)):
-            inside = if_less(period, stop, offset if split else splat(1.0), zero)
+            inside = if_less(period, stop, eta if split else splat(1.0), zero)
             inside = if_less(period, first, zero, inside)
             period = period + 1.0
             if split and link == LOGIT:
@@ -99,24 +108,19 @@ cdef inline vec sweep_survived(
             elif split:
                 cell = cloglog_survived_rate(inside * baseline[t])
             else:
-                value, profile = offset + baseline[t], state.profiles + t * n_profiles
+                value, profile = eta + baseline[t], state.profiles + t * n_profiles
                 for k in range(n_profiles):
                     value = value + profile[k] * load(
-                        state.offset + (k + 1) * state.offset_stride + row
+                        state.eta + (k + 1) * state.eta_stride + row
                     )
-                if link == LOGIT:
-                    cell = logit_survived(value)
-                elif link == CLOGLOG:
-                    cell = cloglog_survived_rate(exp_clamped(value))
-                else:
-                    cell = probit_survived(value)
+                cell = survived(link, value)
                 if route == GENERAL and want == CURVATURE and tiles.is_expected:
-                    cell.curvature = -cell.slope * failed(link, value).slope
+                    cell.curvature = -cell.gradient * failed(link, value).gradient
                     # Past its clamp the cloglog's score is no longer small beside its rate.
                     cell.curvature = if_less(value, splat(6.0), cell.curvature, zero)
                 cell.loss = cell.loss * inside
                 cell.chance = if_less(zero, inside, cell.chance, splat(1.0))
-                cell.slope = cell.slope * inside
+                cell.gradient = cell.gradient * inside
                 cell.curvature = cell.curvature * inside
             if not (split and link == LOGIT):
                 loss = loss + cell.loss
@@ -125,25 +129,25 @@ cdef inline vec sweep_survived(
             else:
                 chance = chance * cell.chance
             if want != LOSS:
-                value = weight * (cell.slope if has_slope else cell.curvature)
+                value = weight * (cell.gradient if has_gradient else cell.curvature)
                 total = total + value
                 add_to(by_period + t * LANES, value)
-            for k in range(n_profiles if has_slope else 0):
+            for k in range(n_profiles if has_gradient else 0):
                 add_to(state.by_row + (k + 1) * state.by_row_stride + row, value * profile[k])
             if want == CURVATURE:
                 for k in range(t * projection.width, (t + 1) * projection.width):
                     add_to(by_basis + projection.lines[k] * stride, value * projection.values[k])
         if shared:
             shared[0] = shared[0] * chance
-        elif (want == LOSS or want == SLOPE) and link != CLOGLOG:
+        elif (want == LOSS or want == GRADIENT) and link != CLOGLOG:
             loss = loss + magnitude(log_positive(chance))
         start += run
     if link == LOGIT and not n_profiles:
         # An event adds -eta to the loss of surviving; the caller adds the baseline's share.
-        value = load(tiles.event_weight + row)
+        value = load(state.event_weight + row)
         if want != LOSS:
-            store(state.by_row + row, total - value if has_slope else total)
-        return zero if want == SLOPE_ALONE else weight * loss - value * load(state.offset + row)
+            store(state.by_row + row, total - value if has_gradient else total)
+        return zero if want == GRADIENT_ONLY else weight * loss - value * load(state.eta + row)
     if want != LOSS:
         store(state.by_row + row, total)
     return weight * loss
@@ -157,7 +161,7 @@ cdef inline vec sweep_failed(
     cdef:
         double[PAD] lanes
         const Py_ssize_t* periods = tiles.event_period + row
-        vec weight = load(tiles.event_weight + row), value
+        vec weight = load(state.event_weight + row), value
         Projection projection = state.projection
         Py_ssize_t n_profiles = state.n_profiles if route == GENERAL else 0, lane, k, t
         Cell cell
@@ -168,12 +172,12 @@ cdef inline vec sweep_failed(
         for k in range(n_profiles):
             lanes[lane] += (
                 state.profiles[periods[lane] * n_profiles + k]
-                * state.offset[(k + 1) * state.offset_stride + row + lane]
+                * state.eta[(k + 1) * state.eta_stride + row + lane]
             )
-    value = load(lanes) + load(state.offset + row)
+    value = load(lanes) + load(state.eta + row)
     cell = failed(link, value)
     if want != LOSS:
-        value = weight * (cell.slope if want != CURVATURE else cell.curvature)
+        value = weight * (cell.gradient if want != CURVATURE else cell.curvature)
         add_to(state.by_row + row, value)
         store(lanes, value)
         for lane in range(LANES):
@@ -199,7 +203,7 @@ cdef inline double sweep_rows(
 ) noexcept nogil:
     cdef vec total = splat(0.0), product = splat(1.0), loss
     cdef double[ODDS_ROWS] odds
-    cdef double* own = odds + <Py_ssize_t>ODDS_ROWS
+    cdef double* ahead = odds + <Py_ssize_t>ODDS_ROWS
     cdef double* by_basis = NULL
     cdef Py_ssize_t row, length, used = 0, i
     # Under one weight, neighbouring tiles can share a logarithm too.
@@ -207,34 +211,34 @@ cdef inline double sweep_rows(
         tiles.common_weight > 0.0 and state.row_loss == NULL and run >= state.n_periods
     )
     for row from begin <= row < end by LANES:
-        if route == SPLIT and n_causes == 1 and own == odds + <Py_ssize_t>ODDS_ROWS:
+        if route == SPLIT and n_causes == 1 and ahead == odds + <Py_ssize_t>ODDS_ROWS:
             # In a loop of their own, since in a tile's everything else would wait for them.
-            own, length = odds, min(end - row, <Py_ssize_t>ODDS_ROWS)
+            ahead, length = odds, min(end - row, <Py_ssize_t>ODDS_ROWS)
             for i from 0 <= i < length by LANES:
-                store(odds + i, exp_in_range(load(state.offset + row + i)))
+                store(odds + i, exp_in_range(load(state.eta + row + i)))
         if want == CURVATURE and state.by_basis:
             by_basis = state.by_basis + (row - begin)
         if n_causes > 1:
             loss = sweep_causes(
-                tiles, state, n_causes, route == SPLIT, SLOPE if want == SLOPE_ALONE else want, row,
-                by_basis, run,
+                tiles, state, n_causes, route == SPLIT,
+                GRADIENT if want == GRADIENT_ONLY else want, row, by_basis, run,
             )
         elif shares:
             length = tiles.tile_stop[row // LANES] - tiles.tile_first[row // LANES]
             if used + length > run:
                 total = total + tiles.common_weight * log_positive(product)
                 product, used = splat(1.0), 0
-            loss = sweep_survived(tiles, state, link, route, want, row, NULL, run, own, &product)
+            loss = sweep_survived(tiles, state, link, route, want, row, NULL, run, ahead, &product)
             used += length
         else:
-            loss = sweep_survived(tiles, state, link, route, want, row, by_basis, run, own, NULL)
+            loss = sweep_survived(tiles, state, link, route, want, row, by_basis, run, ahead, NULL)
             if link != LOGIT or (route == GENERAL and tiles.has_event_cells):
                 loss = loss + sweep_failed(tiles, state, link, route, want, row, by_basis)
         if want == LOSS and state.row_loss:
             store(state.row_loss + row, loss)
         total = total + loss
         if route == SPLIT and n_causes == 1:
-            own += LANES
+            ahead += LANES
     if shares:
         total = total + tiles.common_weight * log_positive(product)
     return sum_lanes(total)
@@ -247,7 +251,7 @@ cdef inline double sweep_link(
     cdef Py_ssize_t n_causes = tiles.n_causes, row, run, k
     for k in range(n_causes):
         for row from begin <= row < end by LANES:
-            extent = larger(extent, magnitude(load(state.offset + k * state.offset_stride + row)))
+            extent = larger(extent, magnitude(load(state.eta + k * state.eta_stride + row)))
     cdef double reach = max_lanes(extent)
     cdef bint split = max(reach, state.baseline_high, -state.baseline_low) < SPLIT_RANGE
     # With every link, -log(chance) < n_causes + max(eta, 0).
@@ -278,8 +282,8 @@ cdef double sweep(
     """Sweep the padded range of rows from `begin` to `end`, and return its loss."""
     if want == LOSS:
         return sweep_link(tiles, state, LOSS, begin, end)
-    if want == SLOPE:
-        return sweep_link(tiles, state, SLOPE, begin, end)
-    if want == SLOPE_ALONE:
-        return sweep_link(tiles, state, SLOPE_ALONE, begin, end)
+    if want == GRADIENT:
+        return sweep_link(tiles, state, GRADIENT, begin, end)
+    if want == GRADIENT_ONLY:
+        return sweep_link(tiles, state, GRADIENT_ONLY, begin, end)
     return sweep_link(tiles, state, CURVATURE, begin, end)

@@ -14,9 +14,9 @@ cdef enum:
 
 cdef enum:  # what a sweep returns
     LOSS = 0
-    SLOPE = 1  # the loss and its first derivative
+    GRADIENT = 1  # the loss and its first derivative
     CURVATURE = 2  # the second derivative alone
-    SLOPE_ALONE = 3
+    GRADIENT_ONLY = 3
 
 cdef enum:  # rules that choose a ridge
     LCURVE = 0
@@ -53,29 +53,29 @@ cdef struct Tiles:
     bint is_expected  # the curvature is Fisher's; no spell then has an event
     double* first
     double* stop
-    double* weight
-    double* event_weight
     double* cause
     Py_ssize_t* event_period
     Py_ssize_t* tile_first
     Py_ssize_t* tile_stop
     Py_ssize_t* tile_full  # from its first period up to here, all of a tile's spells are at risk
-    double common_weight  # or 0 where weights differ
+    double common_weight  # or 0 where the spells' weights differ
 
 cdef struct Sweep:
-    # A cell's linear predictor is baseline[period] + offset[row], plus each of the period's
-    # profiles times the row's entry in a further layer of `offset`. Slopes get those layers too.
-    # Each further cause has its own baseline and layers, after those of the one before.
+    # What one sweep reads and writes. A cell's linear predictor is baseline[period] + eta[row],
+    # plus each of the period's profiles times the row's entry in a further layer of `eta`.
+    # Gradients get those layers too. Each further cause has its own baseline and layers.
+    const double* weight
+    const double* event_weight
     const double* profiles
     Py_ssize_t n_periods
     Py_ssize_t n_profiles
-    Py_ssize_t offset_stride
+    Py_ssize_t eta_stride
     Py_ssize_t by_row_stride
     double* baseline
     double* exp_baseline
     double baseline_low
     double baseline_high
-    const double* offset
+    const double* eta
     double* row_loss  # where to keep each row's loss, or NULL
     double* by_row  # derivatives summed over each row's periods
     double* by_period  # and over each period's rows, one partial sum per lane
@@ -129,7 +129,7 @@ cdef struct Kernels:
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
     void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil
     void (*add_product)(double, const double*, const double*, double*, Py_ssize_t) noexcept nogil
-    void (*escape)(int, const double*, double*, Py_ssize_t) noexcept nogil
+    void (*chances)(int, bint, const double*, double*, Py_ssize_t) noexcept nogil
     void (*exponentiate)(double*, Py_ssize_t) noexcept nogil
     double (*track)(const double*, double*, const double*, Py_ssize_t) noexcept nogil
     void (*dots)(Columns, const double*, Py_ssize_t, double*) noexcept nogil

@@ -1,5 +1,5 @@
-# A Gram matrix kept as U' D U, without ever squaring the data. U has a unit diagonal, which is
-# not stored: row i is zero up to entry i. Both its sides are padded with zeros.
+# A Gram matrix kept as U' D U, without ever squaring the data (Gentleman 1973). U has a unit
+# diagonal, which is not stored: row i is zero up to entry i. Both its sides are padded with zeros.
 
 cdef double[PAD] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7]
 
@@ -50,10 +50,10 @@ cdef void solve_upper(const Triangle* factor, double* x) noexcept nogil:
 
 
 cdef inline vec absorb_column(
-    const double* x, double entry, vec lead, vec pull, vec inverse, double* out
+    const double* x, double entry, vec lead, vec weighted, vec inverse, double* out
 ) noexcept nogil:
     """Update an entry of U into `out`, and return what is left of its column of the rows."""
-    cdef vec rest = load(x) - lead * entry, change = running_lanes(pull * rest)
+    cdef vec rest = load(x) - lead * entry, change = running_lanes(weighted * rest)
     store(out, entry + change * inverse)
     return rest - lead * change * inverse
 
@@ -68,15 +68,15 @@ cdef bint absorb_block(const Triangle* factor, const Block* block) noexcept nogi
     cdef double* out = block.upper
     cdef const double* row
     cdef vec zero = splat(0.0), weight = load(block.weight), most = 2.0 * magnitude(weight)
-    cdef vec lead = load(x), pull, gain, total, inverse, following = zero
+    cdef vec lead = load(x), weighted, gain, total, inverse, following = zero
     cdef double pivot
     cdef Py_ssize_t i, j
     for i in range(factor.size):
         pivot = factor.pivots[i]
         if pivot == 0.0:
             lead = if_less(splat(1e-120), weight * lead * lead, lead, zero)
-        pull = weight * lead
-        gain = pull * lead
+        weighted = weight * lead
+        gain = weighted * lead
         total = running_lanes(gain)
         inverse = splat(1.0) / (total + (pivot + 1e-200))
         weight = weight + weight * gain / ((pivot + 1e-200) + (total - gain))
@@ -84,10 +84,10 @@ cdef bint absorb_block(const Triangle* factor, const Block* block) noexcept nogi
         store(x + i * LANES, lead * inverse)
         row = factor.upper + i * factor.stride
         if i + 1 < factor.size:  # the next lead stays in a register
-            following = absorb_column(x + (i + 1) * LANES, row[i + 1], lead, pull, inverse, out)
+            following = absorb_column(x + (i + 1) * LANES, row[i + 1], lead, weighted, inverse, out)
             out += LANES
         for j in range(i + 2, factor.size):
-            store(x + j * LANES, absorb_column(x + j * LANES, row[j], lead, pull, inverse, out))
+            store(x + j * LANES, absorb_column(x + j * LANES, row[j], lead, weighted, inverse, out))
             out += LANES
         lead = following
     return max_lanes(if_less(magnitude(weight), most, zero, splat(1.0))) == 0.0

@@ -1,5 +1,6 @@
 # The quick way to a risk set's spectrum: Y'Y = Q T Q' with T tridiagonal, an event time in each
 # lane. It squares the condition number, so `find_spectrum` says whether the result will do.
+# The reduction is Householder's, as in Golub and Van Loan (2013), section 8.3.
 
 cdef double LEAST_EIGENVALUE = 1e-5  # of the largest, which leaves errors near 1e-11
 cdef double NULL_EIGENVALUE = 1e-14
@@ -44,25 +45,25 @@ cdef void reflect(const Spectra* spectra, Py_ssize_t last) noexcept nogil:
     cdef double* w = spectra.scratch
     cdef double* row
     cdef vec zero = splat(0.0), lead = load(u + (last - 1) * LANES), square = lane_dot(u, u, last)
-    cdef vec link = if_less(lead, zero, root(square), -root(square)), own, other, total
+    cdef vec link = if_less(lead, zero, root(square), -root(square)), entry, other, total
     cdef vec scale = if_less(splat(1e-200), square, splat(1.0) / root(square - lead * link), zero)
     cdef Py_ssize_t i, j
     store(spectra.links + last * LANES, link)
     store(u + (last - 1) * LANES, lead - link)
     for i in range(last):
-        row, own = gram_row(spectra, i), load(u + i * LANES) * scale
-        store(u + i * LANES, own)
-        total = load(row + i * LANES) * own
+        row, entry = gram_row(spectra, i), load(u + i * LANES) * scale
+        store(u + i * LANES, entry)
+        total = load(row + i * LANES) * entry
         for j from 0 <= j < i * LANES by LANES:
             other = load(row + j)
             total = total + other * load(u + j)
-            add_to(w + j, other * own)
+            add_to(w + j, other * entry)
         store(w + i * LANES, total)
     lane_axpy(-0.5 * lane_dot(u, w, last), u, w, last)
     for i in range(last):
-        row, own, other = gram_row(spectra, i), load(u + i * LANES), load(w + i * LANES)
+        row, entry, other = gram_row(spectra, i), load(u + i * LANES), load(w + i * LANES)
         for j from 0 <= j <= i * LANES by LANES:
-            store(row + j, load(row + j) - own * load(w + j) - other * load(u + j))
+            store(row + j, load(row + j) - entry * load(w + j) - other * load(u + j))
 
 
 cdef inline void shifted_step(double* d, double* e, double* z, Py_ssize_t size) noexcept nogil:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.event_times import ROUNDING, spells_at_event_times, times_reached
 from dsurv.data.sample import Sample
 from dsurv.solvers.aalen.path import AalenPath
@@ -110,7 +110,7 @@ def pool_steps(path: AalenPath, grid: Floats) -> AalenPath:
         means = pool(path.alphas, counts) / np.maximum(sizes, 1)
         alphas = np.where(sizes > 0, means, path.alphas.mean())
     increments, variances = pool(path.increments, counts), pool(path.increment_variances, counts)
-    robust = None if path._robust is None else np.pad(path.variances, [(1, 0), (0, 0)])[counts]
+    robust = None if path.sandwich is None else np.pad(path.variances, [(1, 0), (0, 0)])[counts]
     return AalenPath(grid, increments, variances, alphas, path.search, robust)
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import polygamma
 
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.event_grid import running_sums
+from dsurv._core.aalen.event_grid import running_sums
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.clusters import Clusters
 from dsurv.solvers.aalen.influence import LeastSquares
-from dsurv.solvers.leverage import Leverage
+from dsurv.solvers.likelihood.leverage import Leverage
 
 _EVEN_PHASES = 4
 _BATCH = 2**14  # rows

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices, Rows
-from dsurv._core.brier import squared_errors
+from dsurv._core.common.arrays import Floats, Indices, Rows
+from dsurv._core.metrics.brier import squared_errors
 from dsurv.data.censoring import Censoring
 from dsurv.data.covariates import side_by_side, submatrix
 from dsurv.data.episodes import Chains

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dsurv._core.arrays import Flags, Floats, Indices
-from dsurv._core.event_grid import running_sums
+from dsurv._core.aalen.event_grid import running_sums
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.clusters import Clusters
 from dsurv.solvers.aalen.few_clusters import Correction, Phases, error_scales
 from dsurv.solvers.aalen.influence import Influences, LeastSquares

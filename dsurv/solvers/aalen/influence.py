@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dsurv._core.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.checks import check_output_size
 from dsurv.data.clusters import Clusters
 from dsurv.data.spells import Spells

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
-from dsurv._core.event_grid import running_sums
+from dsurv._core.aalen.event_grid import running_sums
+from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import Seed, check_choice, check_number
 from dsurv.data.clusters import Clusters, make_clusters
 from dsurv.data.leaks import check_outcome_is_absent
@@ -43,7 +43,7 @@ class AalenPath:
     increment_variances: Floats
     alphas: Floats
     search: RidgeSearch | None
-    _robust: Floats | Callable[[], Floats] | None = field(default=None, repr=False)
+    sandwich: Floats | Callable[[], Floats] | None = field(default=None, repr=False)
 
     @property
     def cumulative_coefs(self) -> Floats:
@@ -51,12 +51,12 @@ class AalenPath:
 
     @property
     def variances(self) -> Floats:
-        robust = self._robust_variances
+        robust = self.robust_variances
         return running_sums(self.increment_variances) if robust is None else robust.copy()
 
     @cached_property
-    def _robust_variances(self) -> Floats | None:
-        return self._robust() if callable(self._robust) else self._robust
+    def robust_variances(self) -> Floats | None:
+        return self.sandwich() if callable(self.sandwich) else self.sandwich
 
 
 class RidgeCurves(NamedTuple):
@@ -120,7 +120,7 @@ def with_sandwich(
     clusters: Clusters | None = None,
 ) -> AalenPath:
     """The sandwich costs many fits, so it waits until it is needed. It keeps `sample`."""
-    return replace(path, _robust=partial(_sandwich, path, sample, standardize, basis, clusters))
+    return replace(path, sandwich=partial(_sandwich, path, sample, standardize, basis, clusters))
 
 
 def _sandwich(
@@ -135,8 +135,8 @@ def _sandwich(
     variances = running_sums(path.increment_variances)
     fit = LeastSquares(problem, (0, np.inf), path.alphas)
     if fit.usable.any():
-        own = path.increment_variances[:, problem.terms]
-        variances[:, problem.terms] = Inference(fit, clusters).running_variances(own)
+        model_based = path.increment_variances[:, problem.terms]
+        variances[:, problem.terms] = Inference(fit, clusters).running_variances(model_based)
     return variances
 
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dsurv._core.aalen import Aalen
-from dsurv._core.arrays import Floats, Indices
-from dsurv._core.design import Design
-from dsurv._core.event_grid import exposures
-from dsurv._core.row_view import RowView
-from dsurv._core.runtime import Watch
-from dsurv._core.sparse import SparseDesign
+from dsurv._core.aalen.event_grid import exposures
+from dsurv._core.aalen.increments import Aalen
+from dsurv._core.aalen.row_view import RowView
+from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.common.runtime import Watch
+from dsurv._core.likelihood.design import Design
+from dsurv._core.likelihood.sparse import SparseDesign
 from dsurv.data.checks import check_flag
 from dsurv.data.covariates import dense, submatrix
 from dsurv.data.event_times import spells_at_event_times

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 
 _DEPENDENT = 1e-7  # a column that keeps less of its length than this adds nothing
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsurv._core.arrays import Floats, Indices
+from dsurv._core.common.arrays import Floats, Indices
 from dsurv.data.checks import Seed
 from dsurv.data.resampling import Resample, make_resamples
 from dsurv.solvers.aalen.held_out import make_scores

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from dsurv._core.arrays import Floats
+from dsurv._core.common.arrays import Floats
 from dsurv.data.event_times import times_reached
 from dsurv.models.aalen import AalenRidge
 from dsurv.simulate import aalen_design

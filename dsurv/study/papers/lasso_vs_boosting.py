@@ -10,7 +10,7 @@ lazy from matplotlib.figure import Figure
 from dsurv.models.boosting import HazardBoosting
 from dsurv.models.lasso import HazardLasso
 from dsurv.simulate import bere_design
-from dsurv.solvers.baseline import PSpline
+from dsurv.spec.baselines import PSpline
 from dsurv.study.definition import Study
 from dsurv.study.replicate import After
 from dsurv.study.results import Results

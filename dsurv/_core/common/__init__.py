@@ -1,0 +1,1 @@
+"""Memory, Ctrl-C, threads and small linear algebra."""

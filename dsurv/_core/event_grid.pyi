@@ -1,9 +1,0 @@
-from typing import Any
-
-from dsurv._core.arrays import Flags, Floats, Indices
-
-def number_times(
-    rows: Indices, time: Floats, event: Flags, weight: Floats, rounding: float
-) -> tuple[Floats, Flags, Floats, Indices]: ...
-def exposures(spells: Any) -> Floats: ...
-def running_sums(increments: Floats | Flags, from_zero: bool = False) -> Floats: ...

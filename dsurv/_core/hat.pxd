@@ -1,4 +1,0 @@
-from dsurv._core.newton cimport Newton
-
-
-cdef double hat_trace(Newton solver) except? -1.0 nogil

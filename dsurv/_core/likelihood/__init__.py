@@ -1,0 +1,1 @@
+"""The discrete-time likelihood: its cells, its design, its baseline's basis, and the `Loss`."""

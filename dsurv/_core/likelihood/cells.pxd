@@ -1,0 +1,28 @@
+from dsurv._core.common.runtime cimport Arena
+from dsurv._core.kernels.table cimport Sweep, Tiles
+
+
+cdef class Cells:
+    cdef Arena arena
+    cdef Tiles tiles
+    cdef Sweep plain  # the spells' own weights, the baseline, and where sums go by default
+    cdef Py_ssize_t n_rows  # padded
+    cdef Py_ssize_t n_periods
+    cdef Py_ssize_t n_slots  # of the baseline: a cause's periods, then the next one's
+    cdef Py_ssize_t depth  # a cause's layers: one, and one for each profile
+    cdef Py_ssize_t n_layers  # of eta and of `by_row`
+    cdef object profiles
+    cdef double work  # the cost of a sweep, in multiply-adds
+    cdef double* events  # weighted, by slot
+    cdef double* by_row
+    cdef double* by_period  # a gradient by slot, or a curvature by pair of causes and period
+    # Large sweeps are summed in shards of rows, the same for any number of threads.
+    cdef Py_ssize_t n_threads, n_shards, shard_rows, shard_stride
+    cdef double* shard_sums
+    cdef double* shard_losses
+    cdef void set_baseline(self, const double* baseline) noexcept nogil
+    cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil
+    cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil
+    cdef double merge_shards(self, int want) noexcept nogil
+    cdef double sweep(self, Sweep request, int want) noexcept nogil
+    cdef double finish(self, int want) noexcept nogil

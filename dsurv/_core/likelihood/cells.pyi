@@ -1,0 +1,16 @@
+from dsurv._core.common.arrays import Floats, Indices
+
+class Cells:
+    def __init__(
+        self,
+        first: Indices,
+        stop: Indices,
+        weight: Floats,
+        event_weight: Floats,
+        profiles: Floats,
+        link: str,
+        expected: bool = False,
+        cause: Indices | None = None,
+        n_causes: int = 1,
+        n_threads: int = 1,
+    ) -> None: ...

@@ -1,0 +1,167 @@
+"""The cells at risk, as tiles of spells: the person-period table is never built."""
+
+cimport cython
+from libc.string cimport memcpy
+
+from dsurv._core.kernels.dispatch cimport kernels
+from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PROBIT, padded
+from dsurv._core.common.runtime cimport doubles_of, indices_of
+from dsurv._core.common.tasks cimport run_tasks, threads_for
+
+LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
+
+cdef Py_ssize_t SHARD_ROWS = 2048
+cdef Py_ssize_t MAX_SHARDS = 48
+
+cdef struct Job:
+    void* cells
+    Sweep request
+    int want
+
+
+cdef void sweep_shard(void* context, Py_ssize_t shard) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Sweep request = (<Cells>job.cells).for_shard(job.request, shard)
+    cdef Py_ssize_t rows = (<Cells>job.cells).shard_rows
+    (<Cells>job.cells).shard_losses[shard] = kernels.sweep(
+        &(<Cells>job.cells).tiles, &request, job.want, shard * rows,
+        min((shard + 1) * rows, (<Cells>job.cells).n_rows),
+    )
+
+
+@cython.final
+cdef class Cells:
+    """Spells over the periods first <= t < stop, best sorted by (first, stop).
+
+    After `set_baseline`, `sweep` a `request` once or several times, and `finish`. The losses that
+    these return add up to the weighted negative log-likelihood.
+
+    `profiles` has a row per period, and a column for each function of time by which a further
+    layer of eta is multiplied. With `expected`, only the curvature has a meaning: Fisher's.
+    `cause` numbers each event's kind, where `n_causes` compete under the logit.
+    """
+
+    def __init__(
+        self, first, stop, weight, event_weight, profiles, str link, bint expected=False,
+        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1,
+    ):
+        cdef:
+            Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
+            const Py_ssize_t* firsts = indices_of(first, n)
+            const Py_ssize_t* stops = indices_of(stop, n)
+            const double* weights = doubles_of(weight, n)
+            const double* events = doubles_of(event_weight, n)
+            Py_ssize_t n_periods = profiles.shape[0], n_profiles = profiles.shape[1]
+            const Py_ssize_t* causes = indices_of(cause, n) if n_causes > 1 else NULL
+            Py_ssize_t n_slots = n_causes * n_periods
+            Arena arena = Arena()
+            Tiles* tiles = &self.tiles
+        self.arena, self.n_rows, self.n_periods = arena, rows, n_periods
+        if not 1 <= n_causes <= MAX_CAUSES:
+            raise ValueError(f"The core takes 1 to {MAX_CAUSES} causes, not {n_causes}.")
+        tiles.link, tiles.n_causes, self.n_slots = LINKS[link], n_causes, n_slots
+        tiles.has_event_cells = n_causes == 1 and (tiles.link != LOGIT or n_profiles > 0)
+        tiles.is_expected = expected and tiles.link != LOGIT  # for the logit the two agree
+        self.profiles, self.plain.n_profiles, self.plain.n_periods = profiles, n_profiles, n_periods
+        self.depth, self.n_layers = n_profiles + 1, n_causes * (n_profiles + 1)
+        self.plain.profiles = doubles_of(profiles, n_periods * n_profiles)
+        self.plain.by_row_stride = rows
+        tiles.first = arena.doubles(rows)
+        tiles.stop = arena.doubles(rows)
+        cdef double* kept = arena.doubles(2 * rows)
+        self.plain.weight, self.plain.event_weight = kept, kept + rows
+        tiles.cause = arena.doubles(rows if causes else 0)
+        tiles.event_period = arena.indices(rows if tiles.has_event_cells or causes else 0)
+        tiles.tile_first = arena.indices(rows // lanes)
+        tiles.tile_stop = arena.indices(rows // lanes)
+        tiles.tile_full = arena.indices(rows // lanes)
+        tiles.common_weight = weights[0] if n else 0.0
+        self.events = arena.doubles(n_slots)
+        self.by_period = arena.doubles(padded(n_causes * n_slots))
+        self.plain.baseline = arena.doubles(padded(n_slots))
+        self.plain.exp_baseline = arena.doubles(padded(n_slots))
+        self.plain.by_period = arena.doubles(n_causes * n_slots * lanes)
+        self.by_row = self.plain.by_row = arena.doubles(rows * self.n_layers)
+        cdef bint is_split = tiles.link in (LOGIT, CLOGLOG) and not n_profiles
+        cdef double cell_work = 6.0 if is_split else 40.0 + 4 * n_profiles
+        with nogil:
+            for i in range(n):
+                end = stops[i]
+                if events[i] > 0.0 and not tiles.is_expected:
+                    self.events[(causes[i] * n_periods if causes else 0) + end - 1] += events[i]
+                    if causes:
+                        tiles.cause[i], tiles.event_period[i] = causes[i], end - 1
+                    kept[rows + i] = events[i]
+                    if self.tiles.has_event_cells:
+                        end -= 1
+                        tiles.event_period[i] = end
+                tiles.first[i], tiles.stop[i], kept[i] = firsts[i], end, weights[i]
+                tile = i // lanes
+                if weights[i] != tiles.common_weight:
+                    tiles.common_weight = 0.0
+                if i % lanes == 0:
+                    tiles.tile_full[tile] = end if i + lanes <= n else 0
+                elif firsts[i] != firsts[i - 1]:
+                    tiles.tile_full[tile] = 0
+                tiles.tile_full[tile] = min(tiles.tile_full[tile], end)
+                if end > firsts[i]:
+                    if tiles.tile_stop[tile] == 0 or firsts[i] < tiles.tile_first[tile]:
+                        tiles.tile_first[tile] = firsts[i]
+                    tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
+                self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
+        self.shard_stride = n_causes * n_slots * lanes
+        self.n_shards = max(min(rows // max(SHARD_ROWS, self.shard_stride), MAX_SHARDS), 1)
+        self.shard_rows, self.n_threads = padded((rows - 1) // self.n_shards + 1), n_threads
+        self.shard_sums = arena.doubles((self.n_shards - 1) * self.shard_stride)
+        self.shard_losses = arena.doubles(self.n_shards)
+
+    cdef void set_baseline(self, const double* baseline) noexcept nogil:
+        memcpy(self.plain.baseline, baseline, self.n_slots * sizeof(double))
+        kernels.set_baseline(&self.plain, self.n_slots)
+
+    cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil:
+        """A sweep at the present baseline, and at an `eta` whose layers are `stride` apart.
+
+        The caller may give its copy other weights, or other places for the sums by row.
+        """
+        cdef Sweep request = self.plain
+        request.eta, request.eta_stride = eta, stride
+        return request
+
+    cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil:
+        if shard:
+            request.by_period = self.shard_sums + (shard - 1) * self.shard_stride
+        return request
+
+    cdef double merge_shards(self, int want) noexcept nogil:
+        """Leave the sums as one sweep would have, and return the shards' loss."""
+        cdef double loss = self.shard_losses[0]
+        cdef Py_ssize_t shard, i
+        cdef double* sums = self.shard_sums
+        for shard in range(1, self.n_shards):
+            loss += self.shard_losses[shard]
+            for i in range(0 if want == LOSS else self.shard_stride):
+                self.plain.by_period[i] += sums[i]
+                sums[i] = 0.0
+            sums += self.shard_stride
+        return loss
+
+    cdef double sweep(self, Sweep request, int want) noexcept nogil:
+        """Over all the rows. The sums by period add up until `finish`."""
+        cdef Job job = Job(<void*>self, request, want)
+        if self.n_shards == 1:
+            return kernels.sweep(&self.tiles, &request, want, 0, self.n_rows)
+        run_tasks(sweep_shard, &job, self.n_shards, threads_for(self.work, self.n_threads))
+        return self.merge_shards(want)
+
+    cdef double finish(self, int want) noexcept nogil:
+        """Fill `by_period`, and return the rest of the loss."""
+        cdef Py_ssize_t t
+        if want != LOSS:
+            t = self.n_slots * (self.tiles.n_causes if want == CURVATURE else 1)
+            kernels.sum_periods(&self.plain, t, self.by_period)
+        if self.tiles.has_event_cells or want == CURVATURE:
+            return 0.0
+        for t in range(0 if want == LOSS else self.n_slots):
+            self.by_period[t] -= self.events[t]
+        return -kernels.dot(self.events, self.plain.baseline, self.n_slots)

@@ -1,0 +1,24 @@
+from dsurv._core.likelihood.cells cimport Cells
+from dsurv._core.likelihood.design cimport Design
+
+
+cdef class Loss:
+    cdef Cells cells
+    cdef Py_ssize_t eta_stride  # between its layers
+    cdef bint is_separable  # whether a block of rows can be swept by itself
+    cdef double n_sweeps  # that one evaluation costs
+    cdef bint has_variance
+    cdef readonly double variance
+    cdef double largest_variance
+    # At the last evaluation: the gradient in the variance, and the share of the cells' curvature
+    # that a shift of every row still meets.
+    cdef double variance_gradient, damping
+    cdef double evaluate(self, int want, double* eta) except? -1.0 nogil
+    cdef double value_at(self, double variance, double* eta) except? -1.0 nogil
+    cdef object lay_out(self, baseline, eta)
+    cdef int refine(self) except -1 nogil
+    cdef double quadrature_error(self) noexcept nogil
+    cdef double variance_error(self) noexcept nogil
+    cdef double scoring_step(self) noexcept nogil
+    cdef double boosting_step(self, double rate) noexcept nogil
+    cdef double unabsorbed(self, Design design, Py_ssize_t j) except -1.0 nogil

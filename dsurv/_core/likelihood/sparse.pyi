@@ -1,0 +1,3 @@
+from dsurv._core.likelihood.design import Design
+
+class SparseDesign(Design): ...

@@ -1,0 +1,1 @@
+"""Proximal Newton for one penalty, and the Hessian at its fit."""

@@ -1,3 +1,0 @@
-from dsurv._core.design import Design
-
-class SparseDesign(Design): ...

@@ -1,7 +1,0 @@
-from dsurv._core.arrays import Floats
-from dsurv._core.newton import Newton
-
-class Subsets:
-    def __init__(
-        self, solver: Newton, prices: Floats, costs: Floats, n_cells: float, widest: float
-    ) -> None: ...

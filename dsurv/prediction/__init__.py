@@ -1,0 +1,1 @@
+"""From a fit record to curves, hazards and risk scores."""

@@ -1,0 +1,1 @@
+"""The lasso's path, and the choice of a fit on it."""

@@ -1,0 +1,1 @@
+"""What the discrete-time solvers share: the problem, its baseline and its loss."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood without selection, and its covariance."""

@@ -1,0 +1,1 @@
+"""What serves both the lasso and boosting as ways to select."""

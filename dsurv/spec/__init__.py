@@ -1,0 +1,1 @@
+"""What a model is: its link, its baseline, and how its coefficients act."""
