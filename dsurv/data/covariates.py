@@ -51,6 +51,15 @@ def _is_arrow(X: Any) -> bool:
     return type(X).__module__.startswith("pyarrow")
 
 
+def take_rows(table: Any, rows: Indices) -> Any:
+    """Rows by position, in a table of the same kind. pandas keeps its index, and sparse is CSR."""
+    if hasattr(table, "iloc") or _is_arrow(table):
+        return table.take(rows)
+    if issparse(table):
+        return table.tocsr()[rows]
+    return table[rows] if hasattr(table, "shape") else [table[row] for row in rows]
+
+
 def column_names(X: Any) -> list[Any] | None:
     names = X.column_names if _is_arrow(X) else list(X.columns) if hasattr(X, "columns") else None
     if names and len(set(names)) < len(names):

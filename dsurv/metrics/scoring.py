@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-lazy from sklearn.utils import _safe_indexing
 lazy from sklearn.utils.metadata_routing import MetadataRequest
 
 from dsurv._core.common.arrays import Flags, Floats
@@ -18,6 +17,7 @@ from dsurv.data.checks import (
     check_weights,
     listed,
 )
+from dsurv.data.covariates import take_rows
 from dsurv.data.episodes import first_rows
 from dsurv.data.event_times import ROUNDING
 from dsurv.data.outcome import find_cause, make_target, read_outcome
@@ -137,7 +137,7 @@ class Scorer:
         # Later spells exist only for those who lasted, so their covariates give the outcome away.
         first = first_rows(followed, weight[rows])
         if outcome.subject is not None or len(rows) < len(y):
-            X = _safe_indexing(X, rows[first])
+            X = take_rows(X, rows[first])
         along = {"spells": cut[first]} if {"entry", "subject"} & set(y.dtype.names) else {}
         if self.cause is None:
             curves, causes = model.predict_survival(X, times, **along), None
