@@ -6,13 +6,16 @@ export PATH := $(abspath $(VENV))/bin:$(abspath $(TOOLS))/bin:$(PATH)
 CORE := $(shell find dsurv -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 INSTALL = $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: study test calibrate lint docs bench figures check-install sanitize
+.PHONY: study test quick calibrate lint docs bench figures check-install sanitize
 
 study: $(VENV)/product
 	$(VENV)/bin/dsurv reproduce lasso-vs-boosting --out results/lasso-vs-boosting
 
 test: $(VENV)/checks
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+quick:
+	$(MAKE) test ARGS="-m 'not slow and not installs' $(ARGS)"
 
 calibrate: $(VENV)/checks
 	$(VENV)/bin/python -m calibration $(ARGS)

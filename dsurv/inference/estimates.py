@@ -29,8 +29,10 @@ def cause_averages(fit: HazardFit[Any]) -> Iterator[tuple[Indices, Floats]]:
     if fit.cause_event_shares is None or fit.encoder.curves is None:
         return
     for curve in fit.encoder.curves.by_name.values():
-        if curve.sd is not None:
-            for cause, weights in enumerate(fit.cause_event_shares @ curve.design(curve.points)):
+        if curve.is_of_time:
+            for cause, weights in enumerate(
+                fit.cause_event_shares @ curve.term.design(curve.points)
+            ):
                 yield curve.columns + cause * len(fit.encoder.names), weights
 
 
@@ -50,11 +52,11 @@ def effect(
     curve = find_curve(fit, term)
     if at is None:
         points = curve.points
-    elif curve.sd is None:
+    elif not curve.is_of_time:
         points = read_moments("at", at)
     else:
         points = fit.times[HazardPredictor(fit).periods(at)]
     place = 0 if cause is None and fit.n_causes == 1 else find_cause(fit.causes, cause)
-    design, columns = curve.design(points), curve.columns + place * len(fit.encoder.names)
+    design, columns = curve.term.design(points), curve.columns + place * len(fit.encoder.names)
     index = pd.Index(points, name=curve.variable)
     return pd.Series(design @ fit.coef.ravel()[columns], index, name="estimate"), design, columns

@@ -29,9 +29,9 @@ def pack(fields: dict[str, Any]) -> bytes:
 
     def as_json(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: as_json(own) for name, own in value.items()}
+            return {name: as_json(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [as_json(own) for own in value]
+            return [as_json(item) for item in value]
         if isinstance(value, np.ndarray):
             arrays[name := f"{len(arrays)}.npy"] = value
             return {"npy": name}
@@ -61,9 +61,9 @@ def unpack(file: BinaryIO) -> Fields:
         unread = {member.filename: member for member in archive.infolist()}
         if _INDEX not in unread:
             raise ValueError(_FOREIGN)
-        if sum(max(own.file_size, own.compress_size) for own in unread.values()) > size or any(
-            own.compress_type != zipfile.ZIP_STORED for own in unread.values()
-        ):
+        if sum(
+            max(member.file_size, member.compress_size) for member in unread.values()
+        ) > size or any(member.compress_type != zipfile.ZIP_STORED for member in unread.values()):
             raise ValueError(
                 "its contents are compressed, or claim more space than it has. Use the file as "
                 "save() wrote it."

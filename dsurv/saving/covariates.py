@@ -11,7 +11,7 @@ from dsurv.saving.fields import Fields
 from dsurv.saving.values import read_value, write_value
 from dsurv.spec.splines import PenalisedSpline
 from dsurv.terms.columns import MAX_LEVELS
-from dsurv.terms.curves import CurveBasis, Curves
+from dsurv.terms.curves import KINDS, Curves, CurveTerm
 from dsurv.terms.encoder import Encoder
 from dsurv.terms.factors import Factor
 from dsurv.terms.formula import MAX_COLUMNS, Formula, Part, Term
@@ -37,9 +37,9 @@ def write_labels(labels: Any) -> Any:
 def write_covariates(encoder: Encoder) -> dict[str, Any]:
     bases = encoder.curves.bases if encoder.curves else []
     terms, formula = encoder.terms[: len(encoder.terms) - len(bases)], None
-    if (own := encoder.formula) is not None:
-        parts = [_write_part(part) for part in own.parts]
-        formula = {"parts": parts, "products": own.products, "typed": own.is_typed}
+    if (coded := encoder.formula) is not None:
+        parts = [_write_part(part) for part in coded.parts]
+        formula = {"parts": parts, "products": coded.products, "typed": coded.is_typed}
     return {
         "inputs": write_labels(encoder.inputs),
         "factors": [
@@ -58,10 +58,12 @@ def read_covariates(saved: Fields, periods: Indices | None) -> Encoder:
     inputs = read_value(saved.get("inputs", list | None))
     known = set(inputs or [])
     saved.require(len(known) == len(inputs or []), "inputs", "distinct")
-    levels = {read_value(own.get("name")): _read_levels(own) for own in saved.sections("factors")}
+    levels = {
+        read_value(factor.get("name")): _read_levels(factor) for factor in saved.sections("factors")
+    }
     saved.require(levels.keys() <= known, "factors", "among the inputs")
     names, columns = (read_value(saved.get(name, list)) for name in ("terms", "columns"))
-    is_listed = len(names) == len(columns) and all(isinstance(own, list) for own in columns)
+    is_listed = len(names) == len(columns) and all(isinstance(term, list) for term in columns)
     saved.require(is_listed, "columns", "a list for each term")
     saved.require(len(set(names)) == len(names), "terms", "distinct")
     terms, widths = list(map(Term, names, columns, strict=True)), list(map(len, columns))
@@ -72,18 +74,18 @@ def read_covariates(saved: Fields, periods: Indices | None) -> Encoder:
     else:
         is_plain = inputs in (None, names) and set(widths) <= {1} and not levels
         saved.require(is_plain, "terms", "those of the inputs")
-    if bases := [_read_curve(own) for own in saved.sections("curves")]:
+    if bases := [_read_curve(curve) for curve in saved.sections("curves")]:
         saved.require(formula and periods is not None, "curves", "empty")
         assert periods is not None
-        tv = [own for own in bases if own.special.kind == "tv"]
-        sizes = {(own.special.n_basis, len(own.spline.shape)) for own in tv}
+        tv = [basis for basis in bases if basis.special.kind == "tv"]
+        sizes = {(basis.special.n_basis, len(basis.spline.shape)) for basis in tv}
         saved.require(len(sizes) == len(dict(sizes)), "curves", "on shared functions of time")
         if sum(count + 1 for _, count in sizes) > MAX_TIME_FUNCTIONS:
             raise ValueError(
                 f"its tv() terms have more than {MAX_TIME_FUNCTIONS} functions of time. Give them "
                 "one n_basis, so that they share theirs."
             )
-        distinct = {(own.special.kind, own.special.term) for own in bases}
+        distinct = {(basis.special.kind, basis.special.term) for basis in bases}
         is_valid = len(distinct) == len(bases) and {term for _, term in distinct} <= set(names)
         saved.require(is_valid, "curves", "distinct, and of the terms")
         with np.errstate(all="ignore"):
@@ -107,7 +109,9 @@ def _read_levels(saved: Fields) -> pd.Index:
 
 
 def _write_part(part: Part) -> dict[str, Any]:
-    learned = [{key: write_labels(own) for key, own in t.learned.items()} for t in part.transforms]
+    learned = [
+        {key: write_labels(value) for key, value in t.learned.items()} for t in part.transforms
+    ]
     return {"kind": part.kind, "text": write_labels(part.text), "learned": learned}
 
 
@@ -116,21 +120,21 @@ def _read_formula(
 ) -> Formula:
     parts, names, is_typed = [], Names(inputs), saved.get("typed", bool)
     known = set(inputs)
-    for own in saved.sections("parts"):
-        kind, text = own.get("kind", str), read_value(own.get("text"))
-        own.require(kind in ("column", "number", "expression"), "kind", "a kind of part")
-        own.require(text in known if kind == "column" else isinstance(text, str), "text", "known")
-        own.require(kind != "number" or np.isfinite(float(text)), "text", "a number")
+    for entry in saved.sections("parts"):
+        kind, text = entry.get("kind", str), read_value(entry.get("text"))
+        entry.require(kind in ("column", "number", "expression"), "kind", "a kind of part")
+        entry.require(text in known if kind == "column" else isinstance(text, str), "text", "known")
+        entry.require(kind != "number" or np.isfinite(float(text)), "text", "a number")
         parts.append(part := Part(Atom(kind, text), names, is_typed))
-        learned = own.sections("learned")
-        own.require(len(learned) == len(part.transforms), "learned", "one for each transform")
+        learned = entry.sections("learned")
+        entry.require(len(learned) == len(part.transforms), "learned", "one for each transform")
         for transform, state in zip(part.transforms, learned, strict=True):
             transform.learned = _read_learned(state, transform)
     products = saved.get("products", list)
     is_valid = len(products) == len(widths) and all(
-        isinstance(own, list) and own and all(type(k) is int for k in own) for own in products
+        isinstance(term, list) and term and all(type(k) is int for k in term) for term in products
     )
-    is_valid = is_valid and {k for own in products for k in own} == set(range(len(parts)))
+    is_valid = is_valid and {k for term in products for k in term} == set(range(len(parts)))
     saved.require(is_valid, "products", "each term's places among the parts")
     formula = Formula(parts, products, is_typed)
     formula.settle(levels, max(MAX_COLUMNS, len(inputs)))
@@ -160,38 +164,38 @@ def _read_learned(saved: Fields, transform: Transform) -> dict[str, Any]:
     return {"knots": knots, "constraints": constraints}
 
 
-def _write_curve(basis: CurveBasis) -> dict[str, Any]:
-    special, spline, high, mean, sd, is_held = basis
+def _write_curve(basis: CurveTerm) -> dict[str, Any]:
+    special, spline = basis.special, basis.spline
     return {
         "kind": special.kind,
         "term": write_labels(special.term),
         "df": special.df,
         "penalty": special.penalty,
         "low": spline.low,
-        "high": high,
+        "high": basis.high,
         "width": spline.width,
-        "mean": mean,
-        "sd": sd,
+        "mean": basis.mean,
+        "sd": basis.sd if special.kind == "tv" else None,
         "spline_coefs": spline.coefs,
         "roughness": spline.shape,
-        "beyond_data": "held" if is_held else "line",
+        "beyond_data": "held" if basis.is_held else "line",
     }
 
 
-def _read_curve(saved: Fields) -> CurveBasis:
+def _read_curve(saved: Fields) -> CurveTerm:
     kind, coefs = saved.get("kind", str), saved.numbers("spline_coefs", (None, None))
-    saved.require(kind in ("s", "tv"), "kind", "s or tv")
+    saved.require(kind in KINDS, "kind", "s or tv")
     size, count = coefs.shape
     saved.require(max(count, 4) <= size <= MAX_BASIS, "spline_coefs", f"4 to {MAX_BASIS} rows")
     df, penalty = (saved.optional(saved.number, name, 0) for name in ("df", "penalty"))
     low, width = saved.number("low"), saved.number("width", _TINY)
     beyond = saved.get("beyond_data", str)
     saved.require(beyond in ("held", "line"), "beyond_data", "held or line")
-    return CurveBasis(
+    return KINDS[kind](
         Special(kind, read_value(saved.get("term")), size, df, penalty),
         PenalisedSpline(low, width, coefs, saved.numbers("roughness", (count,))),
         saved.number("high", low),
         saved.number("mean"),
-        saved.number("sd", _TINY) if kind == "tv" else None,
+        saved.number("sd", _TINY) if kind == "tv" else 1.0,
         beyond == "held",
     )

@@ -43,7 +43,7 @@ def write_value(value: Any) -> Any:
     if type(value) is float and isfinite(value):
         return value
     if type(value) is list:
-        return [write_value(own) for own in value]
+        return [write_value(item) for item in value]
     if type(value) is np.ndarray and value.dtype.kind in "biufmM":
         return value
     for name, (kind, parts, _) in _TYPES.items():
@@ -55,7 +55,7 @@ def write_value(value: Any) -> Any:
 
 def read_value(stored: Any) -> Any:
     if isinstance(stored, list):
-        return [read_value(own) for own in stored]
+        return [read_value(item) for item in stored]
     if isinstance(stored, np.ndarray) and not stored.size:
         return stored.ravel()  # an empty array may claim any number of rows
     if not isinstance(stored, dict):
@@ -130,13 +130,13 @@ _TYPES = {
     "decimal": _Type(Decimal, str, Decimal),
     "bytes": _Type(bytes, bytes.hex, bytes.fromhex),
     "tuple": _Type(tuple, list, tuple),
-    "range": _Type(range, lambda own: np.array(own, np.int64), _range),
-    "dict": _Type(Mapping, lambda own: [list(pair) for pair in own.items()], dict),
+    "range": _Type(range, lambda x: np.array(x, np.int64), _range),
+    "dict": _Type(Mapping, lambda x: [list(pair) for pair in x.items()], dict),
     "array": _Type(np.ndarray, np.ndarray.tolist, lambda items: np.array(items, dtype=object)),
     "index": _Type(pd.Index, _index_parts, lambda items: pd.Index(items, tupleize_cols=False)),
     "series": _Type(
         pd.Series,
-        lambda own: [own.tolist(), own.index, own.name],
+        lambda x: [x.tolist(), x.index, x.name],
         lambda parts: pd.Series(list(parts[0]), parts[1], name=parts[2]),
     ),
     "date": _by_iso_format(dt.date),
@@ -145,28 +145,26 @@ _TYPES = {
     "timestamp": _Type(pd.Timestamp, _timestamp_parts, _timestamp),
     "timedelta": _Type(
         pd.Timedelta,
-        lambda own: [int(own.asm8.astype(np.int64)), own.unit],
+        lambda x: [int(x.asm8.astype(np.int64)), x.unit],
         lambda parts: pd.Timedelta(np.timedelta64(*parts)),
     ),
     "period": _Type(
         pd.Period,
-        lambda own: [own.ordinal, own.freqstr],
+        lambda x: [x.ordinal, x.freqstr],
         lambda parts: pd.Period(ordinal=parts[0], freq=parts[1]),
     ),
     "interval": _Type(
-        pd.Interval, lambda own: [own.left, own.right, own.closed], lambda own: pd.Interval(*own)
+        pd.Interval, lambda x: [x.left, x.right, x.closed], lambda x: pd.Interval(*x)
     ),
     "PSpline": _by_keywords(PSpline, asdict),
     "PerPeriod": _by_keywords(PerPeriod, asdict),
     "Generator": _Type(
         np.random.Generator,
-        lambda own: own.bit_generator.state,
+        lambda x: x.bit_generator.state,
         lambda state: np.random.Generator(_bit_generator(state)),
     ),
-    "RandomState": _Type(
-        np.random.RandomState, lambda own: own.get_state(legacy=False), _random_state
-    ),
-    "SeedSequence": _Type(np.random.SeedSequence, lambda own: own.state, _seed_sequence),
+    "RandomState": _Type(np.random.RandomState, lambda x: x.get_state(legacy=False), _random_state),
+    "SeedSequence": _Type(np.random.SeedSequence, lambda x: x.state, _seed_sequence),
     **{
         name: _by_keywords(getattr(model_selection, name), _splitter_arguments)
         for name in _SPLITTERS.split()

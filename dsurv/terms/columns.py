@@ -134,7 +134,7 @@ def level_codes(what: str, column: Column, levels: pd.Index) -> Indices:
     else:
         of_row, found = pd.factorize(column)
     places = {level: place for place, level in enumerate(levels.tolist())}
-    codes = np.array([*(places.get(own, -1) for own in found.tolist()), -1], np.intp)[of_row]
+    codes = np.array([*(places.get(level, -1) for level in found.tolist()), -1], np.intp)[of_row]
     if (codes < 0).any():
         row = first_row(codes < 0)
         raise ValueError(

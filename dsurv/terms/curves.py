@@ -1,7 +1,8 @@
-"""The columns that s() and tv() add to their terms' own."""
+"""s() and tv(): the columns that they add to their terms' own, and the curves that those make."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,35 +20,115 @@ _AT_RISK_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Curve:
-    """An effect as a function of a covariate or of time: design(points) @ coef[columns]."""
-
-    columns: Indices
-    variable: str
-    points: NDArray[Any]
-    spline: PenalisedSpline
-    mean: float
-    sd: float | None  # of time; None for a covariate
-    limits: tuple[float, float] = (-np.inf, np.inf)  # past which a covariate's effect is held
-
-    def design(self, points: Floats) -> Floats:
-        if self.sd is None:
-            points = np.clip(points, *self.limits)
-            return np.column_stack([points - self.mean, self.spline(points)])
-        return np.column_stack(
-            [np.ones(len(points)), (points - self.mean) / self.sd, self.spline(points)]
-        )
-
-
-class CurveBasis(NamedTuple):
+class CurveTerm(ABC):
     """All that an s() or tv() learns from the data, about its covariate or about time."""
 
     special: Special
     spline: PenalisedSpline
     high: float
     mean: float
-    sd: float | None  # of time; None for a covariate
+    sd: float  # of time
     is_held: bool = True  # past the data; or else it goes on along its tangent
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, special: Special, X: Floats, spells: Spells) -> Self:
+        """`X` holds the term's own columns."""
+
+    @abstractmethod
+    def add_to(self, curves: Curves, names: list[Any], columns: Indices, periods: Indices) -> None:
+        """Give it the new columns and curves. `names` and `columns` are the term's own."""
+
+    @abstractmethod
+    def extend(self, X: Floats, columns: Indices) -> Floats:
+        """The new columns' values."""
+
+    @abstractmethod
+    def design(self, points: Floats) -> Floats:
+        """What the coefficients of one of its curves are multiplied by."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """An effect along a covariate or along time: term.design(points) @ coef[columns]."""
+
+    term: CurveTerm
+    columns: Indices
+    variable: str
+    points: NDArray[Any]
+
+    @property
+    def is_of_time(self) -> bool:
+        return isinstance(self.term, VaryingTerm)
+
+
+class SmoothTerm(CurveTerm):
+    """s(x)."""
+
+    @classmethod
+    def fit(cls, special: Special, X: Floats, spells: Spells) -> Self:
+        x, weight = X[spells.rows, 0], spells.cell_weight
+        spline = PenalisedSpline.fit(x, weight, special.n_basis)
+        return cls(special, spline, x.max(), np.average(x, weights=weight), 1.0)
+
+    def add_to(self, curves: Curves, names: list[Any], columns: Indices, periods: Indices) -> None:
+        name, variable = f"s({self.special.term})", self.special.term
+        added = curves.append((name, "spline"), [0] * len(self.spline.shape))
+        curves.penalise(self.special, added, self.spline.shape, 1)
+        curves.terms.append(Term(name, [f"{name}[{k + 1}]" for k in range(len(added))]))
+        points = np.linspace(self.spline.low, self.high, 200)
+        curves.by_name[name] = Curve(self, np.append(columns, added), variable, points)
+
+    def held(self, x: Floats) -> Floats:
+        return np.clip(x, self.spline.low, self.high) if self.is_held else x
+
+    def extend(self, X: Floats, columns: Indices) -> Floats:
+        return self.spline(X[:, columns[0]])
+
+    def design(self, points: Floats) -> Floats:
+        return np.column_stack([self.held(points) - self.mean, self.spline(self.held(points))])
+
+
+class VaryingTerm(CurveTerm):
+    """tv(x)."""
+
+    @classmethod
+    def fit(cls, special: Special, X: Floats, spells: Spells) -> Self:
+        # The term's own coefficient is then its effect where the events are, as a constant one is.
+        events, t = spells.events().reshape(spells.n_causes, -1).sum(axis=0), spells.times * 1.0
+        weight = events / spells.n_events + _AT_RISK_SHARE * spells.at_risk() / spells.n_cells
+        mean = np.average(t, weights=weight)
+        if not (sd := np.sqrt(np.average((t - mean) ** 2, weights=weight))):
+            raise ValueError(f"tv({special.term}) needs more than one period.")
+        return cls(special, PenalisedSpline.fit(t, weight, special.n_basis), t.max(), mean, sd)
+
+    def add_to(self, curves: Curves, names: list[Any], columns: Indices, periods: Indices) -> None:
+        name, size, count = f"tv({self.special.term})", len(columns), len(self.spline.shape)
+        # Terms share their functions of time, as the sweep's cost grows with the number of those.
+        first = curves.first_layer.setdefault(self.special.n_basis, len(curves.profiles) + 1)
+        if first > len(curves.profiles):
+            curves.profiles += list(self.design(periods.astype(float)).T[1:])
+        trend = curves.append((name, "trend"), [first] * size)
+        layers = np.repeat(first + 1 + np.arange(count), size).tolist()
+        added = curves.append((name, "spline"), layers)
+        curves.penalise(self.special, added, np.repeat(self.spline.shape, size), size)
+        suffixes = ["trend", *range(1, count + 1)]
+        curves.terms.append(Term(name, [f"tv({x})[{end}]" for end in suffixes for x in names]))
+        for j, x in enumerate(names):
+            every = np.concatenate([[columns[j], trend[j]], added[j::size]])
+            curves.by_name[name if size == 1 else f"tv({x})"] = Curve(
+                self, every, "period", periods
+            )
+
+    def extend(self, X: Floats, columns: Indices) -> Floats:
+        return X[:, np.tile(columns, len(self.spline.shape) + 1)]
+
+    def design(self, points: Floats) -> Floats:
+        trend = (points - self.mean) / self.sd
+        return np.column_stack([np.ones(len(points)), trend, self.spline(points)])
+
+
+KINDS: dict[str, type[CurveTerm]] = {"s": SmoothTerm, "tv": VaryingTerm}
 
 
 class Curves:
@@ -61,85 +142,39 @@ class Curves:
     effects : what the solvers need
     """
 
-    def __init__(self, bases: list[CurveBasis], terms: list[Term], times: Indices) -> None:
-        self.bases = bases
+    def __init__(self, bases: list[CurveTerm], terms: list[Term], times: Indices) -> None:
         self.terms: list[Term] = []
         self.groups: list[Any] = []
         self.by_name: dict[str, Curve] = {}
-        self._sources: list[tuple[Indices, PenalisedSpline | None]] = []
+        self.profiles: list[Floats] = []
+        self.first_layer: dict[int, int] = {}  # by n_basis
         self._smooths: list[Smooth] = []
         self._layers = [0] * sum(len(term.column_names) for term in terms)
-        self._profiles: list[Floats] = []
-        self._first_layer: dict[int, int] = {}
-        for basis in bases:
-            names, columns = _columns_of(basis.special, terms)
-            if basis.special.kind == "tv":
-                self._add_varying(basis, names, columns, times)
-            else:
-                self._add_smooth(basis, columns)
-        self.effects = Effects(tuple(self._smooths))
-        if self._profiles:
-            self.effects = Effects(
-                self.effects.smooths, np.array(self._layers), np.array(self._profiles)
-            )
+        self.bases, self._sources = bases, [_columns_of(basis.special, terms) for basis in bases]
+        for basis, source in zip(bases, self._sources, strict=True):
+            basis.add_to(self, *source, times)
+        varying = (np.array(self._layers), np.array(self.profiles)) if self.profiles else ()
+        self.effects = Effects(tuple(self._smooths), *varying)
 
     @classmethod
     def fit(cls, specials: list[Special], terms: list[Term], X: Floats, spells: Spells) -> Self:
-        return cls([_fit_basis(own, terms, X, spells) for own in specials], terms, spells.times)
+        bases = [KINDS[s.kind].fit(s, X[:, _columns_of(s, terms)[1]], spells) for s in specials]
+        return cls(bases, terms, spells.times)
 
     def extend(self, X: Floats) -> Floats:
-        if held := [curve for curve in self.by_name.values() if np.isfinite(curve.limits[0])]:
-            X = X.copy(order="K")
-            for curve in held:  # the straight line is part of the curve
-                line = X[:, curve.columns[0]]
-                line.clip(*curve.limits, out=line)
-        added = [
-            X[:, at] if spline is None else spline(X[:, at[0]]) for at, spline in self._sources
-        ]
-        return np.hstack([X, *added])
+        """It may write to X."""
+        pairs = [(basis, at) for basis, (_, at) in zip(self.bases, self._sources, strict=True)]
+        for basis, columns in pairs:
+            if isinstance(basis, SmoothTerm):
+                X[:, columns] = basis.held(X[:, columns])
+        return np.hstack([X, *(basis.extend(X, columns) for basis, columns in pairs)])
 
-    def _add_smooth(self, basis: CurveBasis, columns: Indices) -> None:
-        special, spline, high, mean, _, is_held = basis
-        name = f"s({special.term})"
-        added = self._append((name, "spline"), [0] * len(spline.shape))
-        self._penalise(special, added, spline.shape, 1)
-        self._sources.append((columns, spline))
-        self.terms.append(Term(name, [f"{name}[{k + 1}]" for k in range(len(added))]))
-        points = np.linspace(spline.low, high, 200)
-        curve = Curve(np.append(columns, added), special.term, points, spline, mean, None)
-        self.by_name[name] = replace(curve, limits=(spline.low, high)) if is_held else curve
-
-    def _add_varying(
-        self, basis: CurveBasis, names: list[Any], columns: Indices, periods: Indices
-    ) -> None:
-        special, spline, _, mean, sd, _ = basis
-        assert sd is not None
-        name, times = f"tv({special.term})", periods.astype(np.float64)
-        # Terms share their functions of time, as the sweep's cost grows with the number of those.
-        first = self._first_layer.setdefault(special.n_basis, len(self._profiles) + 1)
-        if first > len(self._profiles):
-            self._profiles += [(times - mean) / sd, *spline(times).T]
-        size, count = len(columns), len(spline.shape)
-        trend = self._append((name, "trend"), [first] * size)
-        added = self._append(
-            (name, "spline"), np.repeat(first + 1 + np.arange(count), size).tolist()
-        )
-        self._penalise(special, added, np.repeat(spline.shape, size), size)
-        self._sources.append((np.tile(columns, count + 1), None))
-        suffixes = ["trend", *range(1, count + 1)]
-        self.terms.append(Term(name, [f"tv({own})[{end}]" for end in suffixes for own in names]))
-        for j, own in enumerate(names):
-            every = np.concatenate([[columns[j], trend[j]], added[j::size]])
-            self.by_name[name if size == 1 else f"tv({own})"] = Curve(
-                every, "period", periods, spline, mean, sd
-            )
-
-    def _append(self, group: Any, layers: list[int]) -> Indices:
+    def append(self, group: Any, layers: list[int]) -> Indices:
         self.groups += [group] * len(layers)
         self._layers += layers
         return np.arange(len(self._layers) - len(layers), len(self._layers))
 
-    def _penalise(self, special: Special, columns: Indices, shape: Floats, n_curves: int) -> None:
+    def penalise(self, special: Special, columns: Indices, shape: Floats, n_curves: int) -> None:
         if len(columns):
             df = None if special.df is None else n_curves * (special.df - 1)
             self._smooths.append(
@@ -150,22 +185,7 @@ class Curves:
 def _columns_of(special: Special, terms: list[Term]) -> tuple[list[Any], Indices]:
     at = [term.name for term in terms].index(special.term)
     names, start = terms[at].column_names, sum(len(term.column_names) for term in terms[:at])
-    if special.kind == "s" and [term_name((Atom("column", own),)) for own in names] != [
-        special.term
-    ]:
+    is_plain = [term_name((Atom("column", name),)) for name in names] == [special.term]
+    if special.kind == "s" and not is_plain:
         raise ValueError(f"s() needs one column of numbers, which {special.term} is not.")
     return names, np.arange(start, start + len(names))
-
-
-def _fit_basis(special: Special, terms: list[Term], X: Floats, spells: Spells) -> CurveBasis:
-    if special.kind == "s":
-        x, weight = X[spells.rows, _columns_of(special, terms)[1][0]], spells.cell_weight
-    else:
-        # The term's own coefficient is then its effect where the events are, as a constant one is.
-        events = spells.events().reshape(spells.n_causes, -1).sum(axis=0)
-        x = spells.times.astype(np.float64)
-        weight = events / spells.n_events + _AT_RISK_SHARE * spells.at_risk() / spells.n_cells
-    mean, sd = np.average(x, weights=weight), None
-    if special.kind == "tv" and not (sd := np.sqrt(np.average((x - mean) ** 2, weights=weight))):
-        raise ValueError(f"tv({special.term}) needs more than one period.")
-    return CurveBasis(special, PenalisedSpline.fit(x, weight, special.n_basis), x.max(), mean, sd)

@@ -110,7 +110,9 @@ class Encoder:
         n_subjects = len(weight) if outcome.subject is None else int(outcome.subject.max()) + 1
         columns, texts = read_columns(X, self.inputs)
         if columns:  # before they are coded, which would hide a reference level or bend a time
-            inputs = np.column_stack([getattr(own, "codes", own) for own in columns.values()])
+            inputs = np.column_stack(
+                [getattr(column, "codes", column) for column in columns.values()]
+            )
             check_outcome_is_absent(Covariates(inputs * 1.0, list(columns)), outcome, weight)
         texts -= formula.declared
         for name, column in columns.items():
@@ -121,7 +123,7 @@ class Encoder:
             columns[name] = self._as_fitted(name, column if used.all() else column[used])
         formula.settle(self.levels, max(self._most_columns, len(columns)), (columns, weight[used]))
         self._set_terms(formula.terms())
-        copies = {own.term: own.n_basis - 1 for own in specials if own.kind == "tv"}
+        copies = {term.term: term.n_basis - 1 for term in specials if term.kind == "tv"}
         width = sum(len(term.column_names) * copies.get(term.name, 1) for term in self.terms)
         check_width(width, max(self._most_columns, len(columns)))
         check_coded_size(len(used), width)
@@ -164,7 +166,7 @@ class Encoder:
             raise TypeError(f"X must be a DataFrame with the columns {listed(self.inputs or [])}.")
         check_coded_size(len(X), len(self.names))
         columns, _ = read_columns(X, self.inputs or [])
-        columns = {name: self._as_fitted(name, own) for name, own in columns.items()}
+        columns = {name: self._as_fitted(name, column) for name, column in columns.items()}
         values = self.formula.matrix(columns, len(X))
         check_magnitudes(values, self.names)
         if self.curves is not None:
@@ -222,7 +224,7 @@ class Encoder:
             list(dict.fromkeys(owners[j] for j in groups.order[a:b]))
             for a, b in pairwise(groups.starts)
         )
-        names = [own[0] if len(own) == 1 else " + ".join(map(str, own)) for own in members]
+        names = [owned[0] if len(owned) == 1 else " + ".join(map(str, owned)) for owned in members]
         return pd.Index(names, tupleize_cols=False)
 
     def _as_fitted(self, name: Any, column: Column) -> Column:

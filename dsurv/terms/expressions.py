@@ -91,7 +91,7 @@ class Expression:
         def value(step: Any) -> Any:
             if not isinstance(step, _Call):
                 return columns[step.column] if isinstance(step, _Read) else step
-            arguments = [value(own) for own in step.arguments]
+            arguments = [value(argument) for argument in step.arguments]
             if weight is not None and isinstance(step.function, Transform):
                 step.function.learn(arguments[0], weight)
             return step.function(*arguments)
@@ -149,7 +149,7 @@ class Expression:
                 return _Call(made, [self._read_rows(first, depth + 1)])
             case ast.Call(ast.Attribute(first, name), rest, keywords) if name in functions.METHODS:
                 if name == "astype":  # whose argument is a bare word
-                    rest = [ast.Constant(ast.unparse(own).strip("'")) for own in rest]
+                    rest = [ast.Constant(ast.unparse(word).strip("'")) for word in rest]
                 made = self._bind(functions.METHODS[name], rest, keywords)
                 return _Call(made, [self._read_rows(first, depth + 1)])
         shown = f"{ast.unparse(node.func)}()" if isinstance(node, ast.Call) else ast.unparse(node)
@@ -164,8 +164,8 @@ class Expression:
         return step
 
     def _call(self, function: Callable[..., Any], operands: Sequence[ast.expr], depth: int) -> Any:
-        arguments = [self._read(own, depth) for own in operands]
-        if any(isinstance(own, _Call | _Read) for own in arguments):
+        arguments = [self._read(operand, depth) for operand in operands]
+        if any(isinstance(argument, _Call | _Read) for argument in arguments):
             return _Call(function, arguments)
         with np.errstate(all="ignore"):
             return np.asarray(function(*arguments)).item()
@@ -173,7 +173,7 @@ class Expression:
     def _bind(
         self, make: Callable[..., Any], arguments: list[ast.expr], keywords: list[ast.keyword]
     ) -> Any:
-        options = {str(own.arg): self._constant(own.value) for own in keywords}
+        options = {str(option.arg): self._constant(option.value) for option in keywords}
         return make(*map(self._constant, arguments), **options)
 
     def _constant(self, node: ast.expr) -> Any:

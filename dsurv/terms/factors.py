@@ -127,7 +127,7 @@ class Factor(Expansion):
             raise ValueError(f"its value is missing in row {np.argmin(factor.codes)}")
         levels = levels_in_use("it", factor, slice(None))
         if self._order is not None:
-            levels = pd.Index([own for own in dict.fromkeys(self._order) if own in levels])
+            levels = pd.Index([level for level in dict.fromkeys(self._order) if level in levels])
             level_codes("it", factor, levels)
         self.learned = {"levels": levels}
 
@@ -153,5 +153,5 @@ class Factor(Expansion):
 def _without_underscored(coding: Coding) -> Coding:
     """Format 1 gave no column to a level that starts with two underscores."""
     labels, values, prefix = coding
-    kept = [k for k, own in enumerate(labels) if not (isinstance(own, str) and own[:2] == "__")]
+    kept = [k for k, name in enumerate(labels) if not (isinstance(name, str) and name[:2] == "__")]
     return Coding([labels[k] for k in kept], values[kept], prefix)

@@ -39,9 +39,9 @@ class Part:
         self._is_typed, self._expression = is_typed, None
         if self.kind == "expression":
             with refusing(self.text):
-                own = self._expression = Expression(self.text, names, is_typed=is_typed)
-            self.columns, self.transforms = list(own.columns), own.transforms
-            self._expand_by(own.expansion or self.expansion)
+                expression = self._expression = Expression(self.text, names, is_typed=is_typed)
+            self.columns, self.transforms = list(expression.columns), expression.transforms
+            self._expand_by(expression.expansion or self.expansion)
 
     def use_levels(self, levels: dict[Any, pd.Index]) -> None:
         """Those of X's own factors."""
@@ -82,8 +82,10 @@ class Formula:
 
     @classmethod
     def of(cls, terms: list[Product], names: Names) -> Self:
-        places = {atom: k for k, atom in enumerate(dict.fromkeys(a for own in terms for a in own))}
-        products = [[places[atom] for atom in own] for own in terms]
+        places = {
+            atom: k for k, atom in enumerate(dict.fromkeys(a for atoms in terms for a in atoms))
+        }
+        products = [[places[atom] for atom in atoms] for atoms in terms]
         return cls([Part(atom, names) for atom in places], products, False)
 
     @classmethod
@@ -100,7 +102,7 @@ class Formula:
         """Those of them that are inside C()."""
         factors = (part for part in self.parts if part.kind == "expression")
         return {
-            name for own in factors if isinstance(own.expansion, Factor) for name in own.columns
+            name for part in factors if isinstance(part.expansion, Factor) for name in part.columns
         }
 
     def settle(
@@ -161,7 +163,8 @@ class Formula:
     def _scale(self, places: list[int], block: Block) -> float:
         """A term's number, as in 2:x. Format 1 squared it for each factor in full."""
         scale = prod(
-            (float(own.text) for k in places if (own := self.parts[k]).kind == "number"), start=1.0
+            (float(part.text) for k in places if (part := self.parts[k]).kind == "number"),
+            start=1.0,
         )
         for k, full in block.items() if self.is_typed else []:
             scale *= scale if full and self.parts[k].expansion.spans_intercept else 1.0
@@ -177,7 +180,7 @@ class Formula:
         ]
         if len(labelled) == 1:
             return labelled[0]
-        return [":".join(map(str, own[::-1])) for own in product(*labelled[::-1])]
+        return [":".join(map(str, names[::-1])) for names in product(*labelled[::-1])]
 
     def _full_rank_blocks(self) -> Iterator[list[Block]]:
         """A term is the sum of a block for each subset of its factors, less those already had."""
@@ -204,7 +207,9 @@ class Formula:
 def code_factors(columns: dict[Any, Column], n: int) -> tuple[Floats, list[Any]]:
     """The matrix with a 0/1 column for each category of a factor but its first, and its names."""
     formula = Formula.of_columns(list(columns))
-    levels = {k: own.categories for k, own in columns.items() if isinstance(own, pd.Categorical)}
+    levels = {
+        k: column.categories for k, column in columns.items() if isinstance(column, pd.Categorical)
+    }
     formula.settle(levels, max(MAX_COLUMNS, len(columns)))
     check_coded_size(n, sum(formula.widths))
     names = [name for term in formula.terms() for name in term.column_names]

@@ -36,12 +36,12 @@ def numbers(value: Any) -> NDArray[Any]:
 
 def in_floats(ufunc: np.ufunc, *operands: Any) -> Any:
     """So whole numbers do not overflow, and flags count as 0 and 1."""
-    arrays = [numbers(own) for own in operands]
+    arrays = [numbers(x) for x in operands]
     if ufunc in _LOGICAL:
-        if not all(((own == 0) | (own == 1)).all() for own in arrays):
+        if not all(((x == 0) | (x == 1)).all() for x in arrays):
             raise ValueError("& | and ~ take only flags, or conditions in brackets")
-        return ufunc(*(own != 0 for own in arrays))
-    result = ufunc(*(own.astype(np.float64) for own in arrays))
+        return ufunc(*(x != 0 for x in arrays))
+    result = ufunc(*(x.astype(np.float64) for x in arrays))
     # Whole numbers stay whole where that loses nothing, so that C() names its levels as typed.
     is_whole = f"{'q' * ufunc.nin}->q" in ufunc.types and all(a.dtype.kind != "f" for a in arrays)
     if is_whole and ((np.abs(result) < 2**53) & (result == np.rint(result))).all():
@@ -51,14 +51,12 @@ def in_floats(ufunc: np.ufunc, *operands: Any) -> Any:
 
 def as_typed(ufunc: np.ufunc, *operands: Any) -> Any:
     """In the columns' own types, as pandas has it: the arithmetic of files of format 1."""
-    if not any(np.ndim(numbers(own)) for own in operands) and ufunc not in {
+    if not any(np.ndim(numbers(x)) for x in operands) and ufunc not in {
         *_LOGICAL,
         np.bitwise_xor,
     }:
         return in_floats(ufunc, *operands)
-    return np.asarray(
-        ufunc(*(pd.Series(numbers(own)) if np.ndim(own) else own for own in operands))
-    )
+    return np.asarray(ufunc(*(pd.Series(numbers(x)) if np.ndim(x) else x for x in operands)))
 
 
 def _exp10(x: Any) -> Any:
@@ -70,7 +68,7 @@ def _where(condition: Any, one: Any, other: Any) -> Any:
 
 
 def _clip(x: Any, lower: Any = None, upper: Any = None) -> Any:
-    lower, upper = (own if own is None else numbers(own) for own in (lower, upper))
+    lower, upper = (bound if bound is None else numbers(bound) for bound in (lower, upper))
     return np.clip(numbers(x), lower, upper)
 
 
@@ -97,7 +95,7 @@ def _astype(x: Any, kind: type) -> Any:
 
 
 def _single(*values: Any) -> None:
-    if any(isinstance(own, list | dict) for own in values):
+    if any(isinstance(value, list | dict) for value in values):
         raise ValueError("it has a list where it needs a single value")
 
 

@@ -31,8 +31,8 @@ class Spline(Expansion):
         if self.inner is not None and len(self.inner) > MAX_DF:
             raise ValueError(f"it has more than {MAX_DF} knots")
         self.bounds = [
-            None if own is None else check_number("a bound", own, -np.inf)
-            for own in (lower_bound, upper_bound)
+            None if bound is None else check_number("a bound", bound, -np.inf)
+            for bound in (lower_bound, upper_bound)
         ]
         self.extrapolation = check_choice(
             "extrapolation", extrapolation, ["clip", "extend", "na", "raise", "zero"]
@@ -227,10 +227,12 @@ def _cycle_of_format_1(knots: Floats, values: Floats) -> PPoly:
     """With only two pieces, it left the second out of how their curvatures are coupled."""
     h, across = np.diff(knots)[:, None], 1 - np.eye(2)
     coupling = h.sum() / 3 * np.eye(2) + h[0] / 6 * across
-    bends = np.linalg.solve(coupling, (across / h[0] - np.sum(1 / h) * np.eye(2)) @ values)
-    slopes = (values[::-1] - values) / h - h * (2 * bends + bends[::-1]) / 6
+    curvatures = np.linalg.solve(coupling, (across / h[0] - np.sum(1 / h) * np.eye(2)) @ values)
+    slopes = (values[::-1] - values) / h - h * (2 * curvatures + curvatures[::-1]) / 6
     return PPoly(
-        np.array([(bends[::-1] - bends) / (6 * h), bends / 2, slopes, values]), knots, "periodic"
+        np.array([(curvatures[::-1] - curvatures) / (6 * h), curvatures / 2, slopes, values]),
+        knots,
+        "periodic",
     )
 
 

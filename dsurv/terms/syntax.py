@@ -70,7 +70,7 @@ class Names:
             words = piece.split(".")
             count = max(len(words) - code.startswith("(", match.end()), 1)
             heads = list(islice(accumulate(words[:count], "{}.{}".format), _MOST_DOTS))
-            head = next((own for own in reversed(heads) if own in self._by_text), words[0])
+            head = next((name for name in reversed(heads) if name in self._by_text), words[0])
             is_word = iskeyword(head) and (head[0].isupper() or head not in self._by_text)
             return piece if is_word else stand_in(head) + piece[len(head) :]
 

@@ -120,12 +120,12 @@ class Polynomial(Expansion):
         """Each degree's polynomial. With `weight`, the recurrence is learned on the way."""
         shifts, norms = self.learned["shifts"], self.learned["squared_norms"]
         values = np.ones((self.degree + 1, len(x)))
-        for k, own in enumerate(values):
+        for k, row in enumerate(values):
             if k:
-                own[:] = (x - shifts[k - 1]) * values[k - 1]
+                row[:] = (x - shifts[k - 1]) * values[k - 1]
             if k > 1:
-                own -= norms[k - 1] / norms[k - 2] * values[k - 2]
+                row -= norms[k - 1] / norms[k - 2] * values[k - 2]
             if weight is not None:
-                norms[k] = weight @ own**2
-                shifts[k : k + 1] = weight @ (x * own**2) / norms[k]
+                norms[k] = weight @ row**2
+                shifts[k : k + 1] = weight @ (x * row**2) / norms[k]
         return values

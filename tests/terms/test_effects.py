@@ -1,5 +1,7 @@
 """Smooth and time-varying effects, against the same columns on the expanded table."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -90,7 +92,7 @@ def test_the_penalty_is_on_second_differences(tmp_path):
     assert_allclose(hazard, 1 / (1 + np.exp(-design @ theta)), atol=1e-4)
     # A curve from a file of format 1 goes on along its tangent.
     curves, end = model.fit_.encoder.curves, frame["a"].max()
-    bases = [basis._replace(is_held=False) for basis in curves.bases]
+    bases = [replace(basis, is_held=False) for basis in curves.bases]
     model.fit_.encoder.curves = Curves(bases, model.fit_.encoder.terms[:1], model.times_)
     path = tmp_path / "line.dsurv"
     model.save(path)

@@ -65,9 +65,9 @@ def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Float
     """The same quadratic with the other coefficients at their optimum."""
     rest = np.ones(len(target), bool)
     rest[kept] = False
-    own, others = information[kept], information[rest]
+    rows, others = information[kept], information[rest]
     solved = solve_definite(others[:, rest], others[:, kept])
-    return own[:, kept] - own[:, rest] @ solved, target[kept] - target[rest] @ solved
+    return rows[:, kept] - rows[:, rest] @ solved, target[kept] - target[rest] @ solved
 
 
 def _best_strength(values: Floats, squares: Floats, weakest: float, start: float | None) -> float:
