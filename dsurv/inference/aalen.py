@@ -55,10 +55,8 @@ def tests(fit: AalenFit, window: Window, seed: Seed) -> pd.DataFrame:
 
 
 def ridge_curves(fit: AalenFit, time: float) -> pd.DataFrame:
-    number, rows = (
-        int(np.argmin(np.abs(fit.times - check_number("time", time)))),
-        training_rows(fit),
-    )
+    number = int(np.argmin(np.abs(fit.times - check_number("time", time))))
+    rows = training_rows(fit)
     problem = AalenProblem(rows.sample, fit.standardize, terms=rows.basis)
     table = pd.DataFrame(path.ridge_curves(problem, number)._asdict())
     table.attrs["time"] = float(fit.times[number])

@@ -126,25 +126,20 @@ class HazardBoosting(SelectingModel[Boosting]):
 
     @property
     def importances_(self) -> pd.Series:
-        path, count = self.path_, self.n_estimators_  # after `at`, the path goes further
-        so_far = replace(
+        path, count, names = self.fit_.details  # after `at`, the path goes further
+        gains = replace(
             path, learners=path.learners[:count], train_risk=path.train_risk[: count + 1]
-        )
-        gains = so_far.gains
-        return pd.Series(
-            gains / (gains.sum() or 1.0), self.fit_.details.group_names, name="importance"
-        )
+        ).gains
+        return pd.Series(gains / (gains.sum() or 1.0), names, name="importance")
 
     def at(self, iteration: int) -> Self:
         """A copy of the fitted model as it stood after `iteration` iterations, with no refit.
 
         The clusters' effects are not kept along the path, so with a frailty it is `marginal`.
         """
-        earlier, (coef, baseline), sds = (
-            self.marginal(),
-            self.path_.at(iteration),
-            self.path_.frailty_sds,
-        )
+        earlier = self.marginal()
+        coef, baseline = self.path_.at(iteration)
+        sds = self.path_.frailty_sds
         frailty, details = earlier.fit_.frailty, self.fit_.details._replace(n_estimators=iteration)
         if frailty is not None and sds is not None:
             frailty = frailty._replace(sd=float(sds[iteration]))

@@ -58,13 +58,9 @@ class CurveModel[Record: Fit](SurvivalModel[Record]):
     ) -> Floats:
         """P(T = t), with the arguments of `predict_survival`."""
         before, after = self._predictor.counts_around(times)
+        counts, width = np.append(before, after), len(after)
         return self._predictor.curves(
-            X,
-            np.append(before, after),
-            given,
-            spells,
-            lambda s: s[:, : len(after)] - s[:, len(after) :],
-            len(after),
+            X, counts, given, spells, lambda s: s[:, :width] - s[:, width:], width
         )
 
     def predict_median(self, X: Any, *, given: Any = None, spells: Any = None) -> Floats:
@@ -82,14 +78,10 @@ class CurveModel[Record: Fit](SurvivalModel[Record]):
         """The mean of min(T, horizon), on the scale of `time`; by default up to the last one."""
         if np.iterable(horizon):
             raise TypeError(f"horizon must be one time, not {horizon!r}.")
-        end = (
-            self._predictor.end
-            if horizon is None
-            else self._predictor.moments("horizon", horizon)[0]
-        )
+        predictor = self._predictor
+        end = predictor.end if horizon is None else predictor.moments("horizon", horizon)[0]
         count = times_reached(self.times_, np.array([end]))[0]
         # Survival is one until the curve starts, so each piece counts from time 0.
         widths = np.diff(np.concatenate([[0], self.times_[:count], [end]]))
-        return self._predictor.curves(
-            X, np.arange(count + 1), given, spells, lambda s: s @ widths[:, None], 1
-        )[:, 0]
+        counts = np.arange(count + 1)
+        return predictor.curves(X, counts, given, spells, lambda s: s @ widths[:, None], 1)[:, 0]

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from functools import cache
 lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from joblib import cpu_count
@@ -21,12 +20,8 @@ def check_n_jobs(n_jobs: object) -> int | None:
 def count_threads(n_jobs: object) -> int:
     if (count := check_n_jobs(n_jobs) or 1) == 1:
         return 1
-    return min(count, _n_cores()) if count > 0 else max(_n_cores() + 1 + count, 1)
-
-
-@cache  # the look at a container's share takes as long as a tenth of a small fit
-def _n_cores() -> int:
-    return cpu_count()  # not effective_n_jobs, which warns inside another's worker
+    cores = cpu_count()  # not effective_n_jobs, which warns inside another's worker
+    return min(count, cores) if count > 0 else max(cores + 1 + count, 1)
 
 
 def map_threads[Item, Result](

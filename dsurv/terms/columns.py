@@ -109,9 +109,8 @@ def check_text_is_factor(name: Any, factor: pd.Categorical, n_subjects: int) -> 
 
 
 def levels_in_use(what: str, factor: pd.Categorical, used: Flags | slice) -> pd.Index:
-    levels = factor.categories[
-        np.bincount(factor.codes[used], minlength=len(factor.categories)) > 0
-    ]
+    counts = np.bincount(factor.codes[used], minlength=len(factor.categories))
+    levels = factor.categories[counts > 0]
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"{what} has {len(levels):,} levels, past the limit of {MAX_LEVELS:,}. "

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain, product
 from typing import Any, NamedTuple
 
@@ -49,7 +48,6 @@ def term_name(atoms: Product) -> Any:
     )
 
 
-@lru_cache(maxsize=32)  # a loop of small fits would spend much of its time here
 def read_formula(
     text: str, columns: tuple[Any, ...], skipped: tuple[Any, ...]
 ) -> tuple[list[Product], list[Special]]:

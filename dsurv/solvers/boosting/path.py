@@ -70,10 +70,7 @@ def boost_path(
         Run again without the learners that brought less than this share of the covariates'
         reduction in loss.
     sample_weight : array-like, (n,), optional
-    weight_type : {"auto", "frequency", "sampling"}
-        A frequency repeats its row. Sampling weights, such as a survey's, have no scale. "auto"
-        reads fractions as sampling weights and small whole numbers as frequencies, or else asks.
-    frailty, frailty_sd, frailty_at, across_causes
+    weight_type, frailty, frailty_sd, frailty_at, across_causes
         As in `lasso_path`. The frailty's learner takes a step in every iteration.
     n_jobs : int, optional
         Threads for the resamples, and for a large fit. Results do not depend on it.

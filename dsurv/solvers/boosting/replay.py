@@ -91,11 +91,8 @@ class BoostPath:
     def _baselines(self, sums: Floats, iterations: int | slice) -> Floats:
         coefs, splines = np.split(sums, [len(self.groups.order)], axis=-1)
         if self.basis_coefs is None:
-            centred = (
-                self.basis.expand(splines)
-                + self.start_baseline
-                + self.baseline_shifts[iterations, None]
-            )
+            centred = self.basis.expand(splines) + self.start_baseline
+            centred += self.baseline_shifts[iterations, None]
         else:
             centred = self.basis.expand(self.basis_coefs[iterations])
         means = np.tile(self.means, self.basis.n_causes)

@@ -212,10 +212,8 @@ class Lasso:
         self.likelihood = Likelihood(problem, problem.design(rotate=penalty.standardize))
         ranks, units = self.likelihood.design.groups()
         is_adaptive, is_mcp = penalty.kind == "adaptive", penalty.kind == "mcp"
-        given, likelihood = (
-            _adapted(problem, penalty) if is_adaptive else penalty.factors,
-            self.likelihood,
-        )
+        given = _adapted(problem, penalty) if is_adaptive else penalty.factors
+        likelihood = self.likelihood
         usable = self.usable = (ranks > 0) & (given < np.inf)
         # The core always standardises, so a penalty in X's units is rescaled to match.
         units = np.where(usable & (not (penalty.standardize or is_adaptive)), units, 1.0)

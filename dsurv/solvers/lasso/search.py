@@ -66,12 +66,10 @@ class _Finder:
     """The criterion's prices, and one solver for all the sets that it is asked about."""
 
     def __init__(self, lasso: Lasso, widest: float, gamma: float) -> None:
-        self.lasso, self.likelihood, self.widest, self.gamma = (
-            lasso,
-            lasso.likelihood,
-            widest,
-            gamma,
-        )
+        self.lasso = lasso
+        self.likelihood = lasso.likelihood
+        self.widest = widest
+        self.gamma = gamma
         is_candidate = self.is_candidate = lasso.usable & (lasso.factors > 0)
         count, sizes = int(is_candidate.sum()), np.arange(len(is_candidate) + 1)
         # Past half of the candidates, the count of sets would reward a further one.

@@ -112,10 +112,8 @@ class _Fit:
             self.expected = Loss(
                 make_cells(problem, likelihood.spells, self.n_cells, expected=True)
             )
-        self.roughness, self.units = (
-            likelihood.basis.roughness(),
-            likelihood.design.user_units(0, len(problem.groups)),
-        )
+        self.roughness = likelihood.basis.roughness()
+        self.units = likelihood.design.user_units(0, len(problem.groups))
 
     def measure(self) -> None:
         """Take the gradient and the expected information at the solver's point."""
@@ -218,11 +216,9 @@ class _Fit:
 
     def solve(self) -> None:
         """Fit, choose the smoothness on the quadratic approximation there, and repeat."""
-        likelihood, baseline, smooths = (
-            self.likelihood,
-            self.problem.baseline,
-            self.problem.effects.smooths,
-        )
+        likelihood = self.likelihood
+        baseline = self.problem.baseline
+        smooths = self.problem.effects.smooths
         free = [
             k for k, smooth in enumerate(smooths) if smooth.df is None and smooth.penalty is None
         ]
@@ -326,11 +322,9 @@ class _Fit:
         standardised = covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
         covariance[:, :p] = covariance[:, :p] @ self.units
-        deviance, baseline, spells = (
-            float(fits.deviances[0]),
-            self.problem.baseline,
-            self.problem.spells,
-        )
+        deviance = float(fits.deviances[0])
+        baseline = self.problem.baseline
+        spells = self.problem.spells
         return estimate, Regression(
             deviance=deviance,
             df=total_df,

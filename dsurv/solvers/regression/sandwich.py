@@ -145,10 +145,8 @@ class Sandwich:
 
     def _batches(self) -> Iterator[tuple[Indices, Indices, Floats, Floats]]:
         """Places among the spells, where each cluster starts, its copies, and the centred X."""
-        spells, size = (
-            self.likelihood.spells,
-            max(_BATCH_NUMBERS // (len(self.bread) * self.depth), 256),
-        )
+        spells = self.likelihood.spells
+        size = max(_BATCH_NUMBERS // (len(self.bread) * self.depth), 256)
         for at, starts, _ in self.clusters.batches(spells.rows, spells.weight, size):
             rows = spells.rows[at]
             X = (
