@@ -10,7 +10,7 @@ from dsurv.data.event_times import ROUNDING, times_reached
 
 
 class Censoring:
-    """Kaplan and Meier's estimate G of the chance of staying under observation."""
+    """The estimate G of the chance of staying under observation (Kaplan and Meier 1958)."""
 
     def __init__(self, episodes: Episodes) -> None:
         weight, lost = episodes.weight, ~episodes.event
@@ -29,7 +29,7 @@ class Censoring:
         # Where everyone is lost, only later entrants go on, and any positive chance serves them.
         self._is_end = staying(None) == 0
         steps = np.where(self._is_end, 0.0, -np.log1p(censored / stayed))
-        self._logs = np.concatenate([[0], steps.cumsum()])
+        self._logs = np.cumulative_sum(steps, include_initial=True)
 
     def _reached(self, moments: Floats) -> Indices:
         if not moments.any():  # as entries usually are, and nobody is censored at 0

@@ -83,11 +83,6 @@ def first_row(offending: Flags) -> int:
     return int(np.argmax(offending))
 
 
-def has_any(values: NDArray[Any]) -> bool:
-    """`values.any()`, without the wrapper that is most of its cost on few values."""
-    return bool(np.count_nonzero(values))
-
-
 def is_missing(value: Any) -> bool:
     """None, NaN, or pandas' NA or NaT."""
     if value is None or type(value).__name__ == "NAType":
@@ -137,7 +132,7 @@ def _reads_as_number(item: Any) -> bool:
 
 def as_finite(name: str, values: Any, advice: str = "Convert it to numbers first.") -> Floats:
     column = as_numbers(name, values, advice)
-    if np.count_nonzero(np.isfinite(column)) < len(column):
+    if not np.isfinite(column).all():
         row = first_row(~np.isfinite(column))
         raise ValueError(
             f"{name} is missing or infinite in row {row} ({column[row]}). "
@@ -174,7 +169,7 @@ def check_same_index(**inputs: Any) -> None:
         first_name, first = indexes[0]
         if len(index) == len(first) and not index.equals(first):
             # A nullable or an Arrow index is not `equals` to a plain one with the same labels.
-            one, other = (own.to_numpy(object, na_value=None) for own in (index, first))
+            one, other = (labels.to_numpy(object, na_value=None) for labels in (index, first))
             if (differs := one != other).any():
                 raise ValueError(
                     f"The indexes of {first_name} and {name} disagree, first in row "

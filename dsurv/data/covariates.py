@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,15 +56,15 @@ def take_rows(table: Any, rows: Indices) -> Any:
     if hasattr(table, "iloc") or _is_arrow(table):
         return table.take(rows)
     if issparse(table):
-        return table.tocsr()[rows]
+        return cast(Any, table).tocsr()[rows]
     return table[rows] if hasattr(table, "shape") else [table[row] for row in rows]
 
 
-def column_names(X: Any) -> list[Any] | None:
+def column_names(X: Any, label: str = "X") -> list[Any] | None:
     names = X.column_names if _is_arrow(X) else list(X.columns) if hasattr(X, "columns") else None
     if names and len(set(names)) < len(names):
         repeated = (name for name, count in Counter(names).items() if count > 1)
-        raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
+        raise ValueError(f"{label} has more than one column named {listed(repeated)}. Rename them.")
     return names
 
 
@@ -74,10 +74,8 @@ def has_only_numbers(frame: Any) -> bool:
 
 def check_magnitudes(values: Rows, names: list[Any] | None) -> None:
     numbers = values if isinstance(values, np.ndarray) else values.data
-    if (
-        numbers.size
-        and not -MAX_MAGNITUDE <= float(numbers.min()) <= float(numbers.max()) <= MAX_MAGNITUDE
-    ):
+    least, most = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+    if not -MAX_MAGNITUDE <= least <= most <= MAX_MAGNITUDE:
         unusable = ~(np.abs(numbers, dtype=np.float64) <= MAX_MAGNITUDE)
         if isinstance(values, np.ndarray):
             columns = np.flatnonzero(unusable.any(axis=0))
@@ -106,11 +104,9 @@ def submatrix(values: Rows, rows: Indices, columns: Indices) -> Rows:
 def column_ranges(values: Rows) -> Floats:
     if isinstance(values, np.ndarray):
         return np.ptp(values, axis=0)
-    return (
-        (values.max(axis=0) - values.min(axis=0)).toarray().ravel()
-        if values.shape[1]
-        else np.empty(0)
-    )
+    if not values.shape[1]:
+        return np.empty(0)
+    return (values.max(axis=0) - values.min(axis=0)).toarray().ravel()
 
 
 def side_by_side(*parts: Any) -> Rows:
@@ -123,10 +119,10 @@ def side_by_side(*parts: Any) -> Rows:
 def _from_sparse(X: Any) -> Rows:
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise TypeError(f"A sparse X must be a matrix of real numbers, but is {X!r}.")
-    own = X.copy()
-    if hasattr(own, "check_format"):  # SciPy's own routines trust the indices
-        own.check_format()
-    values = csr_array(own, dtype=np.float64)
+    copied = X.copy()
+    if hasattr(copied, "check_format"):  # SciPy's routines trust the indices
+        copied.check_format()
+    values = csr_array(copied, dtype=np.float64)
     values.sum_duplicates()
     values.eliminate_zeros()
     # Past two thirds full, the indices take more room than the zeros would.
@@ -202,5 +198,5 @@ def read_groups(groups: Any, p: int) -> Groups:
             f"groups ties {sizes.max():,} columns together, past the limit of {MAX_GROUP:,}. For a "
             "ridge on them all, use l1_ratio=0."
         )
-    starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
+    starts = np.cumulative_sum(sizes, include_initial=True)
     return Groups(np.argsort(codes, kind="stable"), starts)

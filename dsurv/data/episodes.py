@@ -18,15 +18,10 @@ class Episodes(NamedTuple):
     event: Flags
     weight: Floats
 
-    def take(self, chosen: Indices | Flags | slice) -> Episodes:
-        return Episodes(
-            self.entry[chosen], self.time[chosen], self.event[chosen], self.weight[chosen]
-        )
-
 
 def rows_by_subject(outcome: Outcome, weight: Floats) -> Indices:
     """The rows that have weight, by subject and then in time."""
-    rows = np.arange(len(weight)) if weight.all() else np.flatnonzero(weight)
+    rows = np.flatnonzero(weight > 0)
     if outcome.subject is None:
         return rows
     return rows[subject_order(outcome.subject[rows], outcome.entry[rows])]

@@ -18,10 +18,10 @@ def times_reached(times: Floats, moments: Floats) -> Indices:
 def spells_at_event_times(outcome: Outcome, weight: Floats) -> Spells:
     """Sorted by time, and without the rows that are at risk at no event time."""
     rows = outcome.time.argsort()
-    if np.count_nonzero(weight) < len(weight):
+    if not weight.all():
         rows = rows[weight[rows] > 0]
     times, event, weight, stop = number_times(rows, outcome.time, outcome.event, weight, ROUNDING)
-    if np.count_nonzero(outcome.entry):
+    if outcome.entry.any():
         first = np.minimum(times_reached(times, outcome.entry[rows]), stop - event)
         kept: Indices | slice = np.flatnonzero(first < stop)
     else:

@@ -51,10 +51,8 @@ class _Columns:
         if np.ptp(entry):
             if (lengths == np.rint(lengths)).all():  # grouping into periods may have moved one by 1
                 ended = ended[lengths[ended] % 2 == 0]
-            else:
-                lengths = np.round(
-                    lengths / time.max(), 9
-                )  # equal but for the subtraction's rounding
+            else:  # lengths may be equal but for the subtraction's rounding
+                lengths = np.round(lengths / time.max(), 9)
             self._check_clock(rows, entry, lengths, ended, "gives the length of follow-up")
 
     def check_event(self, rows: Indices, event: Flags) -> None:
@@ -91,9 +89,8 @@ class _Columns:
                 self._refuse(column, what)
 
     def _read(self, rows: Indices, column: Any = None) -> Floats:
-        return np.asarray(
-            dense(submatrix(self.X, rows, self.every if column is None else column[None]))
-        )
+        columns = self.every if column is None else column[None]
+        return np.asarray(dense(submatrix(self.X, rows, columns)))
 
     def _refuse(self, column: int, what: str) -> None:
         name = plain(self.names[column] if self.names else column)

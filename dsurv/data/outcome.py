@@ -14,7 +14,6 @@ from dsurv.data.checks import (
     check_one_spelling,
     check_same_index,
     first_row,
-    has_any,
     is_missing,
     listed,
     plain,
@@ -71,7 +70,7 @@ def make_target(
     labels = None if subject is None else read_labels("subject", subject)
     outcome = _checked(time, event, entry, labels, cause)
     fields: dict[str, NDArray[Any]] = {"event": outcome.event, "time": outcome.time}
-    if not _is_scalar(entry) or entry:
+    if np.ndim(entry) or entry:
         fields["entry"] = outcome.entry
     if labels is not None:
         fields["subject"] = labels
@@ -111,15 +110,13 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
         raise TypeError("time holds True and False. Were time and event given the other way round?")
     events = read_events(event)
     check_length("event", events, "time", len(times))
-    if not _is_scalar(entry):
+    if np.ndim(entry):
         entries = as_finite("entry", entry, _AS_DURATION)
         check_length("entry", entries, "time", len(times))
-    elif isinstance(entry, int) and not entry:
-        entries = np.zeros(len(times))
     else:
-        entries = as_finite("entry", [entry], _AS_DURATION).repeat(len(times))
+        entries = np.full(len(times), as_finite("entry", [entry], _AS_DURATION)[0])
     for name, column in (("time", times), ("entry", entries)):
-        if has_any(column < 0):
+        if (column < 0).any():
             row = first_row(column < 0)
             raise ValueError(
                 f"{name} is negative in row {row} ({column[row]:g}). "
@@ -136,10 +133,6 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
     return Outcome(times, events, entries, codes, *_read_causes(cause, events))
 
 
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, int) or not np.ndim(value)  # which is slow for Python's numbers
-
-
 def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
     # In a list of text, NumPy would turn a missing value into the text "nan".
     column = as_column("cause", np.array(cause, object) if isinstance(cause, list) else cause)
@@ -147,13 +140,12 @@ def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
     rows = np.flatnonzero(event)
     labels = column[rows]
     if labels.dtype.kind not in "iubfU":
-        labels = np.array(
-            [np.nan if is_missing(item) else item for item in labels.tolist()], object
-        )
-        is_text = any(not isinstance(item, Real) for item in labels)
-        labels = (
-            np.where(labels != labels, "", labels).astype(str) if is_text else labels.astype(float)
-        )
+        items = [np.nan if is_missing(item) else item for item in labels.tolist()]
+        labels = np.array(items, object)
+        if all(isinstance(item, Real) for item in items):
+            labels = labels.astype(float)
+        else:
+            labels = np.where(labels != labels, "", labels).astype(str)
     missing = np.strings.strip(labels) == "" if labels.dtype.kind == "U" else labels != labels
     if missing.any():
         raise ValueError(
@@ -189,8 +181,8 @@ def find_cause(causes: NDArray[Any] | None, cause: Any) -> int:
 
 
 def check_nonempty_spells(entry: Floats, time: Floats) -> None:
-    if has_any(time <= entry):
-        row = first_row(time < entry if has_any(time < entry) else time == entry)
+    if (time <= entry).any():
+        row = first_row(time < entry if (time < entry).any() else time == entry)
         raise ValueError(
             f"time must be after entry, but row {row} has time {time[row]:g} and entry "
             f"{entry[row]:g}. {_empty_spell_advice(entry, time)}"
@@ -198,17 +190,17 @@ def check_nonempty_spells(entry: Floats, time: Floats) -> None:
 
 
 def _empty_spell_advice(entry: Floats, time: Floats) -> str:
-    if has_any(time < entry):
-        if not has_any(time > entry):
+    if (time < entry).any():
+        if not (time > entry).any():
             return "Were time and entry given the other way round?"
         return (
             "Both count from one origin. If time holds each spell's length, pass entry + time; "
             "otherwise correct that row."
         )
-    if has_any(np.abs(np.rint([entry, time]) - [entry, time]) > 1e-9):
+    if (np.abs(np.rint([entry, time]) - [entry, time]) > 1e-9).any():
         # A shift by 1 would be a whole unit of real time, given to everyone.
         lengths = (time - entry)[time > entry]
-        closed = ' with closed="left"' if has_any(entry[time == entry]) else ""
+        closed = ' with closed="left"' if entry[time == entry].any() else ""
         instant = lengths.min() / 2 if len(lengths) else 1e-6 * time.max()
         return (
             f"These are real times. For a discrete-time model, dsurv.discretize{closed} takes them "
@@ -217,7 +209,7 @@ def _empty_spell_advice(entry: Floats, time: Floats) -> str:
     covers = "A spell covers the periods entry + 1 to time."
     if entry.min() > 0:
         return f"{covers} If entry is the first period at risk, pass entry - 1."
-    if has_any(entry):
+    if entry.any():
         return (
             f"{covers} If entry is the first period at risk, counted from 0, pass time + 1, since "
             "entry - 1 would be negative. If the row just has no follow-up, drop it."
@@ -233,14 +225,14 @@ def read_events(event: Any, column_of_table: Any = None) -> Flags:
     column = as_column("event", event)
     if column.dtype.kind == "b":
         return column
-    if column.dtype.kind in "iuf" and not has_any((ones := column == 1) != column):
+    if column.dtype.kind in "iuf" and ((ones := column == 1) == column).all():
         return ones
     items = column.tolist()
     if texts := [row for row, item in enumerate(items) if isinstance(item, str)]:
         row = texts[0]
     else:
         codes = as_finite("event", column, "Give True or 1 for an event, and False or 0 for none.")
-        if not has_any(unknown := (codes != 0) & (codes != 1)):
+        if not (unknown := (codes != 0) & (codes != 1)).any():
             return codes == 1
         row = first_row(unknown)
         items = [int(code) if code.is_integer() else code for code in codes.tolist()]
@@ -270,16 +262,15 @@ def _recoding(values: list[Any], name: str, column_of_table: Any) -> str:
     status = "status" if column_of_table is None else f"table[{column_of_table!r}]"
     if len(values) > 2:
         code = repr(censored[0]) if len(censored) == 1 else "<the code for censoring>"
-        meaning, flags = f"{code} is censoring and the others are causes", f"({status} != {code})"
-    else:
-        code = repr(events[0]) if len(events) == 1 else "<the code for the event>"
-        meaning, flags = f"{code} is the event and the rest is censoring", f"({status} == {code})"
-    if column_of_table is None:
-        return f"If {meaning}, pass event={flags}{', cause=status' if len(values) > 2 else ''}."
-    keys = f"event='happened', cause={column_of_table!r}"
-    if len(values) > 2:
-        return f"If {meaning}, set table['happened'] = {flags} and pass {keys}."
-    return f"If {meaning}, set {status} = {flags}."
+        flags = f"({status} != {code})"
+        fix = f"pass event={flags}, cause=status"
+        if column_of_table is not None:
+            keys = f"event='happened', cause={column_of_table!r}"
+            fix = f"set table['happened'] = {flags} and pass {keys}"
+        return f"If {code} is censoring and the others are causes, {fix}."
+    code = repr(events[0]) if len(events) == 1 else "<the code for the event>"
+    fix = "pass event=" if column_of_table is None else f"set {status} = "
+    return f"If {code} is the event and the rest is censoring, {fix}({status} == {code})."
 
 
 def read_labels(name: str, values: Any) -> NDArray[Any]:
@@ -330,13 +321,13 @@ def _overlap_advice(entry: Floats, time: Floats, codes: Indices) -> str:
     order = subject_order(codes, time)
     same = np.diff(codes[order]) == 0
     steps = np.diff(time[order])[same]
-    if has_any(np.diff(entry[order])[same]):
+    if np.diff(entry[order])[same].any():
         return f"Start each spell where the one before ends, and drop repeated rows. {_RESTARTS}"
     if (steps == 1).all():
         return "For a person-period table like this, pass entry=time - 1."
     # Times on one clock rise from row to row, which the lengths of gaps do only by chance.
     if steps.all() and (np.diff(order)[same] > 0).all():
-        first = "entry" if has_any(entry) else "0"
+        first = "entry" if entry.any() else "0"
         return (
             "If a subject's times are on one clock, set each spell's entry to the time of the one "
             f"before, as in entry=time.groupby(subject).shift().fillna({first}). {_RESTARTS}"

@@ -54,6 +54,7 @@ def _subjects(subject: Indices | None, weight: Floats, are_clusters: bool) -> Su
 
 
 def _bootstrap(subjects: Subjects, seed: int) -> tuple[Floats, Floats]:
+    """Fit on a draw with replacement, and score on those left out (Efron 1983)."""
     generator, n = np.random.default_rng(seed), len(subjects.of_copy)
     drawn = np.ones(n, np.intp)
     while drawn.all():  # someone must be left to score on

@@ -1,13 +1,13 @@
 """X, y and the weights, checked together."""
 
 from collections.abc import Callable
-from copy import copy
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsurv._core.common.arrays import Floats, Indices
-from dsurv.data.checks import check_length, check_same_index, check_weights, has_any
+from dsurv.data.checks import check_length, check_same_index, check_weights
 from dsurv.data.covariates import Covariates, read_covariates
 from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.weights import are_sampling, as_effective
@@ -27,14 +27,7 @@ class Sample(NamedTuple):
 
     def copy(self) -> Sample:
         """One that shares no memory with the caller's arrays."""
-        values, names = self.covariates
-        outcome = Outcome._make(copy(part) for part in self.outcome)
-        return Sample(
-            Covariates(copy(values) if isinstance(values, np.ndarray) else values, names),
-            outcome,
-            self.weight.copy(),
-            self.is_sampling,
-        )
+        return deepcopy(self)
 
 
 def read_sample(
@@ -49,7 +42,7 @@ def read_sample(
     check_same_index(X=X, sample_weight=sample_weight)
     outcome = read_outcome(y)
     weight = check_weights(sample_weight, len(outcome.time))
-    if not has_any(outcome.event & (weight > 0)):
+    if not (outcome.event & (weight > 0)).any():
         raise ValueError(
             "event is False in every row that has weight, so no hazard can be estimated. "
             "Check that True or 1 marks the event, and not the censoring."

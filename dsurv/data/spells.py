@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsurv._core.common.arrays import Flags, Floats, Indices
-from dsurv.data.checks import first_row, has_any
+from dsurv.data.checks import first_row
 from dsurv.data.outcome import Outcome, check_nonempty_spells
 
 MAX_PERIODS = 100_000
@@ -84,7 +84,7 @@ class Spells:
 
     def within(self, periods: Flags) -> Self:
         """The same rows without their cells in the other periods; some may be left empty."""
-        before = np.concatenate([[0], np.cumsum(periods)])
+        before = np.cumulative_sum(periods, include_initial=True)
         return replace(
             self,
             times=self.times[periods],
@@ -97,7 +97,7 @@ class Spells:
 def whole_periods(name: str, values: Floats) -> Floats:
     """Round off floating-point error, and refuse anything more."""
     rounded = np.rint(values)
-    if has_any(rounded != values) and has_any(fractional := np.abs(values - rounded) > 1e-9):
+    if (rounded != values).any() and (fractional := np.abs(values - rounded) > 1e-9).any():
         row = first_row(fractional)
         raise ValueError(
             f"{name} must be a whole period for a discrete-time model, but row {row} is "
@@ -115,7 +115,7 @@ def in_whole_periods(outcome: Outcome) -> Outcome:
 def make_spells(outcome: Outcome, weight: Floats, *, to_sweep: bool = True) -> Spells:
     """Unless they are `to_sweep`, the spells keep the rows' order."""
     time, event, entry, *_ = in_whole_periods(outcome)
-    rows = np.arange(len(weight)) if weight.all() else np.flatnonzero(weight)
+    rows = np.flatnonzero(weight > 0)
     if len(rows) < len(weight):
         time, entry, event, weight = time[rows], entry[rows], event[rows], weight[rows]
     origin, end = entry.min(), time.max()

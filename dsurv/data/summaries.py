@@ -71,24 +71,24 @@ def effective_count(share: Floats, variance: Floats, total: Floats, squares: Flo
 
 
 def widening(
-    own: Floats, events: Floats, squares: Floats, total: Floats, *, is_running: bool = False
+    observed: Floats, events: Floats, squares: Floats, total: Floats, *, is_running: bool = False
 ) -> Floats:
     """A factor on the intervals along the last axis, where the heavy rows happened to be spared.
 
-    That lowers a share and its estimated variance together. So the events' squared weights, `own`,
-    count as at least what the rest of the axis leads one to expect of such a risk set. `squares`
-    and `total` are those of the risk sets, and `is_running` is for curves that accumulate.
+    That lowers a share and its estimated variance together. So the events' `observed` squared
+    weights count as at least what the rest of the axis leads one to expect of such a risk set.
+    `squares` and `total` are those of the risk sets; `is_running` is for curves that accumulate.
     """
     expected = events * squares / np.where(total > 0, total, np.inf)
     overall = expected.sum(axis=-1, keepdims=True)
-    expected *= own.sum(axis=-1, keepdims=True) / np.where(overall > 0, overall, np.inf)
+    expected *= observed.sum(axis=-1, keepdims=True) / np.where(overall > 0, overall, np.inf)
     if is_running:
-        expected, own = expected.cumsum(axis=-1), own.cumsum(axis=-1)
-    return np.sqrt(np.maximum(expected / np.where(own > 0, own, np.inf), 1))
+        expected, observed = expected.cumsum(axis=-1), observed.cumsum(axis=-1)
+    return np.sqrt(np.maximum(expected / np.where(observed > 0, observed, np.inf), 1))
 
 
 def wilson_interval(share: Floats, count: Floats, z: float | Floats) -> tuple[Floats, Floats]:
-    """Wilson's limits for a proportion, which keep their width at 0 and 1."""
+    """Score limits for a proportion, which keep their width at 0 and 1 (Wilson 1927)."""
     centre = (count * share + z**2 / 2) / (count + z**2)
     reach = z * np.sqrt(count * share * (1 - share) + z**2 / 4) / (count + z**2)
     return np.clip(centre - reach, 0, share), np.clip(centre + reach, share, 1)

@@ -68,10 +68,9 @@ def _goes_on_after_events(subject: Indices, spells: Spells) -> bool:
 def _count_continuations(cluster: Indices, spells: Spells) -> int:
     """The most rows that can each start where another of their cluster ends."""
     base = cluster * (len(spells.times) + 1)
-    (starts, n_starts), (ends, n_ends) = (
-        np.unique(base + own, return_counts=True) for own in (spells.first, spells.stop)
-    )
-    _, in_starts, in_ends = np.intersect1d(starts, ends, True, True)
+    starts, n_starts = np.unique_counts(base + spells.first)
+    ends, n_ends = np.unique_counts(base + spells.stop)
+    _, in_starts, in_ends = np.intersect1d(starts, ends, assume_unique=True, return_indices=True)
     return int(np.minimum(n_starts[in_starts], n_ends[in_ends]).sum())
 
 
@@ -81,7 +80,7 @@ def _check_rows_are_subjects(cluster: Indices, spells: Spells, continuations: in
     sizes, ending = np.bincount(cluster), np.bincount(spells.stop, minlength=size) / len(cluster)
     by_chance = np.sum(1 - (1 - ending[spells.first[is_late]]) ** (sizes[cluster[is_late]] - 1))
     bar = min(1.25 * by_chance + 3 * np.sqrt(by_chance), np.count_nonzero(is_late) / 2)
-    starts, ends = (np.sort(cluster * size + own) for own in (spells.first, spells.stop))
+    starts, ends = np.sort(cluster * size + spells.first), np.sort(cluster * size + spells.stop)
     if continuations > bar or (sizes.max() > 1 and (starts[1:] >= ends[:-1]).all()):
         raise ValueError(
             "y has no subject, and rows that enter late may continue others of their cluster. A "
@@ -92,7 +91,7 @@ def _check_rows_are_subjects(cluster: Indices, spells: Spells, continuations: in
 
 def _at_entry(by_period: Floats, spells: Spells, is_late: Flags) -> Floats:
     """Each spell's sum over the periods that it was given to have survived."""
-    return np.append(0, by_period.cumsum())[spells.first] * is_late
+    return np.cumulative_sum(by_period, include_initial=True)[spells.first] * is_late
 
 
 def _check_hazard_is_seen(spells: Spells, is_late: Flags) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dsurv._core.common.arrays import Flags, Floats
-from dsurv.data.checks import check_choice, has_any
+from dsurv.data.checks import check_choice
 
 WEIGHT_TYPES = ("auto", "frequency", "sampling")
 
@@ -15,7 +15,7 @@ def are_sampling(weight: Floats, weight_type: object, *, is_scale_free: bool = F
     """Whether to read them as sampling weights. A result that `is_scale_free` need not ask."""
     if check_choice("weight_type", weight_type, WEIGHT_TYPES) != "auto":
         return weight_type == "sampling"
-    if has_any(np.abs(weight - np.rint(weight)) > 1e-12 * weight):
+    if (np.abs(weight - np.rint(weight)) > 1e-12 * weight).any():
         return True
     mean = weight.sum() / np.count_nonzero(weight)
     if mean > _LARGEST_MEAN_FREQUENCY and not is_scale_free:
@@ -34,5 +34,5 @@ def as_effective(weight: Floats, event: Flags) -> Floats:
     A hazard's precision follows its events, so these can stand for counts wherever the size of
     the sample matters.
     """
-    own = weight[event]
-    return weight * (own.sum() / (own @ own))
+    event_weight = weight[event]
+    return weight * (event_weight.sum() / (event_weight @ event_weight))

@@ -13,12 +13,7 @@ from dsurv.data.outcome import Outcome, read_outcome
 from dsurv.data.periods import read_times
 from dsurv.data.summaries import relative_weights
 from dsurv.metrics.causes import events_of, layers_of
-from dsurv.metrics.predictions import (
-    check_columns,
-    log_chance,
-    read_cells,
-    read_probabilities,
-)
+from dsurv.metrics.predictions import check_columns, log_chance, read_cells, read_probabilities
 
 _CURVE_ROUNDING = 1e-9  # a curve that moves by less is flat
 
@@ -34,6 +29,8 @@ def brier_score(
     weight_type: str = "auto",
 ) -> Floats:
     """The mean squared error of predicted survival at each of `times`, weighted for censoring.
+
+    The weights are inverse chances of being followed (Graf et al. 1999).
 
     Parameters
     ----------
@@ -104,11 +101,8 @@ def integrated_brier_score(
         weight_type=weight_type,
     )
     moments = read_times(times)
-    order = np.argsort(moments)
-    scores, widths = scores[order], np.diff(moments[order])
-    if not widths.any():
-        return float(scores.mean())
-    return float(np.average(scores[1:] + scores[:-1], weights=widths) / 2)
+    order, span = np.argsort(moments), np.ptp(moments)
+    return float(np.trapezoid(scores[order], moments[order]) / span if span else scores.mean())
 
 
 def predictive_deviance(
@@ -149,9 +143,8 @@ def predictive_deviance(
         event_hazard = by_cause[rows, layers, cells.stop[cells.event] - 1].astype(np.float64)
     logs = log_chance(cells.hazard, False)
     logs[cells.event_cells] = log_chance(event_hazard, True)
-    return abs(
-        2 * cells.to_effective * float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1]))
-    )
+    log_likelihood = float(cells.weight @ np.add.reduceat(logs, cells.starts[:-1]))
+    return abs(2 * cells.to_effective * log_likelihood)
 
 
 def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Indices, Episodes]:
@@ -161,7 +154,8 @@ def first_episodes(outcome: Outcome, weight: Floats) -> tuple[Indices, Indices, 
         return chains.rows, chains.last_rows, chains.episodes
     subjects = outcome.subject[chains.last_rows]
     is_first = starts_of_runs(subjects)
-    return subjects[is_first], chains.last_rows[is_first], chains.episodes.take(is_first)
+    episodes = Episodes._make(column[is_first] for column in chains.episodes)
+    return subjects[is_first], chains.last_rows[is_first], episodes
 
 
 def _check_direction(predicted: Floats, moments: Floats, cause: Any) -> None:

@@ -332,7 +332,7 @@ def test_extreme_predictors(link, variant):
 @pytest.mark.parametrize("estimator", [HazardRegression, AalenRidge])
 def test_every_prediction_states_its_range(estimator):
     model = fitted(estimator)
-    for name in {own for own in dir(model) if re.fullmatch("predict_(?!median|.*function).*", own)}:
+    for name in filter(re.compile("predict_(?!median|.*function).*").fullmatch, dir(model)):
         refuses("knows only .* to 8", getattr(model, name), FRAME, 9)
     refuses("knows only .* to 8", lambda: model.predict_median(FRAME, given=9))
 
