@@ -80,8 +80,8 @@ def residuals(
     cells = read_cells(y, hazard, times, sample_weight, weight_type, is_scale_free=True)
     cells = _followed(cells, kind)
     values = np.full(cells.n_subjects, np.nan)
-    subjects = cells.subject[starts_of_runs(cells.subject)]
-    values[subjects] = _residuals(kind, _observed(cells, slice(None)), _own_stream(random_state))
+    subjects = cells.subject[cells.subject_starts[:-1]]
+    values[subjects] = _residuals(kind, _observed(cells, slice(None)), _fresh_stream(random_state))
     return values
 
 
@@ -99,7 +99,8 @@ def sorted_residuals(
     check_choice("kind", kind, KINDS)
     cells = _followed(read_cells(y, hazard, times, sample_weight, weight_type), kind)
     people, weight = _people(cells, 1)
-    return _in_order(_residuals(kind, _observed(cells, people), _own_stream(random_state)), weight)
+    values = _residuals(kind, _observed(cells, people), _fresh_stream(random_state))
+    return _in_order(values, weight)
 
 
 def residual_envelope(
@@ -127,13 +128,12 @@ def residual_envelope(
     check_choice("kind", kind, KINDS)
     tail = (1 - check_level(level)) / 2
     count = check_count("n_simulations", n_simulations, 1, MAX_RESAMPLES)
-    generator = _own_stream(random_state)
+    generator = _fresh_stream(random_state)
     simulator = _Simulator(read_cells(y, hazard, times, sample_weight, weight_type), count)
     draws = np.empty((count, len(simulator.firsts)))
     for draw in draws:
-        draw[:] = _in_order(
-            _residuals(kind, simulator.draw(generator), generator), simulator.weight
-        )
+        values = _residuals(kind, simulator.draw(generator), generator)
+        draw[:] = _in_order(values, simulator.weight)
     draws.sort(axis=0)
     # The k-th of m draws has, on average, a share k / (m + 1) of the distribution below it.
     places = np.clip(np.array([tail, 0.5, 1 - tail]) * (count + 1) - 1, 0, count - 1)
@@ -141,7 +141,7 @@ def residual_envelope(
     return Envelope(*(low + (places % 1)[:, None] * (high - low)))
 
 
-def _own_stream(random_state: Seed) -> np.random.Generator:
+def _fresh_stream(random_state: Seed) -> np.random.Generator:
     """Simulated data often has the same seed, and must not meet the draws that made it."""
     return np.random.default_rng(make_generator(random_state).integers(2**63, size=4))
 
@@ -154,7 +154,7 @@ def _followed(cells: Cells, kind: str) -> Cells:
 
 
 def _observed(cells: Cells, people: Indices | slice) -> _Histories:
-    opening = np.flatnonzero(starts_of_runs(cells.subject))
+    opening = cells.subject_starts[:-1]
     event_hazard = cells.hazard[cells.event_cells]
 
     def total(term: Term) -> Floats:
@@ -185,7 +185,7 @@ def _residuals(kind: str, histories: _Histories, generator: np.random.Generator)
         return np.copysign(np.sqrt(2 * np.abs(total(log_chance))), total(_excess))
     if kind == "adjusted_deviance":
         return total(_adjusted)
-    # Survival at a uniform place within the event's period, or beyond the time of censoring.
+    # Survival at a uniform place in the event's period, or past censoring (Dunn and Smyth 1996).
     share = 1 - generator.random(len(event))
     share[event] = 1 - event_hazard + share[event] * event_hazard
     log_survival: Floats = np.minimum(np.log(share) - total(_spent), -LEAST_CHANCE)
@@ -200,6 +200,7 @@ def _if_survived(term: Term, hazard: Floats) -> Floats:
 
 
 def _excess(hazard: Floats, happened: bool) -> Floats:
+    """The martingale residual (Therneau, Grambsch and Fleming 1990)."""
     return happened - hazard
 
 
@@ -209,6 +210,7 @@ def _spent(hazard: Floats, happened: bool) -> Floats:
 
 
 def _adjusted(hazard: Floats, happened: bool) -> Floats:
+    """The adjusted deviance residual, with a correction for skew (Tutz and Schmid 2016)."""
     root = np.sqrt(-log_chance(hazard, happened))
     spread = 6 * np.sqrt(hazard * (1 - hazard))
     spread[spread == 0] = np.inf  # a certain outcome has no skew to correct
@@ -223,7 +225,7 @@ def _after_event(cells: Cells) -> Flags:
 
 
 class _Simulator:
-    """Draws outcomes for the subjects in `cells`, counting time in the hazard's columns."""
+    """Draws outcomes for an envelope (Atkinson 1981), counting time in the hazard's columns."""
 
     def __init__(self, cells: Cells, n_simulations: int) -> None:
         if (recurs := _after_event(cells)).any():
@@ -232,14 +234,13 @@ class _Simulator:
                 "the envelope draws one event each. Give each run up to an event its own subject, "
                 "or plot with level=None."
             )
-        opening = np.flatnonzero(starts_of_runs(cells.subject))
-        closing = np.append(opening[1:], len(cells.subject)) - 1
+        opening, closing = cells.subject_starts[:-1], cells.subject_starts[1:] - 1
         time, weight = cells.stop[closing].astype(np.float64), cells.weight[closing]
         entry = cells.first[opening].astype(np.float64)
         self.censoring = Censoring(Episodes(entry, time, cells.event[closing], weight))
         self.end = cells.stop.max()
         carried = replace(cells, stop=np.where(cells.event, self.end, cells.stop))
-        self.hazard, bounds = carried.hazard, carried.starts[np.append(0, closing + 1)]
+        self.hazard, bounds = carried.hazard, carried.starts[cells.subject_starts]
         people, self.weight = _people(cells, n_simulations)
         self.firsts, self.stops = bounds[people], bounds[people + 1]
         self.with_event = np.flatnonzero(cells.event[closing[people]])
@@ -271,7 +272,7 @@ class _Simulator:
 
 def _people(cells: Cells, n_simulations: int) -> tuple[Indices, Floats | None]:
     """Each subject as often as its frequency says; or else once, with its sampling weight."""
-    closing = np.roll(starts_of_runs(cells.subject), -1)
+    closing = cells.subject_starts[1:] - 1
     weight = cells.weight[closing]
     counts = np.ones(len(weight)) if cells.is_sampling else np.maximum(np.rint(weight), 1)
     if not cells.is_sampling and (fractional := np.abs(weight - counts) > 1e-9).any():

@@ -48,12 +48,12 @@ def concordance_index(
     risk : array-like
         A score for each row of `y`; higher means earlier.
     method : {"harrell", "uno", "discrete"}
-        Harrell's C counts every pair once; those censored at the event's time outlasted it.
-        Uno's divides each pair by its chance of escaping censoring. The discrete index is the
-        mean of `auc` over the periods, weighted by P(T = t) P(T > t).
+        Harrell's C (1982) counts every pair once; those censored at the event's time outlasted it.
+        Uno's (2011) divides each pair by its chance of escaping censoring. The discrete index is
+        the mean of `auc` over the periods, weighted by P(T = t) P(T > t) (Schmid et al. 2018).
     cause : label, optional
-        Wolbers' C for this cause, by "harrell" or "uno": its events are the cases, and those who
-        had another cause, at that time or before, are controls too. By default any event counts.
+        Wolbers' C (2014) for this cause, by "harrell" or "uno": its events are the cases, and those
+        with another cause, at that time or before, are controls too. By default any event counts.
     max_time : float, optional
         Only events up to and including this time are cases.
     sample_weight : array-like, optional
@@ -71,16 +71,21 @@ def concordance_index(
         shares = _period_weights(spells, counted)
         concordant, comparable = shares @ (concordant[counted] / comparable[counted]), shares.sum()
     else:
-        own = outcome._replace(event=events_of(outcome, cause))
+        of_cause = outcome._replace(event=events_of(outcome, cause))
         entered, inflation = weight, np.ones(len(weight))
         if method == "uno":
             entered, inflation = _uno_weights(outcome, weight)
         case_weight = entered * inflation * (outcome.time <= end)
-        totals = _count_pairs(own, scores, entered, ~own.event) @ (case_weight * inflation)
-        if cause is not None and (competing := outcome.event & ~own.event & (weight > 0)).any():
-            stays = _after_competing_events(own, competing, weight)
+        totals = _count_pairs(of_cause, scores, entered, ~of_cause.event) @ (
+            case_weight * inflation
+        )
+        if (
+            cause is not None
+            and (competing := outcome.event & ~of_cause.event & (weight > 0)).any()
+        ):
+            stays = _after_competing_events(of_cause, competing, weight)
             counts = _count_pairs(
-                stays, scores, entered * np.where(competing, inflation, own.event), competing
+                stays, scores, entered * np.where(competing, inflation, of_cause.event), competing
             )
             totals += counts @ case_weight
         concordant, comparable = totals
@@ -105,7 +110,7 @@ def auc(
     """The incident/dynamic AUC in each of `times`, by default from y's first period to its last.
 
     The cases have their event in the period. The controls are at risk in it and are still
-    followed after it. The AUC is NaN in a period that lacks either.
+    followed after it (Heagerty and Zheng 2005). The AUC is NaN in a period that lacks either.
 
     With `cause`, the cases have that one, and those with another in the period are controls.
     """
@@ -158,26 +163,26 @@ def _uno_weights(outcome: Outcome, weight: Floats) -> tuple[Floats, Floats]:
     return at_entry * weight, inflation
 
 
-def _after_competing_events(own: Outcome, competing: Flags, weight: Floats) -> Outcome:
+def _after_competing_events(outcome: Outcome, competing: Flags, weight: Floats) -> Outcome:
     """Spells in which the `competing` rows stay on as controls; those of the cases are empty.
 
     They last to the end, or until the subject is at risk again and so is a control anyway.
     """
-    until = np.full(len(weight), own.time.max())
-    if own.subject is not None:
-        rows = rows_by_subject(own, weight)
-        returns = np.diff(own.subject[rows]) == 0
-        until[rows[:-1][returns]] = own.entry[rows[1:][returns]]
-    return own._replace(entry=own.time, time=np.where(competing, until, own.time))
+    until = np.full(len(weight), outcome.time.max())
+    if outcome.subject is not None:
+        rows = rows_by_subject(outcome, weight)
+        returns = np.diff(outcome.subject[rows]) == 0
+        until[rows[:-1][returns]] = outcome.entry[rows[1:][returns]]
+    return outcome._replace(entry=outcome.time, time=np.where(competing, until, outcome.time))
 
 
 def _pairs_by_period(
     outcome: Outcome, scores: Floats, weight: Floats, spells: Spells, cause: Any = None
 ) -> Floats:
-    own = outcome._replace(event=events_of(outcome, cause))
-    goes_on = ~(own.event | censored_rows(outcome, weight))
-    cases = np.flatnonzero(own.event & (weight > 0))
-    counts = _count_pairs(own, scores, weight, goes_on)[:, cases]
+    of_cause = outcome._replace(event=events_of(outcome, cause))
+    goes_on = ~(of_cause.event | censored_rows(outcome, weight))
+    cases = np.flatnonzero(of_cause.event & (weight > 0))
+    counts = _count_pairs(of_cause, scores, weight, goes_on)[:, cases]
     periods = (outcome.time[cases] - spells.times[0]).astype(np.intp)
     return np.array([np.bincount(periods, n * weight[cases], len(spells.times)) for n in counts])
 
@@ -198,26 +203,15 @@ def _count_pairs(outcome: Outcome, scores: Floats, weight: Floats, outlasts_ties
 
     `outlasts_ties` marks the rows that are still controls for an event at their own time.
     """
-    time, entry, event, n = outcome.time, outcome.entry, outcome.event, len(weight)
-    rows = None if weight.all() else np.flatnonzero(weight)
-    if rows is not None:
-        time, entry, event, scores = time[rows], entry[rows], event[rows], scores[rows]
-        weight, outlasts_ties = weight[rows], outlasts_ties[rows]
-    late = (entry > time.min() * (1 - ROUNDING)).nonzero()[0]
-    moments = np.concatenate([time, entry[late]])
+    rows = slice(None) if weight.all() else np.flatnonzero(weight)
+    time, entry = outcome.time[rows], outcome.entry[rows]
+    late = np.flatnonzero(entry > time.min() * (1 - ROUNDING))
     # The copies are contiguous, which the caller's own arrays may not be.
-    counts = count_pairs(
-        moments,
-        late,
-        scores.copy(),
-        weight.copy(),
-        event.copy(),
-        outlasts_ties,
-        ROUNDING,
-        _RISK_ROUNDING,
-    )
-    if rows is None:
+    columns = scores[rows].copy(), weight[rows].copy(), outcome.event[rows].copy()
+    moments, outlasts_ties = np.append(time, entry[late]), outlasts_ties[rows]
+    counts = count_pairs(moments, late, *columns, outlasts_ties, ROUNDING, _RISK_ROUNDING)
+    if isinstance(rows, slice):
         return counts
-    every = np.zeros((2, n))
+    every = np.zeros((2, len(weight)))
     every[:, rows] = counts
     return every

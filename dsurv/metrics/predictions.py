@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv._core.metrics.segments import gather
 from dsurv.data.checks import as_numbers, check_length, check_same_index, first_row
-from dsurv.data.episodes import censored_rows, rows_by_subject
+from dsurv.data.episodes import censored_rows, rows_by_subject, starts_of_runs
 from dsurv.data.periods import read_discrete_outcome, read_periods
 from dsurv.data.summaries import read_weights, relative_weights
 from dsurv.data.weights import as_effective
@@ -93,12 +93,17 @@ class Cells:
     @cached_property
     def starts(self) -> Indices:
         """Where each spell starts in `hazard`, and where the last ends."""
-        return np.concatenate([[0], np.cumsum(self.stop - self.first)])
+        return np.cumulative_sum(self.stop - self.first, include_initial=True)
+
+    @cached_property
+    def subject_starts(self) -> Indices:
+        """Each subject's first spell, and then the number of spells."""
+        return np.flatnonzero(np.append(starts_of_runs(self.subject), True))
 
     @cached_property
     def hazard(self) -> Floats:
-        offsets = self.rows * self.matrix.shape[1]
-        return gather(self.matrix, offsets + self.first, offsets + self.stop)
+        row_starts = self.rows * self.matrix.shape[1]
+        return gather(self.matrix, row_starts + self.first, row_starts + self.stop)
 
     @cached_property
     def event_cells(self) -> Indices:

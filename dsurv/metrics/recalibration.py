@@ -17,7 +17,7 @@ Quadratic = Callable[[Floats], tuple[float, Floats, float]]
 
 
 def recalibrate(cells: Cells, weight: Floats) -> tuple[float, float]:
-    """The intercept and slope, or NaN where the likelihood has no maximum.
+    """The calibration intercept and slope (Cox 1958), or NaN where the likelihood has no maximum.
 
     The slope is fitted beside an intercept for each period, and the one intercept given that slope.
     `weight` is by cell, and is overwritten.
@@ -29,9 +29,8 @@ def recalibrate(cells: Cells, weight: Floats) -> tuple[float, float]:
     if np.isnan(slope):
         return nan, nan
     used = regression.is_used
-    start = np.average(
-        intercepts - slope * regression.centres[used], weights=regression.events[used]
-    )
+    uncentred = intercepts - slope * regression.centres[used]
+    start = np.average(uncentred, weights=regression.events[used])
     (intercept,) = _newton(lambda point: regression.pooled(point[0], slope), np.array([start]))
     return float(intercept), float(slope)
 
@@ -49,9 +48,8 @@ class _Regression:
         periods, logits = self.periods[failed], self.logits[failed]
         self.events = np.bincount(periods, weight[failed], size)
         # Centred on the events, so that hazards which barely differ give a well-posed system.
-        self.centres = np.bincount(periods, weight[failed] * logits, size) / np.where(
-            self.events > 0, self.events, 1
-        )
+        totals = np.bincount(periods, weight[failed] * logits, size)
+        self.centres = totals / np.where(self.events > 0, self.events, 1)
         least, most = _ranges(periods, logits, size)
         # For a moment, all but the survivors' cells lie in a spare period.
         moved = np.append(certain, failed)
@@ -96,6 +94,7 @@ def _ranges(periods: Indices, values: Floats, size: int) -> tuple[Floats, Floats
 
 
 def _newton(quadratic: Quadratic, point: Floats) -> Floats:
+    """The minimum by Newton's method with step halving, or NaN if there is none."""
     least, step = np.inf, np.zeros(len(point))
     for _ in range(_MOST_STEPS):
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -8,7 +8,6 @@ lazy from scipy.sparse import csr_array
 from dsurv._core.common.arrays import Floats, Indices
 from dsurv._core.metrics.segments import bin_totals, counts_below
 from dsurv.data.checks import check_count
-from dsurv.data.episodes import starts_of_runs
 from dsurv.data.summaries import (
     critical_value,
     effective_count,
@@ -97,15 +96,15 @@ def _by_design(
 
     The variance is between subjects, as a subject's weight may depend on how it ended.
     """
-    squares = np.bincount(bins, weight**2, len(at_risk))
-    own = np.bincount(bins[cells.event_cells], cells.weight[cells.event] ** 2, len(at_risk))
+    n_bins = len(at_risk)
+    squares = np.bincount(bins, weight**2, n_bins)
+    event_squares = np.bincount(bins[cells.event_cells], cells.weight[cells.event] ** 2, n_bins)
+    wider = widening(event_squares, observed * at_risk, squares, at_risk)
     errors = -observed[bins]
     errors[cells.event_cells] += 1
-    bounds = cells.starts[np.append(starts_of_runs(cells.subject), True)]
-    by_subject = csr_array((errors * weight, bins, bounds), (len(bounds) - 1, len(at_risk)))
+    bounds = cells.starts[cells.subject_starts]
+    by_subject = csr_array((errors * weight, bins, bounds), (len(bounds) - 1, n_bins))
     by_subject.sum_duplicates()  # which overwrites bins
-    variance = np.bincount(by_subject.indices, by_subject.data**2, len(at_risk))
+    variance = np.bincount(by_subject.indices, np.square(by_subject.data), n_bins)
     variance = variance / np.where(at_risk > 0, at_risk, 1) ** 2
-    return effective_count(observed, variance, at_risk, squares), widening(
-        own, observed * at_risk, squares, at_risk
-    )
+    return effective_count(observed, variance, at_risk, squares), wider

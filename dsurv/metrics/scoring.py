@@ -117,7 +117,7 @@ class Scorer:
     def _brier(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
         outcome, times = read_outcome(y), self._times(model, model.times_)
         weight = check_weights(sample_weight, len(y))
-        check_length("X", np.empty(np.shape(X)[0]), "y", len(y))
+        check_length("X", range(np.shape(X)[0]), "y", len(y))
         # Follow-up is cut to the model's range, so that it is asked nothing that it cannot know.
         start, end = _known_range(model)
         entry, time = np.maximum(outcome.entry, start), np.minimum(outcome.time, end)
@@ -206,9 +206,8 @@ def as_checked(model: Any, cluster_effects: bool = False) -> Any:
 
 def weight_type_for(model: Any, weight_type: str) -> str:
     """The kind asked for, or else the one that the model was fitted with."""
-    return (
-        (getattr(model, "weight_type_", None) or "auto") if weight_type == "auto" else weight_type
-    )
+    fitted = getattr(model, "weight_type_", None) or "auto"
+    return fitted if weight_type == "auto" else weight_type
 
 
 def final_model(estimator: Any) -> tuple[Any, Callable[[Any], Any]]:

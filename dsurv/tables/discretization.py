@@ -123,14 +123,12 @@ def discretize(
     outcome, weight = read_outcome(given), relative_weights(sample_weight, len(given), weight_type)
     precision = max(_precision(column) for column in (time, entry, cuts, width))
     if cuts is not None:
-        grid = _Grid(_given_cuts(cuts), precision, is_left)
+        cuts = _given_cuts(cuts)
     elif width is not None:
-        grid = _even_grid(width, outcome, weight, precision, is_left)
+        cuts = _even_cuts(width, outcome, weight, precision, is_left)
     else:
-        grid = _Grid(
-            _quantile_cuts(quantiles, outcome, weight, precision, is_left), precision, is_left
-        )
-    result, changes = _on_grid(given, outcome, weight, grid, partial)
+        cuts = _quantile_cuts(quantiles, outcome, weight, precision, is_left)
+    result, changes = _on_grid(given, outcome, weight, _Grid(cuts, precision, is_left), partial)
     if changes:
         warnings.warn(" ".join(changes), UserWarning, stacklevel=2)
     return result
@@ -285,9 +283,9 @@ def _given_cuts(cuts: Any) -> Floats:
     return ends
 
 
-def _even_grid(
+def _even_cuts(
     width: Any, outcome: Outcome, weight: Floats, precision: float, is_left: bool
-) -> _Grid:
+) -> Floats:
     step, end = check_number("width", width, above=True), outcome.time[weight > 0].max()
     if end > step * MAX_PERIODS:
         raise ValueError(
@@ -302,7 +300,7 @@ def _even_grid(
     is_short = grid.down(ends)[0] < needed and end > _INSTANT and not (is_left and has_event)
     if is_short and _open_end(outcome, weight):
         cuts[needed] = end
-    return _Grid(cuts[: needed + 1], precision, is_left)
+    return cuts[: needed + 1]
 
 
 def _quantile_cuts(

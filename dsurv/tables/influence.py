@@ -25,11 +25,20 @@ class _Path(NamedTuple):
 
 
 class Influence:
-    """Tables are (groups, periods). The cost follows spells plus periods, and not their product."""
+    """Variances by linearisation (Binder 1983), at a cost of spells plus periods.
+
+    Tables are (groups, periods). `is_case` marks the spells that end in one of `cases`.
+    """
 
     def __init__(
-        self, spells: Spells, groups: Indices, subject: Indices | None, at_risk: Floats
+        self,
+        spells: Spells,
+        groups: Indices,
+        subject: Indices | None,
+        events: Floats,
+        survivors: Floats,
     ) -> None:
+        at_risk = events + survivors
         self.order: Indices | slice = slice(None)
         self.starts = np.arange(len(groups) + 1)
         if subject is not None:
@@ -43,39 +52,35 @@ class Influence:
         self.resumes[self.starts[1:] - 1] = row[self.starts[1:] - 1] + self.shape[1] - 1
         self.weight, self.event = spells.weight[self.order], spells.event[self.order]
         self.at_risk = np.where(at_risk > 0, at_risk, np.inf)
+        # Where nobody survives, the curves have ended and nothing moves them.
+        self.events, self.per_survivor = events, 1 / np.where(survivors > 0, survivors, np.inf)
+        self.loss = self._path(self.per_survivor, events, self.event)
+        self.log_survival_variance = np.maximum(self._products(self.loss, self.loss), 0)
         self.squares = np.maximum(self._over(self.first + 1, self.stop + 1, self.weight**2), 0)
 
-    def of_hazard(self, events: Floats, is_own: Flags) -> Floats:
-        """`is_own` marks the spells that end in one of `events`."""
-        own = self._own_squares(is_own)
-        hazard, others = events / self.at_risk, np.maximum(self.squares - own, 0)
-        return (own * (1 - hazard) ** 2 + others * hazard**2) / self.at_risk**2
+    def of_hazard(self, cases: Floats, is_case: Flags) -> Floats:
+        of_cases = self._case_squares(is_case)
+        hazard, of_others = cases / self.at_risk, np.maximum(self.squares - of_cases, 0)
+        return (of_cases * (1 - hazard) ** 2 + of_others * hazard**2) / self.at_risk**2
 
-    def of_log_survival(self, events: Floats, survivors: Floats) -> Floats:
-        loss = self._path(_inverse(survivors), events, self.event)
-        return np.maximum(self._products(loss, loss), 0)
-
-    def of_incidence(
-        self, own: Floats, is_own: Flags, events: Floats, survivors: Floats, before: Floats
-    ) -> Floats:
+    def of_incidence(self, cases: Floats, is_case: Flags, before: Floats) -> Floats:
         """`before` is survival up to each period.
 
         An event at s adds to F(t) if it is of the cause, and takes away a share of F(t) - F(s).
         """
-        incidence = (before * own / self.at_risk).cumsum(axis=1)
-        loss = self._path(_inverse(survivors), events, self.event)
-        direct = self._path(before / self.at_risk, own, is_own[self.order])
-        kept = self._path(incidence * _inverse(survivors), events, self.event)
+        incidence = (before * cases / self.at_risk).cumsum(axis=1)
+        direct = self._path(before / self.at_risk, cases, is_case[self.order])
+        kept = self._path(incidence * self.per_survivor, self.events, self.event)
         gain = _Path(*map(np.add, direct, kept, strict=True))
-        cross = incidence * self._products(loss, loss) - 2 * self._products(gain, loss)
+        cross = incidence * self.log_survival_variance - 2 * self._products(gain, self.loss)
         return self._products(gain, gain) + incidence * cross
 
-    def widening(self, events: Floats, is_own: Flags, *, is_running: bool = False) -> Floats:
-        own = self._own_squares(is_own)
-        return widening(own, events, self.squares, self.at_risk, is_running=is_running)
+    def widening(self, cases: Floats, is_case: Flags, *, is_running: bool = False) -> Floats:
+        of_cases = self._case_squares(is_case)
+        return widening(of_cases, cases, self.squares, self.at_risk, is_running=is_running)
 
-    def _own_squares(self, is_own: Flags) -> Floats:
-        squares = self.weight**2 * is_own[self.order]
+    def _case_squares(self, is_case: Flags) -> Floats:
+        squares = self.weight**2 * is_case[self.order]
         return np.bincount(self.stop, squares, prod(self.shape)).reshape(self.shape)[:, 1:-1]
 
     def _path(self, factor: Floats, events: Floats, happened: Flags) -> _Path:
@@ -105,11 +110,6 @@ class Influence:
         changes = np.bincount(high, amounts, size) - np.bincount(low, amounts, size)
         # From the end, so that the few who are left do not inherit the rounding of the many.
         return changes.reshape(self.shape)[:, :1:-1].cumsum(axis=1)[:, ::-1]
-
-
-def _inverse(survivors: Floats) -> Floats:
-    """Where nobody survives, the curves have ended and nothing moves them."""
-    return 1 / np.where(survivors > 0, survivors, np.inf)
 
 
 def _padded(table: Floats) -> Floats:

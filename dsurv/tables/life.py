@@ -6,12 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.common.arrays import Flags, Floats, Indices
-from dsurv.data.checks import (
-    as_column,
-    check_length,
-    check_output_size,
-    check_same_index,
-)
+from dsurv.data.checks import as_column, check_length, check_output_size, check_same_index
 from dsurv.data.episodes import censored_rows
 from dsurv.data.periods import read_discrete_outcome
 from dsurv.data.spells import make_spells
@@ -91,15 +86,19 @@ def life_table(
     counts = {"at_risk": at_risk, "events": events, "censored": censored}
     count_type = np.int64 if sample_weight is None else np.float64
     columns: dict[str, Any] = {name: values.astype(count_type) for name, values in counts.items()}
-    design = Influence(spells, codes, outcome.subject, at_risk) if is_sampling else None
-    columns |= _hazard(events, spells.event, at_risk, design, z)
-    columns |= _survival(events, spells.event, survivors, design, z)
-    for place, cause in enumerate(causes):
-        is_own = (outcome.event & (outcome.cause == place))[spells.rows]
-        own = count(spells.stop, spells.weight * is_own)
-        added = {"events": own.astype(count_type)} | _hazard(own, is_own, at_risk, design, z)
-        added |= _incidence(own, is_own, events, survivors, columns["survival"], design, z)
-        columns |= {cause_column(name, cause): values for name, values in added.items()}
+    design = Influence(spells, codes, outcome.subject, events, survivors) if is_sampling else None
+    # Empty periods and certain outcomes divide by zero, to NaN or to limits that close.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        columns |= _hazard(events, spells.event, at_risk, design, z)
+        columns |= _survival(events, spells.event, survivors, design, z)
+        for place, cause in enumerate(causes):
+            is_case = (outcome.event & (outcome.cause == place))[spells.rows]
+            cases = count(spells.stop, spells.weight * is_case)
+            added = {"events": cases.astype(count_type)} | _hazard(
+                cases, is_case, at_risk, design, z
+            )
+            added |= _incidence(cases, is_case, events, survivors, columns["survival"], design, z)
+            columns |= {cause_column(name, cause): values for name, values in added.items()}
     seen = (at_risk > 0).cumsum(axis=1)
     group, period = np.nonzero((seen > 0) & ((seen < seen[:, -1:]) | (at_risk > 0)))
     index = pd.Index(spells.times[period], name="period")
@@ -109,68 +108,64 @@ def life_table(
 
 
 def _hazard(
-    events: Floats, is_own: Flags, at_risk: Floats, design: Influence | None, z: float | Floats
+    events: Floats, is_case: Flags, at_risk: Floats, design: Influence | None, z: float | Floats
 ) -> dict[str, Floats]:
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        hazard, size = events / at_risk, at_risk
-        if design is not None:
-            size = effective_count(
-                hazard, design.of_hazard(events, is_own), at_risk, design.squares
-            )
-            z = z * design.widening(events, is_own)
-        lower, upper = wilson_interval(hazard, size, z)
-        return _with_limits("hazard", hazard, np.sqrt(hazard * (1 - hazard) / size), lower, upper)
+    hazard, size = events / at_risk, at_risk
+    if design is not None:
+        size = effective_count(hazard, design.of_hazard(events, is_case), at_risk, design.squares)
+        z = z * design.widening(events, is_case)
+    lower, upper = wilson_interval(hazard, size, z)
+    return _with_limits("hazard", hazard, np.sqrt(hazard * (1 - hazard) / size), lower, upper)
 
 
 def _survival(
     events: Floats, happened: Flags, survivors: Floats, design: Influence | None, z: float | Floats
 ) -> dict[str, Floats]:
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        logs = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
-        if design is None:
-            terms = np.where(events > 0, events / (events + survivors) / survivors, 0)
-            log_se = np.sqrt(terms.cumsum(axis=1))
-        else:
-            log_se = np.sqrt(design.of_log_survival(events, survivors)) * (logs < 0)
-            z = z * design.widening(events, happened, is_running=True)
-        survival = np.exp(logs)
-        se = np.where(np.isfinite(logs), survival * log_se, 0.0)
-        return _with_limits("survival", survival, se, *np.exp(_log_log_limits(logs, log_se, z)))
+    """The product-limit estimate (Kaplan and Meier 1958), with Greenwood's (1926) variance."""
+    logs = np.where(events > 0, -np.log1p(events / survivors), 0).cumsum(axis=1)
+    if design is None:
+        terms = np.where(events > 0, events / (events + survivors) / survivors, 0)
+        log_se = np.sqrt(terms.cumsum(axis=1))
+    else:
+        log_se = np.sqrt(design.log_survival_variance) * (logs < 0)
+        z = z * design.widening(events, happened, is_running=True)
+    survival = np.exp(logs)
+    se = np.where(np.isfinite(logs), survival * log_se, 0.0)
+    return _with_limits("survival", survival, se, *np.exp(_log_log_limits(logs, log_se, z)))
 
 
 def _incidence(
-    own: Floats,
-    is_own: Flags,
+    cases: Floats,
+    is_case: Flags,
     events: Floats,
     survivors: Floats,
     survival: Floats,
     design: Influence | None,
     z: float | Floats,
 ) -> dict[str, Floats]:
-    """Aalen and Johansen's estimate."""
+    """The cumulative incidence of the cause that `cases` have (Aalen and Johansen 1978)."""
     at_risk = np.where(events > 0, events + survivors, np.inf)
     before = np.column_stack([np.ones(len(survival)), survival[:, :-1]])
-    incidence = (before * own / at_risk).cumsum(axis=1)
+    incidence = (before * cases / at_risk).cumsum(axis=1)
     if design is None:
-        variance = _multinomial_variance(own, events, survivors, at_risk, before)
+        variance = _multinomial_variance(cases, events, survivors, at_risk, before)
     else:
-        variance = design.of_incidence(own, is_own, events, survivors, before) * (incidence > 0)
-        z = z * design.widening(own, is_own, is_running=True)
-    is_certain = (survival == 0) & ((before * (events - own)).cumsum(axis=1) == 0)
+        variance = design.of_incidence(cases, is_case, before) * (incidence > 0)
+        z = z * design.widening(cases, is_case, is_running=True)
+    is_certain = (survival == 0) & ((before * (events - cases)).cumsum(axis=1) == 0)
     incidence = np.where(is_certain, 1.0, np.minimum(incidence, 1))
     se = np.where(is_certain, 0.0, np.sqrt(np.maximum(variance, 0)))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        # On 1 - F, so that a single cause mirrors the interval for survival.
-        limits = _log_log_limits(np.log1p(-incidence), se / (1 - incidence), z)
+    # On 1 - F, so that a single cause mirrors the interval for survival.
+    limits = _log_log_limits(np.log1p(-incidence), se / (1 - incidence), z)
     upper, lower = 0.0 - np.expm1(limits)
     return _with_limits("incidence", incidence, se, lower, upper)
 
 
 def _multinomial_variance(
-    own: Floats, events: Floats, survivors: Floats, at_risk: Floats, before: Floats
+    cases: Floats, events: Floats, survivors: Floats, at_risk: Floats, before: Floats
 ) -> Floats:
     """Of the incidence, by the delta method."""
-    steps = before * own / at_risk
+    steps = before * cases / at_risk
 
     def by_later_gain(terms: Floats) -> Floats:
         """The sum over s < t of terms(s) (F(t) - F(s))."""
@@ -179,16 +174,16 @@ def _multinomial_variance(
     greenwood = events / at_risk / np.where(survivors > 0, survivors, np.inf)
     # The same sum with the gain squared, built from its increments so that nothing cancels.
     squares = steps * (2 * by_later_gain(greenwood) - steps * _sum_before(greenwood))
-    variance = (squares + steps * before * (1 - own / at_risk) / at_risk).cumsum(axis=1)
+    variance = (squares + steps * before * (1 - cases / at_risk) / at_risk).cumsum(axis=1)
     return variance - 2 * by_later_gain(steps / at_risk)
 
 
 def _sum_before(terms: Floats) -> Floats:
-    return np.column_stack([np.zeros(len(terms)), terms[:, :-1].cumsum(axis=1)])
+    return np.cumulative_sum(terms[:, :-1], axis=1, include_initial=True)
 
 
 def _log_log_limits(logs: Floats, log_se: Floats, z: float | Floats) -> Floats:
-    """The logs of the lower and upper limits for a chance, given its log."""
+    """Logs of the log(-log) limits for a chance, given its log (Kalbfleisch and Prentice 1980)."""
     # At 0 and 1, the variance vanishes and the interval closes.
     spread = np.where(np.isfinite(logs) & (logs < 0), np.exp(-z * log_se / logs), 1.0)
     return np.array([logs * spread, logs / spread])
@@ -213,12 +208,12 @@ def _read_groups(by: Any, n: int, rows: Indices) -> tuple[Indices, list[pd.Index
             column = as_column("by", np.array(column, dtype=object) if is_list else column)
             column = pd.Series(column).infer_objects()
         check_length("by", column, "y", n)
-        own, labels = pd.factorize(column, sort=True)
-        if (missing := own[rows] < 0).any():
+        column_codes, labels = pd.factorize(column, sort=True)
+        if (missing := column_codes[rows] < 0).any():
             raise ValueError(
                 f"by is missing in row {rows[missing].min()}. Give it a group, or drop that row."
             )
-        codes, pairs = pd.factorize(codes * len(labels) + own[rows], sort=True)
+        codes, pairs = pd.factorize(codes * len(labels) + column_codes[rows], sort=True)
         labels = pd.Index(labels, name="group" if name in (None, "") else name)
         groups = [earlier[pairs // len(labels)] for earlier in groups]
         groups.append(labels[pairs % len(labels)])

@@ -1,6 +1,5 @@
 """Spells to a row per subject and period, and back."""
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -17,6 +16,7 @@ from dsurv.data.checks import (
     listed,
     plain,
 )
+from dsurv.data.covariates import as_frame, column_names
 from dsurv.data.outcome import (
     Target,
     label_codes,
@@ -188,13 +188,9 @@ def _keys(
 
 
 def _as_frame(name: str, table: Any) -> pd.DataFrame:
-    if isinstance(table, pd.Series):
-        table = table.to_frame()
+    table = table.to_frame() if isinstance(table, pd.Series) else as_frame(table)
     if isinstance(table, pd.DataFrame):
-        if repeated := [column for column, count in Counter(table.columns).items() if count > 1]:
-            raise ValueError(
-                f"{name} has more than one column named {listed(repeated)}. Rename them."
-            )
+        column_names(table, name)  # refuses repeated ones
         return table
     if hasattr(table, "columns"):
         return pd.DataFrame({column: from_polars(table[column]) for column in table.columns})
@@ -208,9 +204,8 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
 
 
 def _take(frame: pd.DataFrame, rows: Indices) -> pd.DataFrame:
-    taken = frame.reset_index(drop=True).take(rows)
-    taken.index = pd.RangeIndex(len(rows))
-    return taken
+    """The old index goes first, as taking its labels can cost more than the columns."""
+    return frame.reset_index(drop=True).take(rows).reset_index(drop=True)
 
 
 def _read_periods(column: pd.Series) -> Floats:

@@ -195,14 +195,14 @@ def test_the_metrics_are_rs(cause, brier, uno, harrell):
 def test_the_metrics_against_their_definitions(seed):
     X, y, _ = problem(seed)
     time, event, entry = y["time"].astype(int), y["event"], y["entry"].astype(int)
-    own, risk = y["cause"] == "b", MODEL.predict(X, cause="b")
+    is_b, risk = y["cause"] == "b", MODEL.predict(X, cause="b")
     at_risk = (entry[:, None] < PERIODS) & (time[:, None] >= PERIODS)
     ends = time[:, None] == PERIODS
     lost = ends[~event].sum(axis=0) / (at_risk.sum(axis=0) - ends[event].sum(axis=0))
     G = np.append(1, np.cumprod(1 - lost))
     order = (np.sign(np.round(risk[:, None] - risk, 12)) + 1) / 2
     t = time[:, None]
-    pairs = own[:, None] & (entry < t) & ((time > t) | (~own & (event | (time == t))))
+    pairs = is_b[:, None] & (entry < t) & ((time > t) | (~is_b & (event | (time == t))))
     uno = pairs * np.outer(G[entry], G[entry]) / (G[t - 1] * G[np.minimum(time, t) - 1])
     in_period = pairs & ((time > t) | (event & (time == t)))
     areas = [
@@ -211,17 +211,17 @@ def test_the_metrics_against_their_definitions(seed):
     ]
     known = (entry[:, None] < PERIODS) & (event[:, None] | (t >= PERIODS))
     weight = known * G[entry, None] / G[np.minimum(t, PERIODS) - 1]
-    misses = (own[:, None] & (t <= PERIODS)) - MODEL.predict_cumulative_incidence(X, cause="b")
+    misses = (is_b[:, None] & (t <= PERIODS)) - MODEL.predict_cumulative_incidence(X, cause="b")
     hazard = MODEL.predict_hazard(X, cause="b")
     expected = [
         np.average(order, weights=pairs),
         np.average(order, weights=uno),
         *areas,
         *np.average(misses**2, axis=0, weights=weight),
-        -2 * np.log(np.where(ends & own[:, None], hazard, 1 - hazard))[at_risk].sum(),
+        -2 * np.log(np.where(ends & is_b[:, None], hazard, 1 - hazard))[at_risk].sum(),
     ]
     assert_allclose(every_metric(X, y)[: len(expected)], expected)
-    relabelled = metrics.calibration(make_target(time, own, entry=entry), hazard)
+    relabelled = metrics.calibration(make_target(time, is_b, entry=entry), hazard)
     assert_allclose(every_metric(X, y)[len(expected) :], np.hstack(relabelled))
     hazards = MODEL.predict_hazard(X)
     happened = hazards[np.arange(len(y)), np.searchsorted(LABELS, y["cause"])]
