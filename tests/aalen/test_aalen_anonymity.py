@@ -40,7 +40,7 @@ def test_a_coarser_copy_can_be_saved(alpha, is_weighted, path):
     assert np.diff(counts, prepend=0).min() >= 10
     content = path.read_bytes()
     assert not any(
-        own.tobytes() in content or repr(float(own)).encode() in content for own in y["time"]
+        time.tobytes() in content or repr(float(time)).encode() in content for time in y["time"]
     )
     assert_allclose(loaded.cumulative_coef_, model.cumulative_coef_[counts - 1])
     assert_allclose(loaded.path_.variances, model.path_.variances[counts - 1])

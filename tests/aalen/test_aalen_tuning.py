@@ -38,10 +38,10 @@ def test_the_default_on_wide_data_predicts_as_well_as_no_covariates():
     for seed in range(10):
         X = np.random.default_rng(seed).random((1080, 50))
         y = dsurv.simulate.additive_hazard(X, np.arange(50) < 2, 0.2, random_state=seed).y
-        for k, (model, own) in enumerate(
+        for k, (model, columns) in enumerate(
             [(AalenRidge(), X[:, :0]), (AalenRidge(), X), (AalenRidge(alpha="lcurve"), X)]
         ):
-            survival = model.fit(own[:80], y[:80]).predict_survival(own[80:], [0.6])[:, 0]
+            survival = model.fit(columns[:80], y[:80]).predict_survival(columns[80:], [0.6])[:, 0]
             errors[k] += np.mean((survival - (y["time"][80:] > 0.6)) ** 2)
     assert errors[1] < 1.02 * errors[0] < errors[2]
 

@@ -28,8 +28,8 @@ class Events(NamedTuple):
 
     def people(self, low: int, high: int) -> float:
         """How many people of equal size the times from `low` to `high` are worth (Kish 1965)."""
-        own = slice(self.starts[low], self.starts[high])
-        sizes = np.bincount(np.unique_inverse(self.person[own])[1], self.size[own])
+        part = slice(self.starts[low], self.starts[high])
+        sizes = np.bincount(np.unique_inverse(self.person[part])[1], self.size[part])
         return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0.0
 
     def are_hidden(self, grid: Floats) -> bool:
@@ -43,12 +43,9 @@ def read_events(path: AalenPath, sample: Sample | None) -> Events:
     number = person = np.arange(len(path.times))
     share = np.ones(len(number))
     if sample is not None:
-        spells, subject = (
-            spells_at_event_times(sample.outcome, sample.weight),
-            sample.outcome.subject,
-        )
+        spells = spells_at_event_times(sample.outcome, sample.weight)
         rows, number = spells.rows[spells.event], spells.stop[spells.event] - 1
-        person = rows if subject is None else subject[rows]
+        person = rows if sample.outcome.subject is None else sample.outcome.subject[rows]
         weight = spells.weight[spells.event]
         squares = weight**2 if sample.is_sampling else weight
         share = weight / np.sqrt(np.bincount(number, squares)[number])
@@ -96,8 +93,8 @@ def hide_limits(start: float, end: float, last: float, sample: Sample | None) ->
     limits = np.array([start, end])
     hidden = _rounded(limits, np.full(2, end - start), up=False)
     if sample is not None:
-        own = np.array([sample.outcome.entry, sample.outcome.time])[:, sample.weight > 0]
-        hidden = np.where((own == limits[:, None]).sum(axis=1) >= LEAST_PEOPLE, limits, hidden)
+        ends = np.array([sample.outcome.entry, sample.outcome.time])[:, sample.weight > 0]
+        hidden = np.where((ends == limits[:, None]).sum(axis=1) >= LEAST_PEOPLE, limits, hidden)
     return np.maximum(hidden, [0, last])
 
 

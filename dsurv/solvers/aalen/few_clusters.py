@@ -1,7 +1,7 @@
 """How far a robust variance falls short, and how uncertain it is, when a few clusters dominate.
 
 Leverage changes as clusters leave, so the times are cut into phases. Each is taken as one linear
-model, on the mean of its risk sets.
+model, on the mean of its risk sets, and gets the correction of Bell and McCaffrey (2002).
 """
 
 from itertools import pairwise
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import polygamma
 
 from dsurv._core.aalen.event_grid import running_sums
-from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.clusters import Clusters
 from dsurv.solvers.aalen.influence import LeastSquares
 from dsurv.solvers.likelihood.leverage import Leverage
@@ -32,7 +32,7 @@ class Phases:
     def __init__(self, fit: LeastSquares, clusters: Clusters) -> None:
         self._fit, self._clusters, self._edges = fit, clusters, _edges(fit)
         self._events = fit.spells.events() * fit.usable.any(axis=1)
-        self._seen = np.append(0, self._events.cumsum())
+        self._seen = np.cumulative_sum(self._events, include_initial=True)
         self._sums = running_sums(fit.fitted * (self._events > 0)[:, None], from_zero=True)
         count, size = len(self._edges) - 1, fit.rows.shape[1]
         self._tests = [row[:, None] for row in fit.to_user] + [np.eye(size)[:, 1:]] * (size > 1)
@@ -53,21 +53,19 @@ class Phases:
 
     def of_sum(self, weights: Floats) -> Correction:
         """(size,), for the sum of `weights` times the increments."""
-        events = self._by_phase(self._events[:, None])
-        means = self._by_phase(weights * self._fit.usable * self._events[:, None]) / events
+        means = self._phase_means(weights * self._fit.usable)
         raw, adjusted = np.einsum("aj,sjab,bj->sj", means, self._products, means)
         variances = self._by_phase(weights**2 * self._fit.even_variances())
         return Correction(_ratio(adjusted, raw), self._df(variances)[-1])
 
     def of_curves(self, counts: Indices) -> Correction:
         """(counts, size), for the sums of the first `counts` increments."""
-        events = self._by_phase(self._events[:, None])
-        means = (self._by_phase(self._fit.usable * self._events[:, None]) / events).T
+        means = self._phase_means(self._fit.usable).T
         products = self._products * means[:, :, None] * means[:, None, :]
         raw, adjusted = np.einsum("sjaa->saj", products.cumsum(axis=2).cumsum(axis=3))
         df = self._df(self._by_phase(self._fit.even_variances()))
         at_ends = np.hstack([_ratio(adjusted, raw), 1 / df])
-        values = np.transpose([np.interp(counts, self._edges[1:], own) for own in at_ends.T])
+        values = np.transpose([np.interp(counts, self._edges[1:], knots) for knots in at_ends.T])
         factor, inverse = np.hsplit(values, 2)
         return Correction(factor, 1 / inverse)
 
@@ -85,15 +83,17 @@ class Phases:
     def _by_phase(self, values: Floats) -> Floats:
         return np.add.reduceat(values[: self._edges[-1]], self._edges[:-1])
 
+    def _phase_means(self, values: Floats | Flags) -> Floats:
+        """Over each phase's events."""
+        events = self._events[:, None]
+        return self._by_phase(values * events) / self._by_phase(events)
+
     def _spans(self, rows: Indices | slice, low: int, high: int) -> tuple[Indices, Indices, Floats]:
         """Each row's times in a phase, and its weight times the share of the events at those."""
         spells, seen = self._fit.spells, self._seen
         first, stop = np.clip(spells.first[rows], low, high), np.clip(spells.stop[rows], low, high)
-        return (
-            first,
-            stop,
-            spells.weight[rows] * (seen[stop] - seen[first]) / (seen[high] - seen[low]),
-        )
+        exposure = spells.weight[rows] * (seen[stop] - seen[first]) / (seen[high] - seen[low])
+        return first, stop, exposure
 
     def _gram(self, low: int, high: int) -> Floats:
         begin = slice(np.searchsorted(self._fit.spells.stop, low, side="right"), None)
@@ -114,14 +114,16 @@ class Phases:
         influences = np.zeros((*self._products.shape[:3], len(starts)))
         for phase, (low, high) in enumerate(pairwise(self._edges)):
             first, stop, exposure = self._spans(rows, low, high)
-            if not len(own := np.flatnonzero(exposure)):
+            if not len(exposed := np.flatnonzero(exposure)):
                 continue
-            at, (present, begins) = rows[own], np.unique(owner[own], return_index=True)
+            at, (present, begins) = rows[exposed], np.unique(owner[exposed], return_index=True)
             x, spread = fit.rows[at], spells.weight[at] if fit.is_sampling else np.ones(len(at))
             residuals = spells.event[at] & (spells.stop[at] <= high)
-            residuals = residuals - np.sum(x * (sums[stop[own]] - sums[first[own]]), axis=1)
-            raw = np.add.reduceat(x * (residuals * scale[own])[:, None], begins) @ inverses[phase]
-            design = x * np.sqrt(exposure[own])[:, None]
+            residuals = residuals - np.sum(x * (sums[stop[exposed]] - sums[first[exposed]]), axis=1)
+            raw = (
+                np.add.reduceat(x * (residuals * scale[exposed])[:, None], begins) @ inverses[phase]
+            )
+            design = x * np.sqrt(exposure[exposed])[:, None]
             change = leverages[phase].adjust(design, begins, copies[present], spread, raw)
             influences[:, :, phase, present] = fit.to_user @ [raw.T, (raw + change).T]
         self._products += influences @ influences.swapaxes(2, 3)

@@ -38,7 +38,7 @@ def make_scores(problem: AalenProblem) -> Callable[[Floats], Score]:
 class _Brier:
     """Scores each subject's chance of lasting through the first `reached` times.
 
-    The censored drop out, and those who are still seen stand in for them.
+    The censored drop out, and those who are still seen stand in for them (Graf et al. 1999).
     """
 
     def __init__(
@@ -90,7 +90,7 @@ def _covariates_change(problem: AalenProblem, chains: Chains) -> bool:
 def _censoring_differs(
     problem: AalenProblem, chains: Chains, end: float, whitening: Floats
 ) -> bool:
-    """Whether a log-rank test ties the covariates to censoring before `end`."""
+    """Whether a log-rank test (Mantel 1966) ties the covariates to censoring before `end`."""
     entry, time, event, weight = chains.episodes
     if not (is_lost := ~event & (time < end)).any():
         return False

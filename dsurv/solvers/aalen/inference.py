@@ -144,8 +144,8 @@ class Inference:
         exact = self._reported(self.grid, self._moments(self.grid)[0])
         model = _running(steps * usable)
         between = [
-            np.interp(clock[1:], clock[grid], np.append(0, own))
-            for clock, own in zip(model.T, exact.T, strict=True)
+            np.interp(clock[1:], clock[grid], np.append(0, knots))
+            for clock, knots in zip(model.T, exact.T, strict=True)
         ]
         return np.transpose(between) + running_sums(steps * ~usable)
 
@@ -199,18 +199,20 @@ class Inference:
         return covariances * scale[:, :, None] * scale[:, None, :] + unseen, df.T
 
     def bands(self, counts: Indices, level: float, generator: np.random.Generator) -> Bands:
-        """NaN outside the span of the times that count for each term."""
+        """Pointwise limits and a simulated band; NaN outside the times that count for each term."""
         usable, unseen = _running(self.fit.usable), self._unseen()
         variance, covariances = self._moments(counts)
         noise = generator.standard_normal((_SIMULATIONS, len(self.grid)))
         far, (factor, df) = np.empty_like(variance), self._correction(counts)
         widened = variance * factor + (unseen + self._shortfall())[counts]
         for j, (covariance, dfs) in enumerate(zip(*self._corrected(covariances), strict=True)):
-            own = np.diag(covariance)
-            floor = own[np.argmax(usable[self.grid, j] >= _BAND_FLOOR * usable[-1, j])] + 1e-300
+            diagonal = np.diag(covariance)
+            floor = (
+                diagonal[np.argmax(usable[self.grid, j] >= _BAND_FLOOR * usable[-1, j])] + 1e-300
+            )
             errors = _errors(noise, covariance)
             errors /= error_scales(errors, dfs)
-            largest = np.abs(errors / np.sqrt(own + floor)).max(axis=1)
+            largest = np.abs(errors / np.sqrt(diagonal + floor)).max(axis=1)
             far[:, j] = np.quantile(largest, level) * np.sqrt(widened[:, j] + floor)
         last = len(self.fit.usable) - np.argmax(self.fit.usable[::-1], axis=0)
         is_known = (usable[np.maximum(counts, 1)] > 0) & (counts[:, None] <= last)
@@ -223,7 +225,10 @@ class Inference:
         )
 
     def tests(self, origin: float, generator: np.random.Generator) -> tuple[Tests, Overall]:
-        """Each term's tests, and the chi-square for all but the first."""
+        """Each term's tests, and the chi-square for all but the first.
+
+        z follows Aalen (1989), and the tests by suprema Martinussen and Scheike (2006).
+        """
         fit = self.fit
         known = np.flatnonzero(fit.usable.any(axis=0))
         weights = fit.precision / (fit.precision.max(axis=0) + 1e-300)

@@ -19,7 +19,7 @@ _BLOCK = 2**20  # numbers in a temporary array
 
 
 class LeastSquares:
-    """Over the event times in `window`, up to the last that has enough at risk.
+    """The estimator of Aalen (1980), at the times in `window` up to the last with enough at risk.
 
     A term adds nothing at a time when the risk set cannot tell it from the others.
     Coefficients cover the intercept and `problem.columns`. With `ridges`, one for each time, they
@@ -99,8 +99,8 @@ class LeastSquares:
 class Influences:
     """Shares of the error in the sum of `weights` times the increments, up to each of `ends`.
 
-    A row's share is its own event's solution, less inverse(Y'Y) x x' dA at each of its times.
-    `ends` are rising counts of times, which cut them into intervals.
+    A row's share is its own event's solution, less inverse(Y'Y) x x' dA at each of its times
+    (Martinussen and Scheike 2006). `ends` are rising counts of times that bound the intervals.
     """
 
     def __init__(self, fit: LeastSquares, ends: Indices, weights: Floats | None = None) -> None:

@@ -89,7 +89,8 @@ def aalen_path(
     y : array from `make_target`, on real or whole-number times
     alpha : float, "cv", "lcurve" or "gcv"
         The ridge. 0 is least squares, by the truncated SVD where Y is singular. "cv" chooses
-        one for all times, on held-out subjects; "lcurve" and "gcv" choose one at each time.
+        one for all times, on held-out subjects; "lcurve" (Hansen 1992) and "gcv" (Golub, Heath
+        and Wahba 1979) choose one at each time.
     standardize : bool
         Centre the columns on each risk set, scale them, and leave the intercept unpenalised.
         If False, the ridge acts on the intercept and on X as it is.

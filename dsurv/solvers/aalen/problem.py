@@ -85,7 +85,7 @@ class AalenProblem:
     @property
     def terms(self) -> Indices:
         """Where the core's coefficients belong among the intercept and X's columns."""
-        return np.concatenate([[0], self.columns + 1])
+        return np.append(0, self.columns + 1)
 
     def standardized_rows(self) -> Floats:
         """(spells, size), with the intercept."""

@@ -29,11 +29,11 @@ def term_basis(X: Floats, weight: Floats, spans: Sequence[Span]) -> Floats:
     # The triangle has the columns' inner products, in no more rows than there are columns.
     columns = np.linalg.qr((shifted - weight @ shifted) * np.sqrt(weight)[:, None], mode="r")
     basis, ends = np.zeros((X.shape[1], X.shape[1])), np.cumsum([span.width for span in spans])
-    own = [range(end - span.width, end) for span, end in zip(spans, ends, strict=True)]
+    places = [range(end - span.width, end) for span, end in zip(spans, ends, strict=True)]
     for number, margins in enumerate(_margins([span.factors for span in spans])):
-        chosen = [j for term in (*margins, number) for j in own[term]]
+        chosen = [j for term in (*margins, number) for j in places[term]]
         combinations = _orthonormal(columns[:, chosen])
-        basis[np.ix_(chosen, own[number])] = combinations[:, len(chosen) - len(own[number]) :]
+        basis[np.ix_(chosen, places[number])] = combinations[:, len(chosen) - len(places[number]) :]
     return basis
 
 
