@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 lazy from joblib import cpu_count
 
 from dsurv import __version__
 lazy from dsurv.data.checks import MAX_OUTPUT, check_count
-lazy from dsurv.study.folder import FIGURE
+lazy from dsurv.study.definition import Study
+lazy from dsurv.study.folder import FIGURE, MANIFEST
 lazy from dsurv.study.merge import merge_results
+lazy from dsurv.study.results import Results
 lazy from dsurv.study.study_file import read_study
 
 _PAPERS = {
@@ -65,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(study: Any, options: argparse.Namespace) -> Any:
+def _run(study: Study, options: argparse.Namespace) -> Results:
     if options.replicates is not None:
         check_count("--replicates", options.replicates, 1, MAX_OUTPUT)
     if options.jobs != -1:
@@ -81,19 +82,19 @@ def _run(study: Any, options: argparse.Namespace) -> Any:
     )
 
 
-def _study(options: argparse.Namespace) -> Any:
+def _study(options: argparse.Namespace) -> Results:
     results = _run(read_study(options.file), options)
     print(results.table().to_string())
     return results
 
 
-def _merge(options: argparse.Namespace) -> Any:
+def _merge(options: argparse.Namespace) -> Results:
     results = merge_results(options.out, options.others)
     print(results.table().to_string())
     return results
 
 
-def _reproduce(options: argparse.Namespace) -> Any:
+def _reproduce(options: argparse.Namespace) -> Results:
     paper = import_module(f"dsurv.study.papers.{options.paper.replace('-', '_')}")
     results = _run(paper.study(check_count("--seed", options.seed, 0, 2**64 - 1)), options)
     if options.shard is None:
@@ -113,7 +114,7 @@ def _reproduce(options: argparse.Namespace) -> Any:
     return results
 
 
-def _report(results: Any, is_shard: bool) -> int:
+def _report(results: Results, is_shard: bool) -> int:
     """Return the exit status, which is 1 if every fit failed."""
     counts = results.counts()
     print(f"\nResults are in {results.path}")
@@ -140,7 +141,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"dsurv: {error}", file=sys.stderr)
         return 2
     except OSError as error:
-        has_results = (options.out / "study.json").is_file()
+        has_results = (options.out / MANIFEST).is_file()
         print(f"dsurv: {error}. {_KEPT * has_results}".rstrip(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:

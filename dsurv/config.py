@@ -4,6 +4,7 @@ import os
 import platform
 from importlib import import_module, metadata
 
+import numpy as np
 from threadpoolctl import threadpool_info
 
 import dsurv
@@ -55,5 +56,5 @@ def _blas_libraries() -> list[str]:
         if pool["user_api"] == "blas"
     ]
     # threadpoolctl does not see Apple's Accelerate.
-    build = import_module("numpy").show_config(mode="dicts").get("Build Dependencies", {})
+    build = np.show_config(mode="dicts").get("Build Dependencies", {})
     return sorted(loaded) or [build.get("blas", {}).get("name", "unknown")]

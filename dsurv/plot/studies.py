@@ -5,7 +5,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from dsurv.data.checks import check_choice, listed
@@ -21,14 +20,14 @@ def boxes(
 
     `where` keeps only the scenarios with these values, as in {"n": 100}.
     """
-    table = results._matching(results.replicates([measure]), where)
+    table = results.matching(results.replicates([measure]), where)
     shown = [key for key in results.keys if key not in (where or {})]
     scenarios = table.drop_duplicates("scenario")
     if len(scenarios) * len(results.methods) > MAX_BOXES:
         raise ValueError(f"There would be more than {MAX_BOXES} boxes. Narrow them with where.")
     values = {
-        _named(method, rows): [
-            rows.loc[rows["scenario"] == own, measure].dropna() for own in scenarios["scenario"]
+        _with_failures(method, (rows["error"] != "").sum()): [
+            rows.loc[rows["scenario"] == name, measure].dropna() for name in scenarios["scenario"]
         ]
         for method, rows in table.groupby("method", sort=False)
     }
@@ -52,7 +51,7 @@ def by_scenario(
     """
     check_choice("measure", measure, results.measures)
     check_choice("x", x, results.keys)
-    table = results._matching(results.summary(), where)
+    table = results.matching(results.summary(), where)
     table = table[table["measure"] == measure]
     if loose := [key for key in results.keys if key != x and table[key].nunique(dropna=False) > 1]:
         raise ValueError(
@@ -63,27 +62,14 @@ def by_scenario(
     for number, (method, rows) in enumerate(table.groupby("method", sort=False)):
         rows = rows.sort_values(x) if is_number else rows
         places = rows[x] if is_number else [literal(value) for value in rows[x]]
-        handles.append(
-            ax.errorbar(
-                places,
-                rows["mean"],
-                1.96 * rows["mcse"],
-                marker="o",
-                markersize=4,
-                capsize=2,
-                **pen(number),
-            )
-        )
+        style: dict[str, Any] = dict(pen(number), marker="o", markersize=4, capsize=2)
+        handles.append(ax.errorbar(places, rows["mean"], 1.96 * rows["mcse"], **style))
         labels.append(_with_failures(method, rows["failures"].sum()))
     if is_number and table[x].nunique() <= 8:
         ax.set_xticks(table[x].unique())
     ax.set(xlabel=literal(x), ylabel=literal(f"Mean {measure}"))
     legend_above(ax, handles, labels)
     return ax
-
-
-def _named(method: Any, rows: pd.DataFrame) -> str:
-    return _with_failures(method, (rows["error"] != "").sum())
 
 
 def _with_failures(method: Any, count: int) -> str:
@@ -94,9 +80,8 @@ def estimates(
     by_method: Mapping[str, Any], truth: Any, names: Sequence[Any], ax: Axes | None = None
 ) -> Axes:
     """Box plots of each method's (replicates, parameters) estimates, against the truth."""
-    ax = _boxes(
-        {name: list(np.asarray(own).T) for name, own in by_method.items()}, names, truth, ax
-    )
+    columns = {method: list(np.asarray(table).T) for method, table in by_method.items()}
+    ax = _boxes(columns, names, truth, ax)
     ax.set_ylabel("Estimate")
     return ax
 

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dsurv.data.checks import check_count, listed
+from dsurv.data.checks import check_choice, check_count, listed
 from dsurv.simulate import design as default_generator
 from dsurv.study.identity import describe, digest, label
 from dsurv.study.manifest import RESERVED, Manifest
@@ -69,7 +69,7 @@ class Study:
             [self._scenario(generator, varied) for varied in self.scenarios],
             _read_methods(methods),
             functions,
-            any(own != _BUILT_IN for own in described.values()),
+            any(description != _BUILT_IN for description in described.values()),
         )
         keys = list(dict.fromkeys(key for varied in self.scenarios for key in varied))
         for name in (*keys, *described):
@@ -129,10 +129,7 @@ class Study:
 
     def trial(self, scenario: Mapping[str, Any], replicate: int, method: str) -> Trial:
         """Fit one method to one replicate again, here, and let it raise what it raises."""
-        if method not in self._plan.methods:
-            raise ValueError(
-                f"method must be one of {listed(self._plan.methods, 10)}, not {method!r}."
-            )
+        check_choice("method", method, self._plan.methods)
         return self._replicate(scenario, replicate).trial(method)
 
     def _replicate(self, given: Any, number: int) -> Replicate:
@@ -173,7 +170,7 @@ def check_arguments(
         parameters = inspect.signature(function).parameters
     except ValueError:  # a compiled function need not tell
         return
-    if not any(own.kind is own.VAR_KEYWORD for own in parameters.values()):
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in arguments:
             if key not in parameters:
                 raise ValueError(
@@ -200,21 +197,15 @@ def _mapping(name: str, value: Any) -> Mapping[str, Any]:
 def _expand(scenarios: Any) -> list[dict[str, Any]]:
     if isinstance(scenarios, Mapping):
         for key, values in scenarios.items():
-            if (
-                isinstance(values, str | Mapping)
-                or not hasattr(values, "__len__")
-                or not len(values)
-            ):
+            is_list = hasattr(values, "__len__") and not isinstance(values, str | Mapping)
+            if not is_list or not len(values):
                 raise TypeError(
                     f"scenarios.{key} must be a list of values to try, not {values!r}. "
                     "Put a single value in fixed."
                 )
-        check_count(
-            "The number of scenarios", math.prod(map(len, scenarios.values())), 1, MAX_SCENARIOS
-        )
-        return [
-            dict(zip(scenarios, values, strict=True)) for values in product(*scenarios.values())
-        ]
+        count = math.prod(map(len, scenarios.values()))
+        check_count("The number of scenarios", count, 1, MAX_SCENARIOS)
+        return [dict(zip(scenarios, row, strict=True)) for row in product(*scenarios.values())]
     if isinstance(scenarios, str) or not isinstance(scenarios, Sequence):
         raise TypeError(f"scenarios must be a dict of lists or a list of dicts, not {scenarios!r}.")
     check_count("The number of scenarios", len(scenarios), 1, MAX_SCENARIOS)
@@ -252,8 +243,8 @@ def _read_measures(measures: Any) -> tuple[list[tuple[int, str, Measure]], dict[
         )
     functions, described = [], {}
     for item in [measures] if isinstance(measures, Mapping) else measures:
-        is_own = isinstance(item, Mapping)
-        for key, function in item.items() if is_own else [(item, built_in(item))]:
+        is_custom = isinstance(item, Mapping)
+        for key, function in item.items() if is_custom else [(item, built_in(item))]:
             if not callable(function):
                 raise TypeError(f"measures.{key} must be a function of a trial, not {function!r}.")
             names = key if isinstance(key, tuple) else (key,)
@@ -261,5 +252,5 @@ def _read_measures(measures: Any) -> tuple[list[tuple[int, str, Measure]], dict[
             for name in names:
                 if check_name("measures", name) in described:
                     raise ValueError(f"measures holds {name!r} twice.")
-                described[name] = describe(function) if is_own else _BUILT_IN
+                described[name] = describe(function) if is_custom else _BUILT_IN
     return functions, described

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from time import monotonic
@@ -59,7 +60,7 @@ def read_chunks(folder: Path, manifest: Manifest) -> Iterator[tuple[list[bytes],
             try:
                 if b"\r" in chunk[-1].rstrip():  # or many rows would pass for one torn line
                     raise ValueError("its lines do not end with a line feed")
-                if not (lines := [own for own in chunk if own.endswith(b"\n") and own.strip()]):
+                if not (lines := [line for line in chunk if line.endswith(b"\n") and line.strip()]):
                     continue
                 table = _parse(lines, manifest)
                 _mark_once(seen, table, lines)
@@ -115,14 +116,14 @@ def replace_file(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
+@dataclass
 class Writer:
     """Appends results. `done` is (replicates, scenarios, methods), in the manifest's order."""
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, file: io.BufferedRandom, done: Flags
-    ) -> None:
-        self.folder, self.manifest, self.done = folder, manifest, done
-        self._file, self._synced = file, monotonic()
+    manifest: Manifest
+    done: Flags
+    _file: io.BufferedRandom
+    _synced: float = field(default_factory=monotonic)
 
     def append(self, lines: bytes) -> None:
         self._file.write(lines)
@@ -173,7 +174,7 @@ def writing(folder: Path, manifest: Manifest) -> Iterator[Writer]:
             file.seek(0)
             end = sum(len(line) for line in file if line.endswith(b"\n"))
             file.truncate(end)
-            writer = Writer(folder, manifest, file, done)
+            writer = Writer(manifest, done, file)
             if not end:
                 writer.append(as_lines([manifest.columns]))
             yield writer

@@ -73,11 +73,8 @@ def describe(value: Any, holders: tuple[int, ...] = ()) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(digest, map(inner, value)))
     if isinstance(value, partial):
-        return {
-            "call": inner(value.func),
-            "arguments": inner(value.args),
-            "options": inner(value.keywords),
-        }
+        parts = {"call": value.func, "arguments": value.args, "options": value.keywords}
+        return {name: inner(part) for name, part in parts.items()}
     return _describe_object(value, inner)
 
 
@@ -106,37 +103,32 @@ def _describe_object(value: Any, inner: Any) -> Any:
         parts = value.__code__, value.__defaults__, value.__kwdefaults__, held
         return {"function": value.__name__, "code": digest(inner(parts))}
     if isinstance(value, type) and _is_users(value):
-        bodies = [_body(own) for own in value.__mro__ if _is_users(own)]
+        bodies = [_body(base) for base in value.__mro__ if _is_users(base)]
         return f"{_name(value)} {digest(inner(bodies))}"
     if hasattr(value, "__name__"):
         return _name(value)
-    settings = {}
+    return {"use": inner(type(value)), **inner(_settings(value, inner))}
+
+
+def _settings(value: Any, inner: Any) -> dict[str, Any]:
     if hasattr(value, "get_params"):  # only what was set, so a later release may add parameters
-        defaults = {
-            name: own.default for name, own in inspect.signature(type(value)).parameters.items()
+        declared = inspect.signature(type(value)).parameters
+        changed = {
+            name: given
+            for name, given in value.get_params(deep=False).items()
+            if name not in declared or inner(given) != inner(declared[name].default)
         }
-        given = value.get_params(deep=False)
-        settings = {
-            name: own
-            for name, own in given.items()
-            if name not in defaults or inner(own) != inner(defaults[name])
-        }
-        settings |= {
-            name: getattr(value, name) for name in ("coef_", "baseline_") if hasattr(value, name)
-        }
-    elif is_dataclass(value):
-        settings = {field.name: getattr(value, field.name) for field in fields(value)}
-    elif _is_users(type(value)):
+        fitted = [name for name in ("coef_", "baseline_") if hasattr(value, name)]
+        return changed | {name: getattr(value, name) for name in fitted}
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if _is_users(type(value)):
         state: Any = object.__getstate__(value)  # a pair, if the class has slots
-        for part in state if isinstance(state, tuple) else [state]:
-            settings |= part or {}
-    else:
-        settings = {
-            name: own for name, own in getattr(value, "__dict__", {}).items() if name[0] != "_"
-        }
-        if not settings and not is_ours(type(value)):
-            settings = {"text": re.sub(r" at 0x\w+", "", repr(value))}
-    return {"use": inner(type(value)), **inner(settings)}
+        return {**(part or {}) for part in (state if isinstance(state, tuple) else [state])}
+    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
+    if public or is_ours(type(value)):
+        return public
+    return {"text": re.sub(r" at 0x\w+", "", repr(value))}
 
 
 def _is_users(kind: type) -> bool:
@@ -150,15 +142,15 @@ def _is_users(kind: type) -> bool:
 def _body(kind: type) -> dict[str, Any]:
     """A class's own methods and constants."""
     body: dict[str, Any] = {}
-    for name, own in vars(kind).items():
-        if isinstance(own, staticmethod | classmethod):
-            body[name] = own.__func__
-        elif isinstance(own, property | cached_property):
-            body[name] = own.fget if isinstance(own, property) else own.func
-        elif inspect.isfunction(own) or (
-            isinstance(own, str | numbers.Real | tuple) and not name.startswith("__")
+    for name, member in vars(kind).items():
+        if isinstance(member, staticmethod | classmethod):
+            body[name] = member.__func__
+        elif isinstance(member, property | cached_property):
+            body[name] = member.fget if isinstance(member, property) else member.func
+        elif inspect.isfunction(member) or (
+            isinstance(member, str | numbers.Real | tuple) and not name.startswith("__")
         ):
-            body[name] = own
+            body[name] = member
     return body
 
 

@@ -10,20 +10,8 @@ from dsurv import __version__
 from dsurv.data.checks import MAX_OUTPUT
 
 FORMAT = 1
-RESERVED = (
-    "scenario",
-    "replicate",
-    "method",
-    "error",
-    "warning",
-    "measure",
-    "mean",
-    "sd",
-    "mcse",
-    "replicates",
-    "failures",
-    "reference",
-)
+_FIT_COLUMNS = ("scenario", "replicate", "method", "error", "warning")
+RESERVED = (*_FIT_COLUMNS, "measure", "mean", "sd", "mcse", "replicates", "failures", "reference")
 
 
 @dataclass(frozen=True)
@@ -64,14 +52,8 @@ class Manifest:
         )
 
     def _check(self) -> None:
-        kinds = {
-            "keys": list,
-            "scenarios": dict,
-            "methods": dict,
-            "measures": dict,
-            "replicates": int,
-        }
-        for name, kind in kinds.items():
+        for name in ("keys", "scenarios", "methods", "measures", "replicates"):
+            kind = {"keys": list, "replicates": int}.get(name, dict)
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} is not a {kind.__name__}")
         if any(len(values) != len(self.keys) for values in self.scenarios.values()):
@@ -83,28 +65,21 @@ class Manifest:
         """With the other's further scenarios, methods and replicates, if nothing else differs."""
         if set(self.keys) == set(other.keys):
             order = [other.keys.index(key) for key in self.keys]
-            scenarios = {name: [own[k] for k in order] for name, own in other.scenarios.items()}
+            scenarios = {name: [row[k] for k in order] for name, row in other.scenarios.items()}
             other = replace(other, keys=self.keys, scenarios=scenarios)
-        differences = [
-            name
-            for name in ("seed", "generator", "fixed", "keys", "measures", "version")
-            if getattr(self, name) != getattr(other, name)
-            or (name == "measures" and list(self.measures) != list(other.measures))
-        ]
-        differences += [
-            f"method {name!r}"
-            for name, own in other.methods.items()
-            if self.methods.get(name, own) != own
-        ]
-        if differences:
-            names = {
-                "keys": "scenarios' keys",
-                "version": "version of dsurv",
-                "fixed": "fixed arguments",
-            }
+        agrees = {
+            "seed": self.seed == other.seed,
+            "generator": self.generator == other.generator,
+            "fixed arguments": self.fixed == other.fixed,
+            "scenarios' keys": self.keys == other.keys,
+            "measures": list(self.measures.items()) == list(other.measures.items()),
+            "version of dsurv": self.version == other.version,
+        }
+        for name, method in other.methods.items():
+            agrees[f"method {name!r}"] = self.methods.get(name, method) == method
+        if differences := [what for what, is_same in agrees.items() if not is_same]:
             raise ValueError(
-                f"{folder} holds a different study: it differs in its "
-                f"{' and '.join(names.get(name, name) for name in differences)}. "
+                f"{folder} holds a different study: it differs in its {' and '.join(differences)}. "
                 "Choose another folder. A changed method can join this one under a new name."
             )
         return replace(

@@ -63,6 +63,7 @@ def _frailty_error(trial: Trial) -> float:
 
 
 def _c_index(trial: Trial) -> float:
+    """The concordance of Harrell et al. (1982), on the second draw."""
     test = trial.test
     if hasattr(trial.model, "predict"):
         model, prepare = final_model(trial.model)
@@ -122,7 +123,7 @@ def _built_in(name: str, trial: Trial) -> Any:
 
 
 def built_in(name: Any) -> Measure:
-    """Found again by its name in a worker, so that little is pickled."""
+    """Found again by its name in a worker, as the lambdas above cannot be pickled."""
     if isinstance(name, str):
         if name in MEASURES:
             return partial(_built_in, name)

@@ -18,14 +18,11 @@ def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]
     """
     target = Path(out)
     given = [Path(others)] if isinstance(others, str | PathLike) else list(map(Path, others))
-    sources = sorted(target.glob(f"shard-*/{folder.MANIFEST}"))
+    shards = f"shard-*/{folder.MANIFEST}"
+    sources = sorted(target.glob(shards))
     for other in given:
-        if not (
-            found := [
-                *other.glob(folder.MANIFEST),
-                *sorted(other.glob(f"shard-*/{folder.MANIFEST}")),
-            ]
-        ):
+        found = [*other.glob(folder.MANIFEST), *sorted(other.glob(shards))]
+        if not found:
             raise ValueError(f"{other} holds no study and no shard.")
         sources += found
     manifests = {

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -24,7 +25,6 @@ from dsurv.study.trial import OUTPUTS, NotApplicable, Trial
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500
-_STATEFUL = np.random.Generator | np.random.RandomState | np.random.BitGenerator
 
 
 @dataclass(frozen=True)
@@ -54,29 +54,17 @@ class Method:
         # Others may write to their input or their parameters, as may a subclass of ours.
         self.is_ours = isinstance(given, SurvivalModel) and is_ours(type(given))
         settings = given.get_params() if self.is_estimator and hasattr(given, "get_params") else {}
-        self.texts = [own for own in settings.values() if isinstance(own, str)]
-        splitters = {key: own for key, own in settings.items() if _is_splitter(own)}
-        self.unseeded_splitters = [k for k, own in splitters.items() if own.random_state is None]
-        self.shares_parameters = self.is_ours and not (
-            splitters or any(isinstance(own, _STATEFUL) for own in settings.values())
-        )
+        self.texts = [value for value in settings.values() if isinstance(value, str)]
+        self.unseeded_splitters = [key for key, value in settings.items() if _is_unseeded(value)]
         # An estimator's unset seeds, or a function's further arguments.
         self.extras = {
-            k for k, own in settings.items() if k.endswith("random_state") and own is None
+            key for key, value in settings.items() if key.endswith("random_state") and value is None
         }
         if isinstance(given, After):
             _check_call(f"methods.{name}'s function", given.function, ["result"], set())
         elif not self.is_estimator:
             self.extras = {"draw", "random_state"} & set(inspect.signature(given).parameters)
             _check_call(f"methods.{name}", given, ["X", "y"], self.extras)
-
-    def fresh(self) -> Any:
-        if not self.shares_parameters:
-            return deepcopy(self.given)
-        # Even copy() costs a good part of a small fit.
-        model = object.__new__(type(self.given))
-        vars(model).update(vars(self.given))
-        return model
 
     def view(self, draw: Any) -> Any:
         """An estimator that does not name the clusters' column would take it for a covariate."""
@@ -92,7 +80,7 @@ class Method:
     def prepare(self, replicate: Replicate) -> Callable[[Any, Any], Any]:
         """A fresh function of (X, y)."""
         if self.is_estimator:
-            model = self.fresh()
+            model = deepcopy(self.given)
             if self.extras or self.unseeded_splitters:
                 seed = int(replicate.generator(_METHOD, self.stream).integers(2**31))
                 model.set_params(**dict.fromkeys(self.extras, seed))
@@ -102,7 +90,7 @@ class Method:
         extras: dict[str, Any] = {"draw": deepcopy(replicate.draw)} if "draw" in self.extras else {}
         if "random_state" in self.extras:
             extras["random_state"] = replicate.generator(_METHOD, self.stream)
-        return lambda X, y: self.given(X, y, **extras)
+        return partial(self.given, **extras)
 
 
 @dataclass(frozen=True)
@@ -114,7 +102,7 @@ class Plan:
     scenarios: list[Scenario]
     methods: dict[str, Method]
     measures: list[tuple[int, str, Measure]]
-    has_own_measures: bool
+    has_custom_measures: bool
 
     def failure(self, message: str) -> list[Any]:
         return [math.nan] * sum(count for count, _, _ in self.measures) + [message, ""]
@@ -123,26 +111,20 @@ class Plan:
 class Replicate:
     def __init__(self, plan: Plan, scenario: Scenario, number: int) -> None:
         self.plan, self.scenario, self.number = plan, scenario, number
-        self._draws: dict[int, Any] = {}
         self._fits: dict[str, tuple[Any, float]] = {}
-        self._unused = {_DATA: self.generator(_DATA)}
 
     def generator(self, *stream: int) -> np.random.Generator:
         """The seed, the scenario and the number decide it, and nothing else does."""
         key = f"{self.plan.seed} {self.scenario.id} {self.number} {stream}"
         return np.random.default_rng(int.from_bytes(hashlib.sha256(key.encode()).digest()[:16]))
 
-    @property
+    @cached_property
     def draw(self) -> Any:
-        return self._drawn(_DATA)
+        return self.plan.generator(**self.scenario.arguments, random_state=self.generator(_DATA))
 
-    def _drawn(self, stream: int) -> Any:
-        if stream not in self._draws:
-            random = self._unused.pop(stream, None) or self.generator(stream)
-            self._draws[stream] = self.plan.generator(
-                **self.scenario.arguments, random_state=random
-            )
-        return self._draws[stream]
+    @cached_property
+    def test(self) -> Any:
+        return self.plan.generator(**self.scenario.arguments, random_state=self.generator(_TEST))
 
     def trial(self, name: str) -> Trial:
         method = first = self.plan.methods[name]
@@ -164,14 +146,14 @@ class Replicate:
             if not method.is_estimator:
                 self._check_returned(name, model)
             self._fits[name] = model, seconds
-        return Trial(draw, lambda: first.view(self._drawn(_TEST)), *self._fits[name])
+        return Trial(draw, lambda: first.view(self.test), *self._fits[name])
 
     def _check_returned(self, name: str, result: Any) -> None:
         if result is None:
             raise TypeError("The function returned None. Return a fitted model or coefficients.")
         if (
             isinstance(result, Mapping)
-            and not self.plan.has_own_measures
+            and not self.plan.has_custom_measures
             and not any(key in result for key in OUTPUTS)
             and not any(
                 isinstance(other.given, After) and other.given.method == name
@@ -192,20 +174,19 @@ class Replicate:
         for count, measure, function in self.plan.measures:
             try:
                 result = function(trial)
-                own = [float(result)] if count == 1 else [float(value) for value in result]
-                if len(own) != count:
-                    raise ValueError(f"It gave {len(own)} values for {count} names.")
-            except NotApplicable:
-                own = [math.nan] * count
+                numbers = [float(result)] if count == 1 else [float(value) for value in result]
+                if len(numbers) != count:
+                    raise ValueError(f"It gave {len(numbers)} values for {count} names.")
             except (Exception, SystemExit) as error:
-                own = [math.nan] * count
-                problem = problem or f"In {measure}: {message_of(error)}"
-            values += own
+                numbers = [math.nan] * count
+                if not isinstance(error, NotApplicable):
+                    problem = problem or f"In {measure}: {message_of(error)}"
+            values += numbers
         return [*values, problem, message_of(caught[0].message) if caught else ""]
 
 
-def _is_splitter(value: Any) -> bool:
-    return hasattr(value, "split") and hasattr(value, "random_state")
+def _is_unseeded(splitter: Any) -> bool:
+    return hasattr(splitter, "split") and getattr(splitter, "random_state", 0) is None
 
 
 def _check_call(where: str, function: Any, arguments: list[str], extras: set[str]) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -30,9 +31,6 @@ _PARTIAL, _ABSENT = "*", "-"
 
 
 class _Overview(NamedTuple):
-    """What one reading of the results found, and the state of the files that it holds for."""
-
-    stamp: Any
     summary: pd.DataFrame
     counts: dict[str, int]
 
@@ -47,7 +45,7 @@ class Results:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path)
-        self._last: _Overview | None = None
+        self._stamp: Any = None  # the state of the files when they were last summarised
         self._refresh()
 
     def __repr__(self) -> str:
@@ -88,7 +86,7 @@ class Results:
                 changes = {name: table[name] - table[f"{name}\n"] for name in self.measures}
                 yield table.assign(**changes, error=table["error"] + table["error\n"])
 
-        table = self._labelled(_summarize(paired, self.measures).drop(columns="done"))
+        table = self._labelled(_summarize(paired, self.measures).summary.drop(columns="done"))
         table.insert(len(self.keys) + 1, "reference", reference)
         return table
 
@@ -133,12 +131,11 @@ class Results:
     def write_summary(self, summary: pd.DataFrame | None = None) -> None:
         """Write `summary`, by default the usual one, to the folder's summary.csv."""
         table = self.summary() if summary is None else summary
-        folder.replace_file(
-            self.path / folder.SUMMARY, table.to_csv(index=False, lineterminator="\n").encode()
-        )
+        text = table.to_csv(index=False, lineterminator="\n")
+        folder.replace_file(self.path / folder.SUMMARY, text.encode())
 
-    def _matching(self, table: pd.DataFrame, where: Mapping[str, Any] | None) -> pd.DataFrame:
-        """The rows of the scenarios with these values."""
+    def matching(self, table: pd.DataFrame, where: Mapping[str, Any] | None) -> pd.DataFrame:
+        """The rows of `replicates()` or `summary()` whose scenarios have the values `where`."""
         for key, value in (where or {}).items():
             column = table[check_choice("A key of where", key, self.keys)]
             table = table[column.isna() if value is None else column == label(value)]
@@ -157,18 +154,8 @@ class Results:
         file = self.path / folder.RESULTS
         state = file.stat() if file.exists() else None
         stamp = self._manifest.text(), state and (state.st_ino, state.st_size, state.st_mtime_ns)
-        if self._last is None or self._last.stamp != stamp:
-            counts: dict[str, int] = {}
-
-            def counted() -> Iterator[pd.DataFrame]:
-                counts.update(done=0, failed=0, warned=0)
-                for table in self._chunks():
-                    counts["done"] += len(table)
-                    counts["failed"] += int((table["error"] != "").sum())
-                    counts["warned"] += int((table["warning"] != "").sum())
-                    yield table
-
-            self._last = _Overview(stamp, _summarize(counted, self.measures), counts)
+        if stamp != self._stamp:
+            self._last, self._stamp = _summarize(self._chunks, self.measures), stamp
         return self._last
 
     def _chunks(self) -> Iterator[pd.DataFrame]:
@@ -202,16 +189,16 @@ class Results:
         """The scenarios' values and the methods' names, for their places in the manifest."""
         values = pd.DataFrame(list(self._manifest.scenarios.values()), columns=self.keys)
         labels = values.iloc[table.pop("scenario")].reset_index(drop=True)
-        return pd.concat(
-            [labels, table.assign(method=np.array(self.methods)[table["method"]])], axis=1
-        )
+        methods = np.array(self.methods)[table["method"]]
+        return pd.concat([labels, table.assign(method=methods)], axis=1)
 
 
+@dataclass
 class _Sum:
     """Exact enough that the order of the rows, which varies from run to run, never shows."""
 
-    def __init__(self) -> None:
-        self.count, self.finite, self.infinite = 0, Fraction(0), 0.0
+    finite: Fraction = Fraction(0)
+    infinite: float = 0.0
 
     def add(self, values: Floats) -> None:
         is_small = np.abs(values) < 1e300
@@ -219,39 +206,54 @@ class _Sum:
         rounded = math.fsum(items)
         self.finite += Fraction(rounded) + Fraction(math.fsum([*items, -rounded]))
         self.infinite += sum(values[~is_small].tolist())
-        self.count += len(values)
 
     def over(self, count: int) -> float:
         return float(self.finite / count) + self.infinite / count if count > 0 else math.nan
 
 
-def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]) -> pd.DataFrame:
-    """In two passes over the chunks, so that memory does not grow with the replicates."""
-    sums: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
-    squares: dict[tuple[int, int, int], _Sum] = defaultdict(_Sum)
-    failures: dict[tuple[int, int, int], int] = defaultdict(int)
-    done: dict[tuple[int, int, int], int] = defaultdict(int)
+@dataclass
+class _Cell:
+    """One measure of one method in one scenario."""
 
-    def columns() -> Iterator[tuple[tuple[int, int, int], Floats, Flags]]:
-        for table in chunks():
-            values, failed = table[measures].to_numpy(), (table["error"] != "").to_numpy()
-            for (scenario, method), rows in table.groupby(["scenario", "method"]).indices.items():
-                for j, column in enumerate(values[rows].T):
-                    absent = np.isnan(column)
-                    yield (scenario, method, j), column[~absent], absent & failed[rows]
+    total: _Sum = field(default_factory=_Sum)
+    squares: _Sum = field(default_factory=_Sum)
+    count: int = 0
+    failures: int = 0
+    done: int = 0
 
-    for key, values, lost in columns():
-        sums[key].add(values)
-        failures[key] += int(lost.sum())
-        done[key] += len(lost)
+
+def _summarize(chunks: Callable[[], Iterator[pd.DataFrame]], measures: list[str]) -> _Overview:
+    """Means with their Monte Carlo standard errors (Morris, White and Crowther, 2019).
+
+    In two passes over the chunks, so that memory does not grow with the replicates.
+    """
+    cells: dict[tuple[int, int, int], _Cell] = defaultdict(_Cell)
+    counts = {"done": 0, "failed": 0, "warned": 0}
+
+    def columns(table: pd.DataFrame) -> Iterator[tuple[_Cell, Floats, Flags]]:
+        values, failed = table[measures].to_numpy(), (table["error"] != "").to_numpy()
+        for (scenario, method), rows in table.groupby(["scenario", "method"]).indices.items():
+            for j, column in enumerate(values[rows].T):
+                absent = np.isnan(column)
+                yield cells[scenario, method, j], column[~absent], absent & failed[rows]
+
+    for table in chunks():
+        counts["done"] += len(table)
+        counts["failed"] += int((table["error"] != "").sum())
+        counts["warned"] += int((table["warning"] != "").sum())
+        for cell, values, lost in columns(table):
+            cell.total.add(values)
+            cell.count += len(values)
+            cell.failures += int(lost.sum())
+            cell.done += len(lost)
     with np.errstate(all="ignore"):  # an infinite value has a mean, but no sd
-        for key, values, _ in columns():
-            squares[key].add((values - sums[key].over(sums[key].count)) ** 2)
+        for cell, values, _ in (*columns(table) for table in chunks()):
+            cell.squares.add((values - cell.total.over(cell.count)) ** 2)
     rows = []
-    for key in sorted(failures):
-        count = sums[key].count
-        sd = math.sqrt(squares[key].over(count - 1))
-        moments = sums[key].over(count), sd, sd / math.sqrt(max(count, 1))
-        rows.append([*key[:2], measures[key[2]], *moments, count, failures[key], done[key]])
+    for (scenario, method, j), cell in sorted(cells.items()):
+        sd = math.sqrt(cell.squares.over(cell.count - 1))
+        moments = cell.total.over(cell.count), sd, sd / math.sqrt(max(cell.count, 1))
+        rows.append([scenario, method, measures[j], *moments, cell.count, cell.failures, cell.done])
     names = ["scenario", "method", "measure", "mean", "sd", "mcse", "replicates", "failures"]
-    return pd.DataFrame(rows, columns=[*names, "done"]).astype({"scenario": int, "method": int})
+    summary = pd.DataFrame(rows, columns=[*names, "done"])
+    return _Overview(summary.astype({"scenario": int, "method": int}), counts)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -47,12 +48,13 @@ def run_study(
         n_shards = check_count("The number of shards", shard[1], 1, 10**6)
         part = check_count("The shard's number", shard[0], 1, n_shards)
         folder.joined(out, manifest)  # or the merge would be refused in the end
-        numbers, out = numbers[part - 1 :: shard[1]], out / f"shard-{part}-of-{shard[1]}"
+        numbers, out = numbers[part - 1 :: n_shards], out / f"shard-{part}-of-{n_shards}"
     folder.joined(out, manifest)
     check_plan(plan)
     with open_pool(plan, n_jobs, scheduler) as pool, folder.writing(out, manifest) as writer:
-        scenarios = [list(writer.manifest.scenarios).index(own.id) for own in plan.scenarios]
-        methods = [list(writer.manifest.methods).index(name) for name in plan.methods]
+        ids, names = list(writer.manifest.scenarios), list(writer.manifest.methods)
+        scenarios = [ids.index(scenario.id) for scenario in plan.scenarios]
+        methods = [names.index(name) for name in plan.methods]
         ours = writer.done[numbers.start : numbers.stop : numbers.step]
         missing = ~ours[:, scenarios][:, :, methods]
         jobs, n_fits = _jobs(plan, writer.manifest, numbers, missing), np.count_nonzero(missing)
@@ -100,7 +102,7 @@ def check_plan(plan: Plan) -> None:
         if method.is_ours:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    method.fresh().fit(method.view(draw).X[rows], _with_an_event(y[rows]))
+                    deepcopy(method.given).fit(method.view(draw).X[rows], _with_an_event(y[rows]))
             except (TypeError, ValueError) as error:
                 if str(error).split()[0].rstrip(":") in method.given.get_params():
                     raise ValueError(f"methods.{name}.{error}") from error

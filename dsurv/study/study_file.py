@@ -15,7 +15,7 @@ from dsurv.data.checks import MAX_OUTPUT, check_count, listed
 from dsurv.study.definition import Study, check_arguments
 
 _MAX_BYTES = 10**7
-_TOP_LEVEL = ("seed", "replicates", "generator", "measures", "fixed", "scenarios", "methods")
+_PLAIN_KEYS = ("seed", "replicates", "generator", "measures")
 
 
 def read_study(path: str | PathLike[str]) -> Study:
@@ -26,9 +26,8 @@ def read_study(path: str | PathLike[str]) -> Study:
             raise ValueError(
                 f"It is past the limit of {_MAX_BYTES:,} bytes. Put data in a CSV file."
             )
-        return _Reader(file.resolve().parent).study(
-            tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        )
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return _Reader(file.resolve().parent).study(settings)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{file} is not UTF-8 text, which TOML must be. Save it as UTF-8."
@@ -42,26 +41,21 @@ class _Reader:
         self.folder = folder
 
     def study(self, settings: dict[str, Any]) -> Study:
-        for key in settings:
-            if key not in _TOP_LEVEL:
-                raise ValueError(f"{key} is unknown. The choices are {listed(_TOP_LEVEL, 10)}.")
+        check_arguments(Study, settings, "")
         for table in ("fixed", "scenarios", "methods"):  # a key below a [table] belongs to it
-            for key in {"seed", "replicates", "measures", "generator"} & set(
-                _table(settings.get(table))
-            ):
+            for key in _table(settings.get(table)).keys() & _PLAIN_KEYS:
                 raise ValueError(f"{table}.{key} is misplaced. Move {key} above the first [table].")
         if not _table(settings.get("methods")):
             raise ValueError(
                 "methods is missing. Add a table such as [methods.lasso], with use = 'HazardLasso'."
             )
         check_count("replicates", settings.get("replicates", 1), 1, MAX_OUTPUT)
-        settings["methods"] = {
-            name: self.method(f"methods.{name}", own) for name, own in settings["methods"].items()
-        }
+        for name, method in settings["methods"].items():
+            settings["methods"][name] = self.method(f"methods.{name}", method)
         if "generator" in settings:
             settings["generator"] = self.find("generator", settings["generator"], dsurv.simulate)
         if isinstance(settings.get("measures"), list):
-            settings["measures"] = [self.measure(own) for own in settings["measures"]]
+            settings["measures"] = [self.measure(name) for name in settings["measures"]]
         for key in {"fixed", "scenarios"} & set(settings):
             settings[key] = self.value(key, settings[key])
         return Study(**settings)

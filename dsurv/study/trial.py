@@ -1,6 +1,5 @@
 """One method on one replicate, with its estimates lined up with the truth."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -31,24 +30,19 @@ class Trial:
     def __init__(self, draw: Any, get_test: Callable[[], Any], model: Any, seconds: float) -> None:
         self.draw, self._get_test, self.model, self.seconds = draw, get_test, model, seconds
         self._chosen = getattr(model, "best_estimator_", model)  # of a search
-        self._coef: Floats | None = None
 
     @property
     def test(self) -> Any:
         return self._get_test()
 
-    @property
+    @cached_property
     def coef(self) -> Floats:
         """The estimates, in the order and the shape of the truth."""
-        if self._coef is None:  # cached by hand, which a small fit notices
-            given = getattr(self._chosen, "coef_", None)
-            if given is None:
-                is_plain = isinstance(
-                    self.model, np.ndarray | list | tuple | pd.Series | pd.DataFrame
-                )
-                given = self.model if is_plain else self.output("coef")
-            self._coef = without_nan("coefficients", self._aligned(given, 0.0))
-        return self._coef
+        given = getattr(self._chosen, "coef_", None)
+        if given is None:
+            is_plain = isinstance(self.model, np.ndarray | list | tuple | pd.Series | pd.DataFrame)
+            given = self.model if is_plain else self.output("coef")
+        return without_nan("coefficients", self._aligned(given, 0.0))
 
     @property
     def truth(self) -> Floats:
@@ -81,9 +75,9 @@ class Trial:
         if not (has_causes(self.draw.y) and self.truth.ndim == 2):
             return self._aligned_row(given, absent)
         if isinstance(given, pd.Series) and given.index.nlevels == 2:  # by cause and name
-            rows = [own.droplevel(0) for _, own in given.groupby(level=0)]
+            rows = [row.droplevel(0) for _, row in given.groupby(level=0)]
         elif isinstance(given, pd.DataFrame):
-            rows = [own for _, own in given.iterrows()]
+            rows = [row for _, row in given.iterrows()]
         else:
             rows = list(np.atleast_2d(given))
         if len(rows) != len(self.truth):
@@ -95,16 +89,14 @@ class Trial:
 
     def _aligned_row(self, given: Any, absent: float) -> Floats:
         values = np.asarray(given, dtype=np.float64).ravel()
-        own, true = getattr(self._chosen, "coef_names_", None), getattr(self.draw, "names", None)
-        if own is None and isinstance(given, pd.Series) and type(given.index) is not pd.RangeIndex:
-            own = list(given.index)
-        if (
-            own is not None
-            and true is not None
-            and own != true
-            and (set(own) <= set(true) or set(true) <= set(own))
-        ):
-            by_name = dict(zip(own, values, strict=True))  # a formula, or a level with no rows
+        names: Any = getattr(self._chosen, "coef_names_", None)
+        true: Any = getattr(self.draw, "names", None)
+        is_labelled = isinstance(given, pd.Series) and type(given.index) is not pd.RangeIndex
+        if names is None and is_labelled:
+            names = list(given.index)
+        differ = names is not None and true is not None and names != true
+        if differ and (set(names) <= set(true) or set(true) <= set(names)):
+            by_name = dict(zip(names, values, strict=True))  # a formula, or a level with no rows
             return np.array([by_name.get(name, absent) for name in true])
         if len(values) != (count := self.truth.shape[-1]):
             raise ValueError(f"The method gave {len(values)} coefficients, but there are {count}.")
@@ -116,6 +108,6 @@ def has_causes(y: Any) -> bool:
 
 
 def without_nan(what: str, estimates: Floats) -> Floats:
-    if math.isnan(np.vdot(estimates, estimates)):  # quicker than isnan().any()
+    if np.isnan(np.asarray(estimates, dtype=np.float64)).any():
         raise ValueError(f"The method gave NaN among its {what}.")
     return estimates

@@ -1,11 +1,14 @@
-"""Runs batches of replicates through joblib, and survives the death of a worker."""
+"""Runs batches of replicates through joblib or Dask, and survives the death of a worker."""
 
 import os
+import pickle
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
+from importlib.util import find_spec
 from itertools import islice
 from time import perf_counter, sleep
 from typing import Any, NamedTuple
@@ -13,6 +16,8 @@ from typing import Any, NamedTuple
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
+lazy from distributed import Client, KilledWorker, as_completed
+lazy from distributed.protocol.pickle import dumps
 
 from dsurv.study.folder import as_lines
 from dsurv.study.replicate import Plan, Replicate, Scenario, recorded_warnings
@@ -37,23 +42,49 @@ class Done(NamedTuple):
     seconds: float
 
 
-def work(plan: Plan, jobs: list[Job], caps_threads: bool = False) -> Done:
+type Task = Callable[[], Done]
+
+
+class Pool(NamedTuple):
+    size: int
+    run: Callable[[Iterator[Task]], Iterator[Done]]  # in order
+    deaths: tuple[type[BaseException], ...] = ()
+
+
+def work(plan: Plan, jobs: list[Job]) -> Done:
     start, rows = perf_counter(), []
-    if caps_threads:
-        _cap_threads_once()
-    # Seeding them together is quicker than seeding each between two fits, with cold caches.
-    waiting = deque(Replicate(plan, job.scenario, job.number) for job in jobs)
     with recorded_warnings() as caught:
         for job in jobs:
-            replicate = waiting.popleft()
+            replicate = Replicate(plan, job.scenario, job.number)
             rows += [job.row(method, replicate.measure(method, caught)) for method in job.methods]
     return Done(as_lines(rows), len(rows), len(jobs), perf_counter() - start)
 
 
-@cache
-def _cap_threads_once() -> None:
-    """Dask's workers run batches on several threads, so the cap cannot come and go with each."""
-    threadpool_limits(1)
+@contextmanager
+def open_pool(plan: Plan, n_jobs: int | None, scheduler: str | None) -> Iterator[Pool]:
+    if scheduler is not None:
+        if not find_spec("distributed"):
+            raise ValueError('scheduler needs Dask: pip install "dask[distributed]".')
+        with Client(scheduler) as client:  # type: ignore[no-untyped-call]
+            _check_cluster(client, plan)
+            size = max(sum(client.nthreads().values()), 2)
+            yield Pool(size, partial(_on_cluster, client, size), (KilledWorker,))
+    elif n_jobs is None:
+        with threadpool_limits(1):
+            yield Pool(1, lambda tasks: (task() for task in tasks))
+    else:
+        with parallel_config(
+            "loky", inner_max_num_threads=1, initializer=_follow, initargs=(os.getpid(),)
+        ):
+            size = effective_n_jobs(n_jobs)
+            yield Pool(size, partial(_in_processes, size), (TerminatedWorkerError,))
+
+
+def _in_processes(size: int, tasks: Iterator[Task]) -> Iterator[Done]:
+    # With n_jobs=1 joblib would use this process, so one worker is two that take turns.
+    ahead = 1 if size == 1 else 2 * size
+    parallel = Parallel(max(size, 2), return_as="generator", batch_size=1, pre_dispatch=ahead)
+    return parallel(delayed(task)() for task in tasks)
 
 
 def _follow(parent: int) -> None:
@@ -69,49 +100,50 @@ def _follow(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-class Pool(NamedTuple):
-    size: int  # 0 to work in this process
-    deaths: tuple[type[BaseException], ...]
-    make_backend: Callable[[], Any] | None = None  # for a cluster
-
-    def map(self, plan: Plan, batches: Iterator[list[Job]]) -> Iterator[Done]:
-        if not self.size:
-            return (work(plan, batch) for batch in batches)
-        ahead = 1 if self.size == 1 else 2 * self.size
-        # With n_jobs=1 joblib would use this process, so one worker is two that take turns.
-        n_jobs, backend = (
-            (-1, self.make_backend()) if self.make_backend else (max(self.size, 2), None)
-        )
-        parallel = Parallel(n_jobs, backend, "generator", batch_size=1, pre_dispatch=ahead)
-        return parallel(delayed(work)(plan, batch, backend is not None) for batch in batches)
+def _check_cluster(client: Any, plan: Plan) -> None:
+    """The scheduler unpickles the study too, so it needs the same modules as the workers."""
+    pickled = dumps(plan)  # type: ignore[no-untyped-call]
+    try:
+        client.run_on_scheduler(_load, pickled)
+        client.run(_load, pickled)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(
+            f"The Dask cluster cannot load the study: {error}. Install the same packages and "
+            "modules for its scheduler and workers, or put them on their PYTHONPATH."
+        ) from None
+    if not client.nthreads():  # no error, as they may be in a queue
+        warnings.warn("The Dask scheduler has no workers. Waiting for some.", stacklevel=6)
 
 
-@contextmanager
-def open_pool(plan: Plan, n_jobs: int | None, scheduler: str | None) -> Iterator[Pool]:
-    with ExitStack() as stack:
-        if scheduler is not None:
-            try:
-                from distributed import Client, KilledWorker
+def _load(pickled: bytes) -> None:
+    pickle.loads(pickled)
 
-                from dsurv.study.dask_backend import DaskBackend, check_cluster
-            except ImportError as error:
-                raise ValueError(
-                    'scheduler needs Dask: pip install "dask[distributed]".'
-                ) from error
-            client = stack.enter_context(Client(scheduler))  # type: ignore[no-untyped-call]
-            check_cluster(client, plan)
-            size = max(sum(client.nthreads().values()), 2)
-            yield Pool(size, (KilledWorker,), partial(DaskBackend, client=client))
-        elif n_jobs is None:
-            stack.enter_context(threadpool_limits(1))
-            yield Pool(0, ())
-        else:
-            stack.enter_context(
-                parallel_config(
-                    "loky", inner_max_num_threads=1, initializer=_follow, initargs=(os.getpid(),)
-                )
-            )
-            yield Pool(effective_n_jobs(n_jobs), (TerminatedWorkerError,))
+
+def _on_cluster(client: Any, size: int, tasks: Iterator[Task]) -> Iterator[Done]:
+    """Not through joblib, whose Dask backend waits for ever if a task kills its worker."""
+    futures = (client.submit(_with_one_thread, task, pure=False) for task in tasks)
+    in_order, finished = deque(islice(futures, 2 * size)), {}
+    running: Any = as_completed(in_order, with_results=True)  # type: ignore[no-untyped-call]
+    for future, done in running:
+        if future.cancelled():
+            raise ConnectionError("The Dask scheduler was lost, or cancelled the work")
+        finished[future] = done
+        if (following := next(futures, None)) is not None:
+            in_order.append(following)
+            running.add(following)
+        while in_order and in_order[0] in finished:
+            yield finished.pop(in_order.popleft())
+
+
+def _with_one_thread(task: Task) -> Done:
+    _cap_threads_once()
+    return task()
+
+
+@cache
+def _cap_threads_once() -> None:
+    """Dask's workers run batches on several threads, so the cap cannot come and go with each."""
+    threadpool_limits(1)
 
 
 def run_jobs(pool: Pool, plan: Plan, jobs: Iterator[Job], count: int) -> Generator[Done]:
@@ -119,48 +151,42 @@ def run_jobs(pool: Pool, plan: Plan, jobs: Iterator[Job], count: int) -> Generat
     under_way: deque[list[Job]] = deque()
     size, lock = 1, threading.Lock()  # joblib draws batches from a thread of its own
 
-    def batches(session: list[bool]) -> Iterator[list[Job]]:
+    def tasks(abandoned: threading.Event) -> Iterator[Task]:
         nonlocal count
         while True:
             with lock:
                 # Smaller towards the end, so that the workers finish together.
-                take = max(min(size, count // (4 * max(pool.size - 1, 0) + 1)), 1) * session[0]
-                if not (batch := list(islice(jobs, take))):
+                take = max(min(size, count // (4 * pool.size - 3)), 1)
+                if abandoned.is_set() or not (batch := list(islice(jobs, take))):
                     return
                 count -= len(batch)
                 under_way.append(batch)
-            yield batch
+            yield partial(work, plan, batch)
 
     while count > 0:
-        is_open = [True]
+        abandoned = threading.Event()
         try:
-            for done in pool.map(plan, batches(is_open)):
+            for done in pool.run(tasks(abandoned)):
                 under_way.popleft()
-                size = max(
-                    min(2 * size, int(_BATCH_SECONDS * done.n_jobs / (done.seconds + 1e-9))), 1
-                )
+                fitting = int(_BATCH_SECONDS * done.n_jobs / (done.seconds + 1e-9))
+                size = max(min(2 * size, fitting), 1)
                 yield done
         except pool.deaths:
             with lock:
-                is_open[0], size = False, 1
-                suspects = [
-                    job._replace(methods=[method])
-                    for batch in under_way
-                    for job in batch
-                    for method in job.methods
-                ]
+                abandoned.set()
+                suspects = [job for batch in under_way for job in batch]
                 under_way.clear()
-            yield from _isolate(pool, plan, deque(suspects))
+            size = 1
+            yield from _isolate(pool, plan, suspects)
 
 
-def _isolate(pool: Pool, plan: Plan, suspects: deque[Job]) -> Iterator[Done]:
+def _isolate(pool: Pool, plan: Plan, suspects: list[Job]) -> Iterator[Done]:
     """Repeat fits one at a time, so that only one that kills its worker again is a failure."""
-    while suspects:
-        job = suspects.popleft()
+    for fit in (job._replace(methods=[method]) for job in suspects for method in job.methods):
         try:
-            yield from pool.map(plan, iter([[job]]))
+            yield from pool.run(iter([partial(work, plan, [fit])]))
         except pool.deaths as error:
             message = (
                 f"{type(error).__name__}: the worker died, from a crash or for lack of memory."
             )
-            yield Done(as_lines([job.row(job.methods[0], plan.failure(message))]), 1, 1, 0.0)
+            yield Done(as_lines([fit.row(fit.methods[0], plan.failure(message))]), 1, 1, 0.0)

@@ -326,7 +326,7 @@ def test_a_method_cannot_spoil_the_draw_for_the_next(expected, tmp_path):
 
     results = small(methods={"vandal": vandal, "lasso": HazardLasso()}).run(tmp_path, n_jobs=None)
     mine, theirs = (
-        own.replicates().query("method == 'lasso'")["mse_beta"] for own in (results, expected)
+        run.replicates().query("method == 'lasso'")["mse_beta"] for run in (results, expected)
     )
     assert mine.tolist() == theirs.tolist()
 

@@ -95,7 +95,7 @@ def edited_settings(rng):
             del holder[pick(rng, *keys)]
         elif keys:
             holder[pick(rng, *keys)] = copy.deepcopy(value)
-    return "\n".join(f"{as_toml(key)} = {as_toml(own)}" for key, own in settings.items()).encode()
+    return "\n".join(f"{as_toml(key)} = {as_toml(item)}" for key, item in settings.items()).encode()
 
 
 def outcome(seed, folder):
