@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsurv._core.common.arrays import Floats, Matrix
-from dsurv.data.checks import (
-    Seed,
-    as_finite,
-    check_number,
-    first_row,
-    make_generator,
-)
+from dsurv.data.checks import Seed, as_finite, check_number, first_row, make_generator
 from dsurv.data.covariates import dense, read_covariates
 from dsurv.data.outcome import Target, make_target
 from dsurv.data.periods import read_moments
@@ -54,7 +48,7 @@ def additive_hazard(
     max_time: float | None = None,
     random_state: Seed = None,
 ) -> AdditiveDraw:
-    """Draw an outcome for each row of X, whose hazard is baseline + x'coef.
+    """Draw an outcome for each row of X, whose hazard is baseline + x'coef (Aalen, 1989).
 
     Parameters
     ----------
@@ -71,14 +65,11 @@ def additive_hazard(
     starts = np.append(0.0, as_finite("breaks", breaks))
     if not (np.diff(starts) > 0).all():
         raise ValueError("breaks must be positive and rising.")
-    rates = np.column_stack(
-        [
-            by_time("baseline", baseline, (len(starts),)),
-            by_time("coef", coef, (len(starts), values.shape[1])),
-        ]
-    )
+    levels = by_time("baseline", baseline, (len(starts),))
+    rates = np.column_stack([levels, by_time("coef", coef, (len(starts), values.shape[1]))])
     end: Any = np.inf if max_time is None else check_number("max_time", max_time, above=True)
     generator, n = make_generator(random_state), len(values)
+    # The cumulative hazard is inverted at an exponential draw (Bender et al., 2005).
     left, time = generator.standard_exponential(n), np.full(n, np.inf)
     for start, length, rate in zip(starts, np.diff(starts, append=np.inf), rates, strict=True):
         hazard = rate[0] + values @ rate[1:]

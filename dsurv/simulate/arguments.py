@@ -5,11 +5,7 @@ from typing import Any
 import numpy as np
 
 from dsurv._core.common.arrays import Floats, Indices, Matrix
-from dsurv.data.checks import (
-    as_finite,
-    check_count,
-    first_row,
-)
+from dsurv.data.checks import as_finite, check_count, first_row
 from dsurv.data.covariates import (
     MAX_MAGNITUDE,
     column_names,

@@ -6,9 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from dsurv._core.common.arrays import Flags, Floats, Indices
-from dsurv.data.checks import (
-    check_number,
-)
+from dsurv.data.checks import check_number
 from dsurv.simulate.arguments import by_time
 
 
@@ -32,15 +30,13 @@ def censor(
     last = np.full(len(time), q)
     if chances.any():
         spent = np.append(0, np.cumsum(-np.log(np.maximum(1 - chances, 1e-300))))
-        lost = np.searchsorted(
-            spent, spent[entered] + generator.standard_exponential(len(time)), "right"
-        )
-        last = np.minimum(lost, q)
+        allowed = spent[entered] + generator.standard_exponential(len(time))
+        last = np.minimum(np.searchsorted(spent, allowed, "right"), q)
     return np.minimum(time, last), time <= last, chances.copy()
 
 
 def _chance_for_share(waits: Floats, share: float) -> float:
-    """waits[k] is the share of subjects who survive k periods and then have the event."""
+    """The chance at which `share` end censored, if waits[k] have their event after k periods."""
 
     def excess(chance: float) -> float:
         return 1 - waits @ (1 - chance) ** np.arange(len(waits)) - share

@@ -18,7 +18,7 @@ from dsurv.data.checks import (
     check_output_size,
     make_generator,
 )
-from dsurv.data.covariates import as_frame
+from dsurv.data.covariates import as_frame, take_rows
 
 KINDS = ("normal", "uniform", "binary", "categorical")
 
@@ -54,18 +54,18 @@ def covariates(
         kinds = ["normal"]
     if len(kinds) not in (1, p):
         raise ValueError(f"covariates must be one kind, or one for each of the {p} columns.")
-    distinct = {check_choice("covariates", own, KINDS) for own in kinds}
+    distinct = {check_choice("covariates", name, KINDS) for name in kinds}
     check_choice("structure", structure, ["equal", "ar1"])
     check_number("prevalence", prevalence, 0, 1)
     check_count("n_levels", n_levels, 2, 1000)
     shared, generator = check_number("correlation", correlation, 0, 1), make_generator(random_state)
-    if not shared and distinct <= {"uniform", "binary"} and len(distinct) == 1:  # the quick way
+    if not shared and distinct in ({"uniform"}, {"binary"}):  # these need no copula
         uniform = generator.random((n, p))
         return uniform if "uniform" in distinct else (uniform < prevalence).astype(np.float64)
-    if distinct == {"uniform"}:  # the normal copula that gives them this correlation
+    if distinct == {"uniform"}:  # the normal copula with this rank correlation (Pearson, 1907)
         shared = min(2 * np.sin(np.pi / 6 * shared), 1.0)
     X = _normal(n, p, shared, structure, generator)
-    is_kind = {own: np.broadcast_to(np.equal(kinds, own), p) for own in KINDS}
+    is_kind = {name: np.broadcast_to(np.equal(kinds, name), p) for name in KINDS}
     X[:, is_kind["binary"]] = X[:, is_kind["binary"]] > ndtri(1 - prevalence)
     bounded = is_kind["uniform"] | is_kind["categorical"]
     X[:, bounded] = ndtr(X[:, bounded])
@@ -88,8 +88,9 @@ def _normal(
     if correlation and structure == "equal":
         X *= np.sqrt(1 - correlation)
         X += np.sqrt(correlation) * generator.standard_normal((n, 1))
-    for j in range(1, p if correlation and structure == "ar1" else 0):
-        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    elif correlation:
+        for j in range(1, p):
+            X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
     return X
 
 
@@ -105,7 +106,7 @@ def resample(X: Any, n: int, *, random_state: Seed = None) -> Any:
             f"data must be a table with at least one row, but has shape {table.shape}."
         )
     check_output_size("X", check_count("n", n, 1, MAX_DRAWN), table.shape[1], "Draw fewer rows.")
-    return take_rows(table, make_generator(random_state).integers(table.shape[0], size=n))
+    return renumbered_rows(table, make_generator(random_state).integers(table.shape[0], size=n))
 
 
 def sliceable(X: Any) -> Any:
@@ -113,5 +114,7 @@ def sliceable(X: Any) -> Any:
     return cast(Any, X).tocsr() if issparse(X) else as_frame(X)
 
 
-def take_rows(table: Any, rows: Indices) -> Any:
-    return table.iloc[rows].reset_index(drop=True) if hasattr(table, "iloc") else table[rows]
+def renumbered_rows(table: Any, rows: Indices) -> Any:
+    """Rows may repeat, so pandas' index starts afresh."""
+    taken = take_rows(table, rows)
+    return taken.reset_index(drop=True) if hasattr(taken, "iloc") else taken

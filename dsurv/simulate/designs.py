@@ -1,5 +1,6 @@
 """Whole designs from a few plain values, as a study's scenarios give them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,15 +77,15 @@ def design(
         As in `discrete_hazard`.
     """
     if data is not None:
-        is_given = {
-            "p": p is not None,
-            "covariates": not np.array_equal(covariates, "normal"),
-            "correlation": not np.array_equal(correlation, 0),
-            "structure": not np.array_equal(structure, "equal"),
-            "prevalence": not np.array_equal(prevalence, 0.5),
-            "n_levels": not np.array_equal(n_levels, 3),
+        is_default = {
+            "p": p is None,
+            "covariates": np.array_equal(covariates, "normal"),
+            "correlation": np.array_equal(correlation, 0),
+            "structure": np.array_equal(structure, "equal"),
+            "prevalence": np.array_equal(prevalence, 0.5),
+            "n_levels": np.array_equal(n_levels, 3),
         }
-        if unused := [name for name, given in is_given.items() if given]:
+        if unused := [name for name in is_default if not is_default[name]]:
             raise ValueError(f"data gives the covariates, so leave out {listed(unused)}.")
     generator = make_generator(random_state)
     levels = _levels(baseline, n_periods, n_causes)
@@ -92,24 +93,23 @@ def design(
     if p is None:
         p = len(covariates) if isinstance(covariates, list | tuple) else effects.shape[-1]
 
-    def rows(count: int) -> Any:
-        if data is not None:
-            return columns.resample(data, count, random_state=generator)
-        options: dict[str, Any] = {
-            "structure": structure,
-            "prevalence": prevalence,
-            "n_levels": n_levels,
-        }
-        return columns.covariates(
-            count, p, covariates, correlation=correlation, random_state=generator, **options
-        )
-
     if hasattr(data, "columns"):
         data = _with_declared_levels(data)
+    rows = partial(columns.resample, data, random_state=generator)
+    if data is None:
+        rows = partial(
+            columns.covariates,
+            p=p,
+            kind=covariates,
+            correlation=correlation,
+            structure=structure,
+            prevalence=prevalence,
+            n_levels=n_levels,
+            random_state=generator,
+        )
     X = rows(n)
-    width = X.shape[1] + sum(
-        len(kind.categories) - 2 for kind in getattr(X, "dtypes", []) if kind == "category"
-    )
+    factors = [kind for kind in getattr(X, "dtypes", []) if kind == "category"]
+    width = X.shape[1] + sum(len(factor.categories) - 2 for factor in factors)
     if effects.shape[-1] > width:
         raise ValueError(
             f"coef has {effects.shape[-1]} effects, but there are only {width} columns."
@@ -117,14 +117,12 @@ def design(
     padded = np.zeros((*effects.shape[:-1], width))
     padded[..., : effects.shape[-1]] = as_finite("coef", effects.ravel()).reshape(effects.shape)
     if check_number("change", change, 0, 1):
-        if any(kind == "category" for kind in getattr(X, "dtypes", [])):
+        if factors:
             raise ValueError("change needs covariates that are numbers, not factors.")
         check_output_size("X", n * q, width, "Draw fewer rows or periods.")
         is_new = (generator.random((n, q)) < change) | (np.arange(q) == 0)
         fresh = rows(int(is_new.sum()))
-        fresh = np.asarray(
-            fresh.toarray() if hasattr(fresh, "toarray") else fresh, dtype=np.float64
-        )
+        fresh = np.asarray(fresh.toarray() if hasattr(fresh, "toarray") else fresh, np.float64)
         X = fresh[is_new.cumsum().reshape(n, q) - 1]
     entry: Any = 0
     if check_number("late_entry", late_entry, 0, 1) and q > 1:

@@ -17,14 +17,12 @@ from dsurv.data.checks import (
     check_number,
     make_generator,
 )
-from dsurv.data.covariates import (
-    MAX_MAGNITUDE,
-)
+from dsurv.data.covariates import MAX_MAGNITUDE
 from dsurv.data.outcome import Target, label_codes, make_target, read_labels
 from dsurv.data.spells import MAX_PERIODS
 from dsurv.simulate.arguments import read_baseline, read_effects, read_entries, read_values
 from dsurv.simulate.censoring import censor
-from dsurv.simulate.columns import take_rows
+from dsurv.simulate.columns import renumbered_rows
 from dsurv.simulate.events import cut_spells, draw_causes, draw_events
 from dsurv.simulate.survivors import cells_before_entry, draw_survivors
 from dsurv.spec.links import get_link
@@ -137,8 +135,8 @@ def discrete_hazard(
         codes = np.arange(n) if codes is None else codes
         count = int(codes.max()) + 1
         if sd and at_origin and entered.any():
-            owners, predictors = cells_before_entry(values, *by_cause, entered)
-            frailty = draw_survivors(codes[owners], predictors, count, sd, escape, generator)[codes]
+            subjects, etas = cells_before_entry(values, *by_cause, entered)
+            frailty = draw_survivors(codes[subjects], etas, count, sd, escape, generator)[codes]
         elif sd:
             frailty = sd * generator.standard_normal(count)[codes]
 
@@ -152,14 +150,14 @@ def discrete_hazard(
     if has_spells := recurrent or values.ndim == 3:
         subject, start, time, place = cut_spells(events, entered, time, values.ndim == 3)
         event = place >= 0
-        table = values[subject, start] if values.ndim == 3 else take_rows(table, subject)
+        table = values[subject, start] if values.ndim == 3 else renumbered_rows(table, subject)
         frailty = None if frailty is None else frailty[subject]
         codes = None if codes is None else codes[subject]
     if competes:
         seen = place[event] if has_spells else np.argsort(events.subject)
         rows = np.flatnonzero(event) if has_spells else events.subject[seen]
         cause = np.zeros(len(time), np.intp)
-        cause[rows] = 1 + draw_causes(events.predictors[seen], generator)
+        cause[rows] = 1 + draw_causes(events.eta[seen], generator)
     y = make_target(
         time, event, entry=start if has_spells or start.any() else 0, subject=subject, cause=cause
     )

@@ -13,7 +13,7 @@ from dsurv.data.spells import MAX_CELLS
 class Events(NamedTuple):
     subject: Indices
     time: Indices
-    predictors: Floats  # in that period, a column for each cause
+    eta: Floats  # in that period, a column for each cause
 
 
 def draw_events(
@@ -37,25 +37,25 @@ def draw_events(
             f"{MAX_CELLS:,} person-periods. Draw fewer subjects or periods."
         )
     varies = values.ndim == 3 or effects.ndim == 3
-    offset = np.zeros((len(levels), n)) if varies else np.array([values @ own for own in effects])
+    steady = np.zeros((len(levels), n)) if varies else np.array([values @ coef for coef in effects])
     if frailty is not None:
-        offset += frailty
+        steady += frailty
 
     # The event comes when the chance of getting this far falls below a uniform draw.
     rows, spare, found = np.arange(n), 1 / (1 - generator.random(n)), []
     n_events = 0
     for t, level in enumerate(levels.T):
-        predictors = offset + level[:, None]
+        eta = steady + level[:, None]
         if varies:
             now = values[rows, t] if values.ndim == 3 else values[rows]
-            predictors += [now @ own for own in (effects[t] if effects.ndim == 3 else effects)]
+            eta += [now @ coef for coef in (effects[t] if effects.ndim == 3 else effects)]
         # The odds of any event are the sum of the causes' odds.
-        overall = predictors[0] if len(level) == 1 else np.logaddexp.reduce(predictors)
-        spare *= escape(
-            overall if t >= last_entry else np.where(entered[rows] <= t, overall, -np.inf)
-        )
+        overall = eta[0] if len(level) == 1 else np.logaddexp.reduce(eta)
+        if t < last_entry:
+            overall = np.where(entered[rows] <= t, overall, -np.inf)
+        spare *= escape(overall)
         failed = np.flatnonzero(fails := spare < 1)
-        found.append((rows[failed], np.full(len(failed), t + 1), predictors.T[failed]))
+        found.append((rows[failed], np.full(len(failed), t + 1), eta.T[failed]))
         if recurrent:
             if (n_events := n_events + len(failed)) > MAX_DRAWN:
                 raise ValueError(
@@ -64,12 +64,12 @@ def draw_events(
                 )
             spare[failed] = 1 / (1 - generator.random(len(failed)))
         else:
-            rows, offset, spare = (own.compress(~fails, axis=-1) for own in (rows, offset, spare))
+            rows, steady, spare = (part.compress(~fails, -1) for part in (rows, steady, spare))
     return Events(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def draw_causes(log_hazards: Floats, generator: np.random.Generator) -> Indices:
-    """A column of each row, with a chance in proportion to its hazard."""
+    """A column of each row, in proportion to its hazard (Gumbel-max: Yellott, 1977)."""
     return np.argmax(log_hazards + generator.gumbel(size=log_hazards.shape), axis=1)
 
 

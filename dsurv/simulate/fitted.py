@@ -66,12 +66,10 @@ def from_model(
     generator = make_generator(random_state)
     X = columns.sliceable(data) if n is None else columns.resample(data, n, random_state=generator)
     count, q = len(model.predict(X)), len(model.times_)
-    uniform, step = generator.random((count, 1)), max(_BATCH_NUMBERS // q, 1)
+    uniform = generator.random((count, 1))
     survived = [
-        np.count_nonzero(
-            model.predict_survival(X[low : low + step]) > uniform[low : low + step], axis=1
-        )
-        for low in range(0, max(count, 1), step)
+        np.count_nonzero(model.predict_survival(X[rows]) > uniform[rows], axis=1)
+        for rows in _batches(count, q)
     ]
     entered = np.zeros(count, np.intp)
     time, event, chances = censor(
@@ -82,12 +80,16 @@ def from_model(
     return ModelDraw(X, y, model, chances)
 
 
+def _batches(n_rows: int, width: int) -> list[slice]:
+    step = max(_BATCH_NUMBERS // width, 1)
+    return [slice(low, low + step) for low in range(0, max(n_rows, 1), step)]
+
+
 def _causes(model: Any, X: Any, time: Indices, generator: np.random.Generator) -> Any:
     """The cause that an event would have in each row's last period, counted from 1."""
     labels, hazards = np.asarray(model.causes_), []
-    step = max(_BATCH_NUMBERS // (len(labels) * len(model.times_)), 1)
-    for low in range(0, len(time), step):
-        batch = model.predict_hazard(X[low : low + step])
-        hazards.append(batch[np.arange(len(batch)), :, time[low : low + step] - 1])
+    for rows in _batches(len(time), len(labels) * len(model.times_)):
+        batch = model.predict_hazard(X[rows])
+        hazards.append(batch[np.arange(len(batch)), :, time[rows] - 1])
     with np.errstate(divide="ignore"):
         return labels[draw_causes(np.log(np.concatenate(hazards)), generator)]

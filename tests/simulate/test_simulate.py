@@ -170,8 +170,8 @@ def test_each_cause_against_no_event_is_a_logit(options):
     for cause, (coef, baseline) in enumerate(zip(draw.coef, draw.baseline, strict=True), 1):
         time = y["time"] - (y["event"] & (y["cause"] != cause))
         kept = time > y["entry"]
-        own = dsurv.make_target(time[kept], y["cause"][kept] == cause, entry=y["entry"][kept])
-        model = HazardRegression(baseline=PerPeriod()).fit(draw.X[kept], own)
+        of_cause = dsurv.make_target(time[kept], y["cause"][kept] == cause, entry=y["entry"][kept])
+        model = HazardRegression(baseline=PerPeriod()).fit(draw.X[kept], of_cause)
         assert_allclose(model.coef_, coef, atol=0.05)
         assert_allclose(model.baseline_, baseline, atol=0.08)
 
@@ -235,8 +235,8 @@ def test_causes_from_a_fitted_model():
     for x, hazard in zip(rows[:, 0], model.predict_hazard(rows), strict=True):
         y = draw.y[draw.X[:, 0] == x]
         observed = [
-            [np.mean(((y["time"] == t) & (y["cause"] == own))[y["time"] >= t]) for t in (3, 4)]
-            for own in model.causes_
+            [np.mean(((y["time"] == t) & (y["cause"] == cause))[y["time"] >= t]) for t in (3, 4)]
+            for cause in model.causes_
         ]
         assert_allclose(observed, hazard, atol=0.015)
     assert_allclose(draw.baseline, [[np.nan, np.nan, -1, -2], [np.nan, np.nan, -2, 0]])
