@@ -27,11 +27,9 @@ def cumulative_coef(
     if term not in terms:
         raise ValueError(f"term must be one of {listed(terms, 10)}, not {term!r}.")
     end, is_shrunk = np.inf if max_time is None else max_time, model.path_.alphas.any()
-    bands = (
-        None
-        if level is None
-        else model.intervals(level=level, max_time=max_time).loc[term].dropna()
-    )
+    bands = None
+    if level is not None:
+        bands = model.intervals(level=level, max_time=max_time).loc[term].dropna()
     ax = prepare(ax)
     ax.axhline(0, color="black", linewidth=0.6)
     if bands is not None and len(bands):
@@ -67,14 +65,13 @@ def ridge(model: AalenRidge, *, ax: Axes | None = None) -> Axes:
     check_is_fitted(model)
     ax = prepare(ax)
     ax.plot(model.times_, model.path_.alphas, ".", color=COLOURS[0], markersize=4)
-    ax.set(
-        xlabel="Event time", ylabel="Ridge", yscale="log" if model.path_.alphas.all() else "linear"
-    )
+    scale = "log" if model.path_.alphas.all() else "linear"
+    ax.set(xlabel="Event time", ylabel="Ridge", yscale=scale)
     return ax
 
 
 def l_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
-    """The L-curve at the event time nearest to `time`, with its point of greatest curvature."""
+    """Hansen's (1992) L-curve at the event time nearest `time`, with its greatest curvature."""
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "residual_norm", "solution_norm", curves["curvature"].idxmax())
     ax.set(xlabel="Residual norm", ylabel="Solution norm")
@@ -82,7 +79,7 @@ def l_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
 
 
 def gcv_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
-    """The GCV criterion at the event time nearest to `time`, with its minimum."""
+    """The GCV criterion (Golub et al., 1979) at the event time nearest `time`, with its minimum."""
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "alpha", "gcv", curves["gcv"].idxmin())
     ax.set(xlabel="Ridge", ylabel="GCV")
@@ -99,14 +96,12 @@ def _curve(ax: Axes | None, curves: Any, x: str, y: str, best: int) -> Axes:
     ax.plot(curves[x], curves[y], color=COLOURS[0])
     chosen = curves.loc[best]
     ax.plot(chosen[x], chosen[y], "o", color=COLOURS[1], label=f"ridge {chosen['alpha']:.3g}")
-    for values, axis, set_scale in (
-        (curves[x], ax.xaxis, ax.set_xscale),
-        (curves[y], ax.yaxis, ax.set_yscale),
-    ):
+    for axis, values in (("x", curves[x]), ("y", curves[y])):
         # Within a narrow range the two scales look alike, and linear ticks read better.
-        set_scale("log" if values.max() > 3 * values.min() else "linear")
-        if axis.get_scale() == "linear":
-            axis.get_major_locator().set_params(nbins=4)  # type: ignore[call-arg]
+        is_wide = values.max() > 3 * values.min()
+        ax.set(**{f"{axis}scale": "log" if is_wide else "linear"})
+        if not is_wide:
+            ax.locator_params(axis, nbins=4)  # type: ignore[arg-type]
     ax.set_title(f"Event time {curves.attrs['time']:g}")
     ax.legend(frameon=False)
     return ax

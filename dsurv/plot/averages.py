@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from dsurv._core.common.arrays import Floats, Indices
 from dsurv._core.likelihood.curves import running_survival
 from dsurv.data.checks import check_length
+from dsurv.data.covariates import take_rows
 from dsurv.data.episodes import first_rows
 from dsurv.data.event_times import times_reached
 from dsurv.data.outcome import Outcome, read_outcome
@@ -43,9 +43,8 @@ class Cohort:
         weight, firsts = self.weight, self.firsts
         if only is not None:
             firsts = np.array([only])
-            weight = (
-                weight if self.subject is None else weight * (self.subject == self.subject[only])
-            )
+            if self.subject is not None:
+                weight = weight * (self.subject == self.subject[only])
         if self.subject is not None:
             rows, risk = np.flatnonzero(weight), model.predict(X)
             at_start = np.zeros(self.subject.max() + 1)
@@ -85,7 +84,7 @@ def _batches(model: Any, X: Any, rows: Indices) -> Iterator[tuple[Indices, Any]]
     causes = getattr(model, "causes_", None)
     step = max(_BATCH_NUMBERS // len(model.times_) // (1 if causes is None else len(causes)), 1)
     for low in range(0, len(rows), step):
-        yield rows[low : low + step], _safe_indexing(X, rows[low : low + step])
+        yield rows[low : low + step], take_rows(X, rows[low : low + step])
 
 
 def _curves(model: Any, X: Any, kind: str) -> Floats:
@@ -109,7 +108,10 @@ def _survival_before(hazard: Floats) -> Floats:
 
 
 def _from_hazard(hazard: Floats, kind: str) -> Floats:
-    """As in a life table, a curve stays level while nobody is at risk. It ends with follow-up."""
+    """The product-limit curves (Aalen and Johansen, 1978), which end with follow-up.
+
+    As in a life table, a curve stays level while nobody is at risk.
+    """
     if kind == "hazard":
         return hazard
     known = np.nan_to_num(hazard)

@@ -1,6 +1,6 @@
 """How well a model fits."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,15 +25,6 @@ from dsurv.tables.discretization import at_cuts
 _POINTS = 2000
 
 
-class _Checked(NamedTuple):
-    """What the metrics of the hazard take."""
-
-    y: Any
-    hazard: Floats
-    times: Any
-    weights: dict[str, Any]
-
-
 def residuals(
     model: CurveModel[Any],
     X: Any,
@@ -49,16 +40,12 @@ def residuals(
 ) -> Axes:
     """A normal QQ plot of the subjects' residuals, in an envelope simulated from the model.
 
-    Only quantile residuals are normal under a true model, so judge the others by the envelope.
-    Frailty, weights and Aalen's model are treated as in `calibration`.
+    Only quantile residuals (Dunn and Smyth, 1996) are normal under a true model, so judge the
+    others by the envelope. Frailty, weights and Aalen's model are treated as in `calibration`.
     """
     model = as_checked(model, cluster_effects)
-    y, hazard, times, weights = _predict(model, X, y, sample_weight, weight_type, {})
-    options: dict[str, Any] = {
-        "kind": kind,
-        "random_state": make_generator(random_state),
-        **weights,
-    }
+    y, hazard, times, weights = _predict(model, X, y, sample_weight, weight_type)
+    options = {"kind": kind, "random_state": make_generator(random_state), **weights}
     values = sorted_residuals(y, hazard, times, **options)
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # Evenly along the axis, which keeps every point of the tails.
@@ -95,12 +82,10 @@ def calibration(
     By default, weights are read as the model read its own.
     """
     model = as_checked(model, cluster_effects)
-    causes, name = getattr(model, "causes_", None), "hazard"
-    of_cause: dict[str, Any] = {}
+    causes, name = getattr(model, "causes_", None), of_one_cause("hazard", cause)
     if cause is not None:
         find_cause(causes, cause)
-        of_cause, name = {"cause": cause}, of_one_cause(name, cause)
-    y, hazard, times, weights = _predict(model, X, y, sample_weight, weight_type, of_cause)
+    y, hazard, times, weights = _predict(model, X, y, sample_weight, weight_type, cause)
     bins = calibration_bins(y, hazard, times, cause=cause, causes=causes, n_bins=n_bins, **weights)
     ax = prepare(ax)
     ax.axline((0, 0), slope=1, color="black", linestyle="dashed", linewidth=0.8)
@@ -115,18 +100,15 @@ def calibration(
 
 
 def _predict(
-    model: CurveModel[Any],
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    weight_type: str,
-    of_cause: dict[str, Any],
-) -> _Checked:
+    model: CurveModel[Any], X: Any, y: Any, sample_weight: Any, weight_type: str, cause: Any = None
+) -> tuple[Any, Floats, Any, dict[str, Any]]:
+    """What the metrics of the hazard take: the outcome, the hazard, its times and the weights."""
     check_same_index(X=X, sample_weight=sample_weight)
     weights = {"sample_weight": sample_weight, "weight_type": weight_type_for(model, weight_type)}
     if not isinstance(model, AalenRidge):
+        of_cause = {} if cause is None else {"cause": cause}
         hazard = cast(HazardModel[Any], model).predict_hazard(X, history=y, **of_cause)
-        return _Checked(y, hazard, model.times_, weights)
+        return y, hazard, model.times_, weights
     check_is_fitted(model)
     cuts = model.times_[period_ends(model.times_)]
     survival = model.predict_survival(X, np.append(0, cuts))
@@ -137,4 +119,4 @@ def _predict(
     hazard = 1 - np.divide(after, before, np.zeros_like(after), where=before > 0)
     if sample_weight is not None:
         weights["sample_weight"] = weight[rows]
-    return _Checked(y, hazard, np.arange(1, len(cuts) + 1), weights)
+    return y, hazard, np.arange(1, len(cuts) + 1), weights

@@ -193,9 +193,7 @@ def _predicted(
         times = np.insert(model.fit_.domain, 1, times)
         lines = np.column_stack([np.full(len(lines), _STARTS[kind]), lines, lines[:, -1]])
     ax, pens = prepare(ax), _pens(len(curves), len(causes))
-    handles = [
-        _draw(ax, times, line, kind, number) for number, line in zip(pens, lines, strict=True)
-    ]
+    handles = [_draw(ax, times, lines[k], kind, number) for k, number in enumerate(pens)]
     names = [f"{label:.4g}" if isinstance(label, float) else label for label in labels]
     if by is None and len(curves) == 1:
         names = []
@@ -283,9 +281,8 @@ def _name_curves(
 def _draw(ax: Axes, times: Any, values: Any, kind: str, number: int) -> Any:
     if kind != "hazard":
         return ax.step(times, values, where="post", **pen(number))[0]
-    return ax.plot(
-        times, values, marker="o" if len(times) <= 40 else "", markersize=3, **pen(number)
-    )[0]
+    marker = "o" if len(times) <= 40 else ""
+    return ax.plot(times, values, marker=marker, markersize=3, **pen(number))[0]
 
 
 def _finish(ax: Axes, kind: str, causes: list[Any], is_discrete: bool) -> Axes:

@@ -54,7 +54,7 @@ def effect(
     ax.axhline(0, color="black", linewidth=0.6)
     name = literal(model.coef_names_[curve.columns[0]])
     ax.set(xlabel=name, ylabel=f"Effect of {name} ({get_link(model.fit_.link).scale})")
-    if curve.sd is not None:
+    if curve.is_of_time:
         period_axis(ax)
     return ax
 
@@ -123,9 +123,8 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
         for smooth in model.fit_.encoder.effects.smooths
         for j in smooth.columns
     ]
-    table = table[
-        table.fillna(0).ne(0).any(axis=1) & ~table.index.get_level_values(-1).isin(splines)
-    ]
+    is_kept = table.fillna(0).ne(0).any(axis=1)
+    table = table[is_kept & ~table.index.get_level_values(-1).isin(splines)]
     if len(table) > MAX_COEFFICIENTS:
         raise ValueError(
             f"There are {len(table):,} coefficients, past the limit of {MAX_COEFFICIENTS} for one "
@@ -138,12 +137,8 @@ def coefficients(models: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
     for number, model in enumerate(models.values()):
         rows = model.summary().reindex(table.index)
         places = np.arange(len(table)) + 0.7 * ((number + 0.5) / len(models) - 0.5)
-        style = {
-            "color": pen(number)["color"],
-            "marker": _MARKERS[number % len(_MARKERS)],
-            "markersize": 4,
-            "linestyle": "",
-        }
+        marker = _MARKERS[number % len(_MARKERS)]
+        style: dict[str, Any] = dict(pen(number), marker=marker, markersize=4, linestyle="")
         if "lower" in rows:
             ax.hlines(places, rows["lower"], rows["upper"], style["color"], linewidth=1)
         kept = (rows["estimate"] != 0).to_numpy()

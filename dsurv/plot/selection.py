@@ -32,11 +32,8 @@ def importance(model: HazardBoosting, *, n_terms: int = 20, ax: Axes | None = No
 def _bars(values: pd.Series, marked: list[object], n_terms: int, ax: Axes | None) -> Axes:
     top = values.nlargest(check_count("n_terms", n_terms, 1, 200))
     ax = prepare(ax, height=max(2.5, 1 + 0.2 * len(top)))
-    ax.barh(
-        range(len(top)),
-        top,
-        color=[COLOURS[0] if name in marked else PALE for name in top.index],
-    )
+    colours = [COLOURS[0] if name in marked else PALE for name in top.index]
+    ax.barh(range(len(top)), top, color=colours)
     ax.set_yticks(range(len(top)), [literal(name) for name in top.index])
     ax.set_ylim(max(len(top), 1) - 0.5, -0.5)
     return ax

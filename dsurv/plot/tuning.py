@@ -41,20 +41,19 @@ def path(
     if not isinstance(model, HazardLasso | HazardBoosting):
         raise TypeError(f"path needs a HazardLasso or a HazardBoosting, not {model!r}.")
     check_is_fitted(model)
+    scores = None
     if isinstance(model, HazardLasso):
         if not isinstance(model.alpha, str):
             raise ValueError("A HazardLasso with a fixed alpha has no path. Let it choose alpha.")
         steps, coefs, chosen = model.path_.alphas, model.path_.coefs, model.alpha_
         name = {"cv": _LOSS, "auto": "EBIC"}.get(model.alpha, model.alpha.upper())
         meaning = "start of the search" if model.criterion_ is None else "chosen penalty"
-        criterion &= model.criterion_ is not None
         if model.criterion_ is not None:
             scores = steps, np.where(np.isfinite(model.criterion_), model.criterion_, np.nan)
     else:
         steps, chosen, name = _thinned(model.path_.n_estimators), model.n_estimators_, _LOSS
         coefs = np.array([model.path_.at(step)[0] for step in steps.tolist()])
         meaning = f"stop at {chosen:,}"
-        criterion &= model.cv_risk_ is not None
         if model.cv_risk_ is not None:
             searched = _thinned(len(model.cv_risk_) - 1)
             scores = searched, model.cv_risk_[searched]
@@ -72,12 +71,9 @@ def path(
     labels.append(meaning)
     ax.set(xlabel="Iteration", ylabel="Standardised coefficient")
     if isinstance(model, HazardLasso):
-        ax.set(
-            xlabel="Penalty \N{GREEK SMALL LETTER ALPHA}",
-            xscale="log",
-            xlim=(steps[0] * 1.05, steps[-1] / 1.05),
-        )
-    if criterion:
+        limits = steps[0] * 1.05, steps[-1] / 1.05
+        ax.set(xlabel="Penalty \N{GREEK SMALL LETTER ALPHA}", xscale="log", xlim=limits)
+    if criterion and scores is not None:
         right = ax.twinx()
         right.spines["top"].set_visible(False)
         handles += right.plot(*scores, color=GREY, linestyle="dotted")
