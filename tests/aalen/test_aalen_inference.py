@@ -84,6 +84,7 @@ def test_timereg_on_untied_times(monkeypatch):
     assert_allclose(tests["p_constant_square"], [0.04165, 0.0925, 0.46495], atol=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ties", [True, False])
 @pytest.mark.parametrize("block", [2**20, 64])
 def test_robust_variance_against_every_row_at_every_time(ties, block, monkeypatch):
@@ -171,6 +172,7 @@ def test_a_treatment_that_nobody_has_at_the_start():
     assert model.intervals(2, min_time=1.5)["estimate"].iloc[0] == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robust", [False, True])
 def test_suprema_hold_their_level_for_a_rare_dummy(robust, monkeypatch):
     monkeypatch.setattr("dsurv.solvers.aalen.inference.GRID_SIZE", 25)
@@ -183,6 +185,7 @@ def test_suprema_hold_their_level_for_a_rare_dummy(robust, monkeypatch):
     assert (np.mean(rejections, axis=0) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 200)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robust", [False, True])
 def test_intervals_and_tests_hold_their_level(robust, monkeypatch):
     monkeypatch.setattr("dsurv.solvers.aalen.inference.GRID_SIZE", 25)

@@ -107,6 +107,7 @@ DESIGNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_intervals_and_tests_hold_their_level(design, quick):
     count, misses, estimates = 150, [], []

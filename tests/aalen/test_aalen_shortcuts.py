@@ -82,6 +82,7 @@ def test_threads_change_no_bit(alpha, monkeypatch):
         assert_array_equal(getattr(found, name), getattr(expected, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_clusters", [3, 400])
 def test_robust_variances_over_long_intervals_and_large_clusters(n_clusters, monkeypatch):
     monkeypatch.setattr("dsurv.solvers.aalen.inference.GRID_SIZE", 4)

@@ -10,6 +10,7 @@ from problems import random_problem
 from dsurv import AalenRidge, HazardLasso, HazardRegression, make_target
 
 
+@pytest.mark.slow
 def test_each_gives_a_valid_fit_or_a_clear_error():
     verdicts = {seed: awkward.judge(seed) for seed in range(400)}
     assert {seed: reason for seed, (kind, reason) in verdicts.items() if kind == "failed"} == {}

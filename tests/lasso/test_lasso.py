@@ -15,6 +15,7 @@ SPLINE = PSpline(n_basis=6, penalty=5)
 BASELINES = [SPLINE, PSpline(n_basis=9, degree=2, order=1, penalty=1), PerPeriod(), PerPeriod(0.3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", LINKS)
 @given(
     seed=st.integers(0, 10**6),
@@ -43,6 +44,7 @@ def test_optimality(link, seed, n, p, baseline, l1_ratio, correlation, grouped, 
     assert violations(expand(X, y, weight), path, **settings).max() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "p", "n_periods", "settings"),
     [

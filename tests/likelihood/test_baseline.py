@@ -52,6 +52,7 @@ def test_survival_follows_the_life_table_over_unequal_periods(model, n):
     assert_allclose(model.fit(x, y).predict_survival(x).mean(axis=0), observed, atol=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("q", [20, 600])
 def test_own_intercepts_do_not_drag_the_spline_down(q):
     """Near ten events a period, choosing by the counts seen would leave it the low ones."""

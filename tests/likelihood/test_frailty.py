@@ -72,6 +72,7 @@ def test_retinopathy_matches_glmer():
     assert_allclose(model.cluster_effects_.loc[[5, 14, 16]], ranef, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize(("size", "sd"), [(2, 1.5), (6, 0.6), (60, 1.0), (5, 3.0)])
 def test_regression_maximises_the_marginal_likelihood(link, size, sd):
@@ -102,6 +103,7 @@ def test_regression_maximises_the_marginal_likelihood(link, size, sd):
     assert model.log_likelihood_ == pytest.approx(likelihood, abs=close)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(seed=st.integers(0, 10**6), size=st.sampled_from([1, 4, 30]), link=st.sampled_from(LINKS))
 def test_the_path_meets_the_optimality_conditions(seed, size, link):
@@ -169,6 +171,7 @@ def test_the_variance_is_tested_on_its_boundary():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*MODELS[:2], HazardBoosting(frailty="id", cv=3)], ids=str)
 @pytest.mark.parametrize("size", [4, 60])
 def test_recovers_the_truth(model, size):

@@ -61,6 +61,7 @@ def estimates(model):
     return np.concatenate([model.coef_, model.baseline_, [model.frailty_sd_]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize(("size", "baseline"), [(2, FLAT), (3, ROUGH), (12, FLAT)])
 def test_regression_maximises_the_likelihood_given_survival_to_entry(link, size, baseline):
@@ -120,6 +121,7 @@ def test_boosting_ends_at_the_maximum():
     assert_allclose(estimates(boosted), estimates(clone(MODELS[0]).fit(frame, y)), atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", [FLAT, ROUGH], ids=["flat", "rough"])
 def test_estimates_are_unbiased_and_intervals_cover(baseline):
     found, errors = [], []
@@ -270,6 +272,7 @@ def test_a_design_is_recovered_under_its_own_reading():
         assert abs(model.frailty_sd_ - 1.2) < 3 * model.frailty_sd_error_ < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_late", [False, True])
 def test_clusters_that_are_sampled_unequally(is_late):
     """Those with an event are five times as likely to be kept."""

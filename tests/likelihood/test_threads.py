@@ -12,6 +12,7 @@ import dsurv
 from dsurv.solvers.likelihood import problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "n", "p", "form"),
     [

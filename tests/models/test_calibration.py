@@ -31,6 +31,7 @@ def mean(cells, measures):
     return cells.loc[cells["measure"].str.fullmatch(measures), "mean"].mean()
 
 
+@pytest.mark.slow
 def test_regression_keeps_its_levels(tmp_path):
     cells = run(tmp_path, "regression", CELLS, 80)
     assert suite.breaches(cells).empty
@@ -43,12 +44,14 @@ def test_regression_keeps_its_levels(tmp_path):
         assert markdown(table).count("\n") == len(table) + 2
 
 
+@pytest.mark.slow
 def test_aalens_model_keeps_its_level(tmp_path):
     cells = run(tmp_path, "aalen", CELLS, 20)
     assert suite.breaches(cells).empty
     assert mean(cells, "rejects_.*") < suite.MOST_REJECTED
 
 
+@pytest.mark.slow
 def test_the_lasso_keeps_the_effect_and_little_else(tmp_path):
     cells = run(tmp_path, "lasso", CELLS[1:], 30)
     assert suite.breaches(cells).empty

@@ -66,6 +66,7 @@ def test_cross_validation_scores_each_fold(model):
     assert_allclose(cross_val_score(model, X, y, cv=3), fold_scores(model, KFold(3).split(X)))
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_in_other_processes(model):
     ((name, values),) = GRIDS[type(model)].items()
     pipeline = Pipeline([("impute", SimpleImputer()), ("model", model)])

@@ -81,6 +81,7 @@ def guest(tmp_path_factory):
         return import_module("guest.fits")
 
 
+@pytest.mark.slow
 def test_the_manuals_example(guest):
     def fit(seed):
         X, y, _ = random_problem(seed, 200)

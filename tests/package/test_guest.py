@@ -209,6 +209,7 @@ def compare_global_state(folder):
     assert_equal(global_state(), before)
 
 
+@pytest.mark.slow
 def test_nothing_global_changes_and_nothing_is_printed_or_written(tmp_path):
     assert in_new_interpreter(compare_global_state, tmp_path) == ""
     assert not list(tmp_path.iterdir())
@@ -303,6 +304,7 @@ def fit_first_in_threads():
     assert_equal(threaded, 2 * list(every_answer().values()))
 
 
+@pytest.mark.slow
 def test_threads_give_the_serial_result_from_the_first_import_on():
     assert in_new_interpreter(fit_first_in_threads) == ""
 
@@ -313,6 +315,7 @@ def ask_for_every_name_in_threads():
     assert [own.__name__.rpartition(".")[2] for own in found] == names
 
 
+@pytest.mark.slow
 def test_threads_can_each_be_first_to_use_a_name():
     assert in_new_interpreter(ask_for_every_name_in_threads) == ""
 
@@ -331,6 +334,7 @@ def fit_after_fork():
         assert_equal([result.get(timeout=300) for result in pending], 2 * [expected])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is forking safe")
 def test_a_forked_child_gives_the_serial_result():
     assert in_new_interpreter(fit_after_fork) == ""

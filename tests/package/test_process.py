@@ -31,6 +31,7 @@ def python(*arguments, **environment):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [build for build in SUPPORTED if build != ACTIVE])
 def test_every_other_build(build):
     active = python(
@@ -49,6 +50,7 @@ def test_an_unknown_build_is_refused():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize(
     "call",

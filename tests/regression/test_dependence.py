@@ -71,6 +71,7 @@ def test_robust_errors_are_those_of_the_person_period_table(sizes):
     assert_allclose(model.wald_tests()["p_value"], summary["p_value"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cluster", "frailty"])
 def test_a_factor_of_few_clusters_is_tested_at_its_level(how):
     model, p_values = HazardRegression(formula="C(ward) + x", **{how: "site"}), []

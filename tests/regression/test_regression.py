@@ -272,6 +272,7 @@ def test_ordinary_data_are_never_taken_for_separated():
     assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
 
 
+@pytest.mark.slow
 def test_a_bend_is_tested_at_its_level_and_its_smoothness_settles():
     p_values = []
     for seed in range(300):

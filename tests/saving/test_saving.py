@@ -671,6 +671,7 @@ def mutate(fields, chance):
         container[key] = deepcopy(other[name] if action == 7 else chance.choice(ODD))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*KINDS, "regression-causes", "boosting-array", "aalen-array"])
 def test_fuzzed_fields_are_refused_or_usable(case, path):
     fitted(case).save(path, include_data=True)

@@ -22,6 +22,7 @@ def test_the_papers_design():
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_reproduce(tmp_path, capsys):
     assert reproduce(tmp_path, "--replicates", 2, "--jobs", 1) == 0
     shorter = pd.read_csv(tmp_path / "replicates.csv")

@@ -82,6 +82,7 @@ def test_workers_change_nothing(expected, tmp_path, n_jobs):
     assert_same(small().run(tmp_path, n_jobs=n_jobs), expected)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_changes_nothing_and_survives_a_death(expected, toml, tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {
@@ -126,6 +127,7 @@ def test_a_study_is_extended_and_other_scenarios_change_nothing(expected, tmp_pa
     assert moved._plan.scenarios[1].id == expected.replicates()["scenario"].iloc[-1]
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT", "full disk"])
 def test_a_stopped_run_carries_on(toml, tmp_path, how):
@@ -159,6 +161,7 @@ def test_a_stopped_run_carries_on(toml, tmp_path, how):
     assert_same(Results(out), small().run(tmp_path / "whole", count, n_jobs=2))
 
 
+@pytest.mark.slow
 def test_failures_are_counted_and_never_hidden(tmp_path):
     def moody(X, y):
         if X[0, 0] > 0.5:
@@ -425,6 +428,7 @@ def test_what_a_method_holds_is_part_of_it(tmp_path, make, first, second):
         small(methods={"own": make(second)}).run(tmp_path, 3, n_jobs=None)
 
 
+@pytest.mark.slow
 def test_own_code_is_known_again_in_a_second_run_and_a_new_process(tmp_path):
     script = f"""{OWN_CLASS}
 import dsurv
@@ -557,6 +561,7 @@ def test_a_search_gives_its_best_estimates():
     assert_allclose(trial.coef, trial.model.best_estimator_.coef_)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_cannot_work_says_so(toml, tmp_path, monkeypatch, capsys):
     distributed = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}

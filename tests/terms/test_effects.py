@@ -165,6 +165,7 @@ def test_boosting_picks_the_best_learner_and_scores_held_out_rows(link):
     assert len(set(path.learners)) >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -164,6 +164,7 @@ def test_what_a_formula_needs():
         AalenRidge(formula="tv(paid)").fit(FRAME, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "formula"),
     [
