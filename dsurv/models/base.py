@@ -28,7 +28,8 @@ class Recorded[T]:
         return self if model is None else self._read(model.fit_)  # type: ignore[return-value]
 
     def __set__(self, model: Any, value: T) -> None:
-        raise AttributeError("A fitted attribute cannot be replaced. Fit the model again.")
+        if value is not self._read(model.fit_):  # as it is after `model.coef_ *= 2`
+            raise AttributeError("A fitted attribute cannot be replaced, only changed in place.")
 
 
 def _input_names(fit: Fit) -> NDArray[Any]:

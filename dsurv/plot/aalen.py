@@ -23,6 +23,7 @@ def cumulative_coef(
 
     `term` is a column's name, or "Intercept". With `level=None` only the fit is drawn.
     """
+    _check_aalen(model)
     terms = list(model.fit_.index("Intercept"))
     if term not in terms:
         raise ValueError(f"term must be one of {listed(terms, 10)}, not {term!r}.")
@@ -62,7 +63,7 @@ def cumulative_coef(
 
 def ridge(model: AalenRidge, *, ax: Axes | None = None) -> Axes:
     """The ridge used at each event time."""
-    check_is_fitted(model)
+    _check_aalen(model)
     ax = prepare(ax)
     ax.plot(model.times_, model.path_.alphas, ".", color=COLOURS[0], markersize=4)
     scale = "log" if model.path_.alphas.all() else "linear"
@@ -72,6 +73,7 @@ def ridge(model: AalenRidge, *, ax: Axes | None = None) -> Axes:
 
 def l_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
     """Hansen's (1992) L-curve at the event time nearest `time`, with its greatest curvature."""
+    _check_aalen(model)
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "residual_norm", "solution_norm", curves["curvature"].idxmax())
     ax.set(xlabel="Residual norm", ylabel="Solution norm")
@@ -80,10 +82,17 @@ def l_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
 
 def gcv_curve(model: AalenRidge, time: float, *, ax: Axes | None = None) -> Axes:
     """The GCV criterion (Golub et al., 1979) at the event time nearest `time`, with its minimum."""
+    _check_aalen(model)
     curves = model.ridge_curves(time)
     ax = _curve(ax, curves, "alpha", "gcv", curves["gcv"].idxmin())
     ax.set(xlabel="Ridge", ylabel="GCV")
     return ax
+
+
+def _check_aalen(model: Any) -> None:
+    check_is_fitted(model)
+    if not isinstance(model, AalenRidge):
+        raise TypeError(f"This plot needs an AalenRidge, not {type(model).__name__}.")
 
 
 def _curve(ax: Axes | None, curves: Any, x: str, y: str, best: int) -> Axes:

@@ -114,6 +114,8 @@ class Encoder:
                 [getattr(column, "codes", column) for column in columns.values()]
             )
             check_outcome_is_absent(Covariates(inputs * 1.0, list(columns)), outcome, weight)
+        for part in formula.parts:
+            part.check_comparisons(columns)
         texts -= formula.declared
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):

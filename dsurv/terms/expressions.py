@@ -23,6 +23,7 @@ MAX_TEXT = 200  # NumPy repeats it in each row
 
 _TRANSFORMS: dict[str, Callable[..., Transform]] = {
     "C": Factor,
+    "factor": Factor,
     "poly": Polynomial,
     **SCALINGS,
     **SPLINES,
@@ -50,7 +51,17 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_FLAGS = {"TRUE": True, "FALSE": False}
 _NUMBERS = {"np.e": np.e, "np.inf": np.inf, "np.pi": np.pi}
+
+# For what R has, where a computed column would give another model or is not needed.
+_INSTEAD = {
+    "cluster()": "Name that column as cluster=",
+    "frailty()": "Name that column as frailty=",
+    "offset()": "No term has a fixed coefficient; a column would have its own estimated",
+    "relevel()": "Write it as in C(region, Treatment('north'))",
+    "strata()": "For a smooth baseline in each stratum, write tv(C(...))",
+}
 
 
 class _Read(NamedTuple):
@@ -68,6 +79,7 @@ class Expression:
     Attributes
     ----------
     columns : the names that it reads, in order
+    comparisons : each column that it compares, and the values it names; None if it needs an order
     transforms : its calls that learn from the data: the outermost, then level by level
     expansion : the outermost call, if that makes several columns of what `evaluate` gives
     """
@@ -76,6 +88,7 @@ class Expression:
         self._names, self._is_typed = names, is_typed
         self._transforms: dict[ast.AST, Transform] = {}
         self.columns: dict[Any, None] = {}
+        self.comparisons: list[tuple[Any, list[Any] | None]] = []
         tree = names.parse(text, caret="^" if is_typed else "**")
         self._root = self._read(tree, 0)
         if not self.columns:
@@ -94,7 +107,10 @@ class Expression:
             arguments = [value(argument) for argument in step.arguments]
             if weight is not None and isinstance(step.function, Transform):
                 step.function.learn(arguments[0], weight)
-            return step.function(*arguments)
+            result = step.function(*arguments)
+            if not self._is_typed:
+                functions.check_keeps_missing(arguments, result)
+            return result
 
         return value(self._root)
 
@@ -105,6 +121,8 @@ class Expression:
         call = partial(self._call, depth=depth + 1)
         arithmetic = functions.as_typed if self._is_typed else functions.in_floats
         match node:
+            case ast.Name(name) if name in _FLAGS and name not in self._names.columns:
+                return _FLAGS[name]
             case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 column = self._names.find(name.strip("`") if isinstance(node, ast.Name) else name)
                 self.columns[column] = None
@@ -124,7 +142,8 @@ class Expression:
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
                 return call(partial(arithmetic, _OPERATORS[type(sign)]), [operand])
             case ast.Compare(left, [relation], [right]) if type(relation) in _COMPARISONS:
-                return call(_COMPARISONS[type(relation)], [left, right])
+                step = call(_COMPARISONS[type(relation)], [left, right])
+                return self._compares(step, isinstance(relation, ast.Eq | ast.NotEq))
             case ast.Compare(_, [_, _, *_]) | ast.BoolOp():
                 raise ValueError("conditions are joined as in (a > 1) & (b < 2), with the brackets")
             case ast.Call(ast.Name("I"), [operand], []):
@@ -136,27 +155,45 @@ class Expression:
                 if depth:
                     raise ValueError(f"{name}() makes columns, and cannot be inside another call")
                 return self._read_rows(operand, depth + 1)
-            case ast.Call(function, operands, []) if ufunc := functions.UFUNCS.get(_name(function)):
-                if len(operands) != ufunc.nin:
-                    raise ValueError(f"{_name(function)}() takes {ufunc.nin} of those arguments")
+            case ast.Call(function, operands, keywords) if ufunc := functions.UFUNCS.get(
+                _name(function)
+            ):
+                if keywords or len(operands) != ufunc.nin:
+                    raise ValueError(f"{_name(function)}() takes {ufunc.nin} plain argument(s)")
                 return call(partial(arithmetic, ufunc), operands)
-            case ast.Call(function, operands, []) if _name(function) in functions.ELEMENTWISE:
+            case ast.Call(function, operands, keywords) if _name(function) in functions.ELEMENTWISE:
+                if keywords:
+                    raise ValueError(f"{_name(function)}() takes its arguments without names")
                 return call(functions.ELEMENTWISE[_name(function)], operands)
             case ast.Call(function, [first, *rest], keywords) if (
                 _name(function) in functions.MAKERS
             ):
                 made = self._bind(functions.MAKERS[_name(function)], rest, keywords)
-                return _Call(made, [self._read_rows(first, depth + 1)])
+                return self._method(made, self._read_rows(first, depth + 1))
             case ast.Call(ast.Attribute(first, name), rest, keywords) if name in functions.METHODS:
                 if name == "astype":  # whose argument is a bare word
                     rest = [ast.Constant(ast.unparse(word).strip("'")) for word in rest]
                 made = self._bind(functions.METHODS[name], rest, keywords)
-                return _Call(made, [self._read_rows(first, depth + 1)])
+                return self._method(made, self._read_rows(first, depth + 1))
         shown = f"{ast.unparse(node.func)}()" if isinstance(node, ast.Call) else ast.unparse(node)
-        raise ValueError(
-            f"{shown[:100]} is not among the forms that a formula may hold. Compute that term as a "
-            "column of X. To take a mean or an sd from the data, use center() or scale()"
-        )
+        advice = _INSTEAD.get(shown, "Compute that term as a column of X")
+        if shown.endswith(("mean()", "std()", "sd()")):
+            advice += ". To take a mean or an sd from the data, use center() or scale()"
+        raise ValueError(f"{shown[:100]} is not among the forms that a formula may hold. {advice}")
+
+    def _method(self, made: partial[Any], operand: Any) -> Any:
+        step = _Call(made, [operand])
+        if "values" in made.keywords and isinstance(operand, _Read):
+            self.comparisons.append((operand.column, made.keywords["values"]))
+        return self._compares(step, False) if "inclusive" in made.keywords else step
+
+    def _compares(self, step: Any, is_equality: bool) -> Any:
+        operands = step.arguments if isinstance(step, _Call) else []
+        named = [value for value in operands if not isinstance(value, _Call | _Read)]
+        for operand in operands:
+            if isinstance(operand, _Read):
+                self.comparisons.append((operand.column, named if is_equality else None))
+        return step
 
     def _read_rows(self, node: ast.expr, depth: int) -> Any:
         if not isinstance(step := self._read(node, depth), _Call | _Read):
@@ -178,7 +215,7 @@ class Expression:
 
     def _constant(self, node: ast.expr) -> Any:
         match node:
-            case ast.List(items) | ast.Tuple(items):
+            case ast.List(items) | ast.Tuple(items) | ast.Call(ast.Name("c"), items, []):
                 return [self._constant(item) for item in items]
             case ast.Dict(keys, items) if all(keys):  # None stands for **
                 pairs = zip(filter(None, keys), items, strict=True)

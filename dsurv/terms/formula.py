@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dsurv._core.common.arrays import Floats
+from dsurv.data.checks import listed
 from dsurv.terms.columns import MAX_LEVELS, Column, check_coded_size
 from dsurv.terms.expressions import Expression
 from dsurv.terms.factors import Factor
@@ -35,13 +36,27 @@ class Part:
         self.kind, self.text = atom
         self.expansion: Expansion = Numbers()
         self.transforms: list[Transform] = []
+        self.comparisons: list[tuple[Any, list[Any] | None]] = []
         self.columns = [self.text] if self.kind == "column" else []
         self._is_typed, self._expression = is_typed, None
         if self.kind == "expression":
             with refusing(self.text):
                 expression = self._expression = Expression(self.text, names, is_typed=is_typed)
             self.columns, self.transforms = list(expression.columns), expression.transforms
+            self.comparisons = expression.comparisons
             self._expand_by(expression.expansion or self.expansion)
+
+    def check_comparisons(self, columns: dict[Any, Column]) -> None:
+        """A misspelt level would give a column of zeros, and no file keeps a factor's order."""
+        for name, values in self.comparisons:
+            if not isinstance(factor := columns[name], pd.Categorical):
+                continue
+            with refusing(self.text):
+                levels = listed(factor.categories, 10)
+                if values is None:
+                    raise ValueError(f"{name} is a factor. List some of {levels} in .isin([...])")
+                if unknown := [value for value in values if value not in factor.categories]:
+                    raise ValueError(f"{unknown[0]!r} is not among the levels of {name}, {levels}")
 
     def use_levels(self, levels: dict[Any, pd.Index]) -> None:
         """Those of X's own factors."""

@@ -18,10 +18,11 @@ _IN_NUMPY = """
     logical_and logical_not logical_or maximum minimum mod multiply negative power reciprocal rint
     sign sin sinh sqrt square subtract tan tanh trunc
 """
-_BARE = "abs cos exp exp2 log log10 log1p log2 sin sqrt"
+_BARE = "abs cos exp exp2 floor log log10 log1p log2 sin sqrt"
 UFUNCS: dict[str, np.ufunc] = {
     **{f"np.{name}": getattr(np, name) for name in _IN_NUMPY.split()},
     **{name: getattr(np, name) for name in _BARE.split()},
+    **{"ceiling": np.ceil, "pmax": np.maximum, "pmin": np.minimum},  # as R has them
 }
 _LOGICAL = {np.bitwise_and, np.bitwise_or, np.invert}
 _TYPES = {"bool": bool, "float": float, "int": int}
@@ -59,6 +60,13 @@ def as_typed(ufunc: np.ufunc, *operands: Any) -> Any:
     return np.asarray(ufunc(*(pd.Series(numbers(x)) if np.ndim(x) else x for x in operands)))
 
 
+def check_keeps_missing(arguments: list[Any], result: Any) -> None:
+    """A flag or a whole number would hide that its argument had no value."""
+    for x in arguments if np.asarray(result).dtype.kind in "biu" else []:
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any():
+            raise ValueError(f"a value inside it is missing in row {np.isnan(x).argmax()}")
+
+
 def _exp10(x: Any) -> Any:
     return 10.0 ** numbers(x)
 
@@ -91,7 +99,9 @@ def _digitize(x: Any, bins: NDArray[Any], right: bool) -> Any:
 
 def _astype(x: Any, kind: type) -> Any:
     values = np.asarray(x).astype(bool if kind is bool else np.float64)
-    return in_floats(np.trunc, values).astype(np.int64) if kind is int else values
+    if kind is not int:
+        return values
+    return values.astype(np.int64) if (np.abs(values) < 2**53).all() else np.trunc(values)
 
 
 def _single(*values: Any) -> None:
@@ -136,6 +146,7 @@ def round_(decimals: int = 0) -> OfColumn:
 # Any of these functions' arguments may be a column.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "exp10": _exp10,
+    "ifelse": _where,
     "np.clip": _clip,
     "np.where": _where,
 }

@@ -57,11 +57,7 @@ def read_formula(
     parser, specials = _Parser(text, Names(columns), skipped), dict[Any, Special]()
     terms = []
     for atoms in parser.formula().values():
-        if atoms and all(atom.kind == "number" for atom in atoms):
-            raise ValueError(
-                f"formula has the number {atoms[0].text} as a term. Write arithmetic as in "
-                "I(2 * x), and put a column that is named by a number in backticks."
-            )
+        _check_not_number(atoms)
         if found := [parser.curves[atom] for atom in atoms if atom in parser.curves]:
             special, inner = found[0]
             if len(atoms) > 1:
@@ -109,6 +105,7 @@ class _Parser:
                 if adds:
                     terms.setdefault(key, atoms)
                 else:
+                    _check_not_number(atoms)
                     terms.pop(key, None)
             if self._next not in ("+", "-"):
                 return terms
@@ -121,6 +118,8 @@ class _Parser:
                 _check_differ(left, right)
                 parts = left, right, self._multiply(left, right)
             else:
+                for atoms in (*left.values(), *right.values()):
+                    _check_not_number(atoms)
                 outer, inner = (left, right) if symbol == "/" else (right, left)
                 parts = outer, self._multiply(_distinct([chain(*outer.values())]), inner), {}
             left = _distinct(atoms for part in parts for atoms in part.values())
@@ -237,6 +236,14 @@ def _distinct(terms: Iterable[Iterable[Atom]]) -> Products:
     for atoms in map(dict.fromkeys, terms):
         found.setdefault(frozenset(atoms), tuple(atoms))
     return found
+
+
+def _check_not_number(atoms: Product) -> None:
+    if atoms and all(atom.kind == "number" for atom in atoms):
+        raise ValueError(
+            f"formula has the number {atoms[0].text} as a term. Write arithmetic as in "
+            "I(x / 10), and put a column that is named by a number in backticks."
+        )
 
 
 def _check_differ(left: Products, right: Products, exponent: str = "2") -> None:

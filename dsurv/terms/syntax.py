@@ -18,6 +18,7 @@ QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`"""
 # Quotes, a name that is not an attribute or an option's, or R's power.
 _PIECE = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*=[^=])|\^(?=[\s(-]*[\d.])", re.S)
 _MOST_DOTS = 20
+_UNREAD = "it cannot be read. Calls are in Python's syntax, as in C(a), I(~b) and c.isin([1, 2])"
 
 
 class UnknownColumnError(ValueError):
@@ -98,6 +99,8 @@ def refusing(text: str) -> Iterator[None]:
         ValueError,
     ) as error:
         is_unread = isinstance(error, SyntaxError | MemoryError | RecursionError)
-        reason = "it cannot be read" if is_unread else str(error).rstrip(".")[:500]
+        reason = _UNREAD if is_unread else str(error).rstrip(".")[:500]
+        if isinstance(error, TypeError):  # a wrong argument, which names a function of ours
+            reason = re.sub(r"^[\w.]+\(\) ", "it ", reason)
         shown = text if len(text) < 200 else f"{text[:200]}..."
         raise ValueError(f"formula has {shown}, but {reason}.") from None

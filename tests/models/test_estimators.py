@@ -98,3 +98,13 @@ def test_the_generator_and_the_fit_agree_on_a_large_sample():
         first = draw.y["time"] == 1
         survivors = np.sum(~(first & draw.y["event"]))
         assert np.sum(first & ~draw.y["event"]) / survivors == pytest.approx(0.2, abs=0.005)
+
+
+def test_a_fitted_attribute_can_only_change_in_place():
+    X, y, _ = random_problem(0)
+    model = HazardRegression().fit(X, y)
+    risk = model.predict(X)
+    with pytest.raises(AttributeError, match="in place"):
+        model.coef_ = 2 * model.coef_
+    model.coef_ *= 2
+    assert_allclose(model.predict(X), 2 * risk)

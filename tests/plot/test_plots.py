@@ -167,3 +167,10 @@ def test_the_path_says_what_its_dashed_line_marks():
     ]:
         legend = plot.path(model, ax=Figure().add_subplot()).get_legend()
         assert meaning in [text.get_text() for text in legend.texts]
+
+
+def test_aalens_plots_name_the_model_that_they_need(unemployment):
+    model = dsurv.HazardLasso().fit(*unemployment)
+    for draw, *more in [(plot.ridge,), (plot.l_curve, 2), (plot.cumulative_coef, "age")]:
+        with pytest.raises(TypeError, match="needs an AalenRidge"):
+            draw(model, *more)

@@ -279,7 +279,8 @@ def test_copies_and_later_parameters_are_saved_as_they_stand(path):
         "poly(x, 3) + poly(z, degree=2, raw=True) + poly(code)",
         "cr(x, df=4) + cc(z, df=3, constraints='center') + cs(`âge (years)`, knots=[40])",
         "I(x**2 / 10**3 - -z) + {x % 1} + log(x) + np.sqrt(abs(z)) + np.sin(2 * np.pi * x)",
-        'I((x > 2) & ~paid) + I(region == "O\'Brien") + np.maximum(z, 0) + np.clip(x, 1.5, 2)',
+        "I((x > 2) & ~paid) + np.maximum(z, 0) + np.clip(x, 1.5, 2)",
+        'C(np.where(paid, "O\'Brien", "other")) + I(region == "north")',
         "I(region.isin(['north'])) + I(x.between(1, 2).astype(int)) + I(z.clip(lower=0))"
         " + np.round(x, 1)",
         "Q('âge (years)') + s(np.log(x), n_basis=6, df=3) + tv(C(code), n_basis=4) + tv(z)",

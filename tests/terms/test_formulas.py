@@ -210,7 +210,23 @@ def test_a_dot_takes_every_column_but_the_clusters():
         ("x + x**2", r"write I\(x\*\*2\)"),
         ("x^3", r"write I\(x\*\*3\)"),
         ("x * x", "with itself"),
-        ("2 * x", r"I\(2 \* x\)"),
+        ("2 * x", r"I\(x / 10\)"),
+        ("z + x / 10", r"I\(x / 10\)"),
+        ("x - 50", "the number 50"),
+        ("I(g == 'North')", "'North' is not among the levels of g"),
+        ("g.isin(['north', 'east'])", "'east' is not among the levels of g"),
+        ("np.isin(h, [1])", "1 is not among the levels of h"),
+        ("I(h > 'v')", "h is a factor"),
+        ("h.between('v', 'u')", "h is a factor"),
+        ("np.log(code - 1).astype(int)", "infinite"),
+        ("I(sqrt(z) > 1)", "missing in row"),
+        ("np.digitize(log(z), [0])", "missing in row"),
+        ("strata(g)", r"tv\(C"),
+        ("offset(x)", "No term has a fixed coefficient"),
+        ("as.factor(g)", r"as in C\(a\)"),
+        ("log(x, base=2)", "1 plain argument"),
+        ("np.clip(x, a_min=1, a_max=2)", "without names"),
+        ("C(g, ref='west')", "but it got an unexpected keyword argument 'ref'"),
         ("I(paid ^ paid)", "ambiguous"),
         (". - Code", "Did you mean 'code'"),
         ("np.log(Paid)", "Did you mean 'paid'"),
@@ -239,6 +255,25 @@ def test_a_dot_takes_every_column_but_the_clusters():
 def test_what_is_refused(formula, message):
     with pytest.raises(ValueError, match=message):
         encoder_of(formula)
+
+
+@pytest.mark.parametrize(
+    ("in_r", "in_python"),
+    [
+        ("factor(code)", "C(code)"),
+        ("poly(x, 2, raw=TRUE) + scale(z, scale=FALSE)", "x + I(x**2) + center(z)"),
+        ("ns(x, knots=c(1.5, 2))", "ns(x, knots=[1.5, 2])"),
+        ("ifelse(paid, pmax(x, 2), pmin(z, 0))", "np.where(paid, x.clip(2), z.clip(upper=0))"),
+        ("floor(x) + ceiling(z)", "np.floor(x) + np.ceil(z)"),
+    ],
+)
+def test_spellings_from_r(in_r, in_python):
+    assert_allclose(matrix(in_r), matrix(in_python))
+
+
+def test_a_level_that_is_declared_but_unused_can_be_named():
+    frame = FRAME.assign(h=FRAME.h.cat.add_categories("w"))
+    assert_array_equal(matrix("h.isin(['u', 'w'])", frame)[:, 0], frame.h == "u")
 
 
 PIECES = r"""

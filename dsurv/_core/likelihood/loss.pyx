@@ -12,7 +12,8 @@ cdef class Loss:
     """That of independent `cells`, with one cause or several. curvature.pyx has its Hessian.
 
     A subclass may integrate over random effects, and then `has_variance`: one more parameter,
-    which the solvers move by the steps that it proposes.
+    which the solvers move by the steps that it proposes. One that overrides `evaluate` must clear
+    `is_separable`, or Newton sweeps its cells directly, a block at a time.
     """
 
     def __init__(self, Cells cells):
