@@ -6,13 +6,14 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, GRADIENT, GRADIENT_ONLY,
-    Block, Columns, Kernels, Projection, Spectra, Sweep, Tiles, Triangle,
+    Block, Columns, Kernels, Projection, Series, Spectra, Sweep, Tiles, Triangle,
     column, columns_of, padded,
 )
 
 include "functions.pxi"
 include "links.pxi"
 include "causes.pxi"
+include "series.pxi"
 include "sweep.pxi"
 include "dense.pxi"
 include "triangle.pxi"
@@ -21,7 +22,7 @@ include "jacobi.pxi"
 include "tridiagonal.pxi"
 
 cdef Kernels table = Kernels(
-    chances=chances,
+    chances=chances, sum_powers=sum_powers, sum_moments=sum_moments, weigh_terms=weigh_terms,
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,

@@ -81,6 +81,20 @@ cdef inline Cell failed(int link, vec eta) noexcept nogil:
     return cell
 
 
+cdef inline Cell survived_inside(int link, bint is_expected, vec eta, vec inside) noexcept nogil:
+    """In the lanes where `inside` is 1, and nothing where it is 0."""
+    cdef Cell cell = survived(link, eta)
+    if is_expected:
+        cell.curvature = -cell.gradient * failed(link, eta).gradient
+        # Past its clamp the cloglog's score is no longer small beside its rate.
+        cell.curvature = if_less(eta, splat(6.0), cell.curvature, splat(0.0))
+    cell.loss = cell.loss * inside
+    cell.chance = if_less(splat(0.0), inside, cell.chance, splat(1.0))
+    cell.gradient = cell.gradient * inside
+    cell.curvature = cell.curvature * inside
+    return cell
+
+
 cdef inline vec exp_or_zero(vec x) noexcept nogil:
     return if_less(x, splat(-600.0), splat(0.0), exp_clamped(x))
 

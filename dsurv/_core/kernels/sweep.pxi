@@ -90,9 +90,15 @@ cdef inline vec sweep_survived(
         vec weight = load(state.weight + row)
         vec eta = load(odds if split else state.eta + row)
         vec loss = zero, total = zero, period, chance, value, inside
+        vec[2] sums
         Cell cell
     for k in range(n_profiles if has_gradient else 0):
         store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
+    if state.series and end - start >= state.series.shortest:
+        value = (eta if split else exp_clamped(eta)) * state.series.scale
+        if max_lanes(value) <= state.series.limit:
+            sweep_series(tiles, state, want, row, value, by_basis, sums)
+            loss, total, start = sums[0], sums[1], end
     while start < end:
         chance, rest = splat(1.0), start
         if split and link == LOGIT and want != CURVATURE:
@@ -113,15 +119,10 @@ cdef inline vec sweep_survived(
                     value = value + profile[k] * load(
                         state.eta + (k + 1) * state.eta_stride + row
                     )
-                cell = survived(link, value)
-                if route == GENERAL and want == CURVATURE and tiles.is_expected:
-                    cell.curvature = -cell.gradient * failed(link, value).gradient
-                    # Past its clamp the cloglog's score is no longer small beside its rate.
-                    cell.curvature = if_less(value, splat(6.0), cell.curvature, zero)
-                cell.loss = cell.loss * inside
-                cell.chance = if_less(zero, inside, cell.chance, splat(1.0))
-                cell.gradient = cell.gradient * inside
-                cell.curvature = cell.curvature * inside
+                cell = survived_inside(
+                    link, route == GENERAL and want == CURVATURE and tiles.is_expected, value,
+                    inside,
+                )
             if not (split and link == LOGIT):
                 loss = loss + cell.loss
             if split and link == LOGIT:

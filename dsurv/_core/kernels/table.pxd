@@ -44,6 +44,18 @@ cdef struct Projection:
     Py_ssize_t width
     Py_ssize_t plane
 
+cdef struct Series:
+    # Up to odds z = exp(baseline[t] + eta) of `limit`, a survived cell's loss is a polynomial in z.
+    # Arrays hold PAD numbers per period or row, for the powers 1 to PAD.
+    double[3 * PAD] coefs  # for LOSS, GRADIENT and CURVATURE
+    double limit
+    Py_ssize_t shortest  # tile for which it beats the plain sweep
+    double scale  # the largest exp(baseline) but for the `heavy` periods, which are swept plainly
+    Py_ssize_t* heavy
+    Py_ssize_t n_heavy
+    double* odds  # exp(baseline) / scale, or 0 in a heavy period
+    double* sums  # of their powers, over the periods before each
+
 cdef struct Tiles:
     # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
     # first <= t < stop as if it survived them, and its event is accounted for after that.
@@ -79,10 +91,14 @@ cdef struct Sweep:
     double* row_loss  # where to keep each row's loss, or NULL
     double* by_row  # derivatives summed over each row's periods
     double* by_period  # and over each period's rows, one partial sum per lane
+    const Series* series  # or NULL
+    double* moments  # the series' terms, added at each row's stop and taken off at its first period
     # Curvature only: each row's cells projected on functions of time, a line for each.
     Projection projection
     double* by_basis
     Py_ssize_t by_basis_stride
+    double* row_terms  # where the series keeps its terms instead, or NULL
+    char* took_series  # then by tile
 
 cdef struct Triangle:
     double* upper  # U by rows
@@ -125,6 +141,9 @@ cdef struct Kernels:
     void (*set_baseline)(Sweep*, Py_ssize_t) noexcept nogil
     double (*sweep)(const Tiles*, const Sweep*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
     void (*sum_periods)(const Sweep*, Py_ssize_t, double*) noexcept nogil
+    void (*sum_powers)(const Series*, Py_ssize_t) noexcept nogil
+    void (*sum_moments)(const Series*, double*, Py_ssize_t, double*) noexcept nogil
+    void (*weigh_terms)(const Tiles*, const Sweep*, Columns, Py_ssize_t, double*) noexcept nogil
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil
     void (*multiply)(const double*, const double*, double*, Py_ssize_t) noexcept nogil

@@ -1,5 +1,5 @@
 from dsurv._core.common.runtime cimport Arena
-from dsurv._core.kernels.table cimport Sweep, Tiles
+from dsurv._core.kernels.table cimport Series, Sweep, Tiles
 
 
 cdef class Cells:
@@ -12,6 +12,8 @@ cdef class Cells:
     cdef Py_ssize_t depth  # a cause's layers: one, and one for each profile
     cdef Py_ssize_t n_layers  # of eta and of `by_row`
     cdef object profiles
+    cdef Series* series  # NULL where it would not pay
+    cdef double mean_length  # of the tiles
     cdef double work  # the cost of a sweep, in multiply-adds
     cdef double* events  # weighted, by slot
     cdef double* by_row
@@ -20,6 +22,7 @@ cdef class Cells:
     cdef Py_ssize_t n_threads, n_shards, shard_rows, shard_stride
     cdef double* shard_sums
     cdef double* shard_losses
+    cdef int plan_series(self, str link, weight) except -1
     cdef void set_baseline(self, const double* baseline) noexcept nogil
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil
     cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil

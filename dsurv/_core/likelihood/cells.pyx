@@ -4,11 +4,19 @@ cimport cython
 from libc.string cimport memcpy
 
 from dsurv._core.kernels.dispatch cimport kernels
-from dsurv._core.kernels.table cimport CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PROBIT, padded
+from dsurv._core.kernels.table cimport (
+    CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, padded,
+)
+from dsurv._core.likelihood.series cimport fit_series, make_series
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
+from dsurv._core.likelihood.series import SERIES_LINKS
+
 LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
+
+# What the series costs, in plain cells: for each spell, and for each period.
+SPELL_COST, PERIOD_COST = 24, 40
 
 cdef Py_ssize_t SHARD_ROWS = 2048
 cdef Py_ssize_t MAX_SHARDS = 48
@@ -80,7 +88,6 @@ cdef class Cells:
         self.by_period = arena.doubles(padded(n_causes * n_slots))
         self.plain.baseline = arena.doubles(padded(n_slots))
         self.plain.exp_baseline = arena.doubles(padded(n_slots))
-        self.plain.by_period = arena.doubles(n_causes * n_slots * lanes)
         self.by_row = self.plain.by_row = arena.doubles(rows * self.n_layers)
         cdef bint is_split = tiles.link in (LOGIT, CLOGLOG) and not n_profiles
         cdef double cell_work = 6.0 if is_split else 40.0 + 4 * n_profiles
@@ -109,15 +116,44 @@ cdef class Cells:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
+        self.plan_series(link, weight)
         self.shard_stride = n_causes * n_slots * lanes
+        self.shard_stride += (n_periods + 1) * PAD if self.series else 0
+        self.plain.by_period = arena.doubles(self.shard_stride)
+        self.plain.moments = self.plain.by_period + n_causes * n_slots * lanes
         self.n_shards = max(min(rows // max(SHARD_ROWS, self.shard_stride), MAX_SHARDS), 1)
         self.shard_rows, self.n_threads = padded((rows - 1) // self.n_shards + 1), n_threads
         self.shard_sums = arena.doubles((self.n_shards - 1) * self.shard_stride)
         self.shard_losses = arena.doubles(self.n_shards)
 
+    cdef int plan_series(self, str link, weight) except -1:
+        cdef Py_ssize_t n_tiles = self.n_rows // kernels.lanes, shortest = SPELL_COST, tile, length
+        cdef double saved = 0.0
+        cdef bint enters_late = False
+        for tile in range(n_tiles):
+            length = self.tiles.tile_stop[tile] - self.tiles.tile_first[tile]
+            saved += max(length - shortest, 0) * kernels.lanes
+            self.mean_length += length / <double>n_tiles
+        if link not in SERIES_LINKS or self.n_layers > 1 or saved <= PERIOD_COST * self.n_periods:
+            return 0
+        for tile in range(self.n_rows):
+            enters_late |= self.tiles.first[tile] > 0.0
+        # Late entrants are added to the running sums and taken off again, which costs digits.
+        if enters_late and weight.max() > 1e6 * weight.min():
+            return 0
+        self.plain.series = self.series = make_series(
+            self.arena, link, self.tiles.is_expected, self.n_periods, shortest
+        )
+        # Some of the saving is not counted, as tiles may fall back, and Ctrl-C must still be seen.
+        self.work = max(self.work - 5.7 * saved, 0.05 * self.work)
+        self.work += 6.0 * PERIOD_COST * self.n_periods
+        return 0
+
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.plain.baseline, baseline, self.n_slots * sizeof(double))
         kernels.set_baseline(&self.plain, self.n_slots)
+        if self.series:
+            fit_series(self.series, &self.plain, self.mean_length)
 
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil:
         """A sweep at the present baseline, and at an `eta` whose layers are `stride` apart.
@@ -131,6 +167,7 @@ cdef class Cells:
     cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil:
         if shard:
             request.by_period = self.shard_sums + (shard - 1) * self.shard_stride
+            request.moments = request.by_period + (self.plain.moments - self.plain.by_period)
         return request
 
     cdef double merge_shards(self, int want) noexcept nogil:
@@ -160,6 +197,8 @@ cdef class Cells:
         if want != LOSS:
             t = self.n_slots * (self.tiles.n_causes if want == CURVATURE else 1)
             kernels.sum_periods(&self.plain, t, self.by_period)
+            if self.series:
+                kernels.sum_moments(self.series, self.plain.moments, t, self.by_period)
         if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
         for t in range(0 if want == LOSS else self.n_slots):

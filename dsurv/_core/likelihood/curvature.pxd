@@ -13,8 +13,7 @@ cdef class Curvature:
         self, const Sweep* request, double* eta, Py_ssize_t begin, Py_ssize_t end
     ) except -1 nogil
     cdef void add_basis(
-        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low,
-        Py_ssize_t high,
+        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Columns lines
     ) noexcept nogil
     cdef void add_columns(
         self, Py_ssize_t begin, Py_ssize_t rows, Columns columns, const double* curvature,

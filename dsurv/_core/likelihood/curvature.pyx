@@ -30,10 +30,9 @@ cdef class Curvature:
         kernels.sweep(&self.cells.tiles, request, CURVATURE, begin, end)
 
     cdef void add_basis(
-        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low,
-        Py_ssize_t high,
+        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Columns lines
     ) noexcept nogil:
-        """Take note of the swept block, on the basis functions from `low` to `high`."""
+        """Take note of the swept block, and of its projection on these basis functions."""
 
     cdef void add_columns(
         self, Py_ssize_t begin, Py_ssize_t rows, Columns columns, const double* curvature,
@@ -148,7 +147,7 @@ cdef class Coupling(Curvature):
         memset(self.projected, 0, size * sizeof(double))
         cdef Sweep request = self.frailty.before.request(like.eta, like.eta_stride)
         request.projection, request.by_basis_stride = like.projection, like.by_basis_stride
-        request.by_basis = self.projected
+        request.by_basis, request.series = self.projected, NULL
         kernels.sweep(&self.frailty.before.tiles, &request, CURVATURE, begin, end)
 
     cdef void add(
@@ -163,15 +162,14 @@ cdef class Coupling(Curvature):
         return self.sums + (1 + k) * self.stride
 
     cdef void add_basis(
-        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low,
-        Py_ssize_t high,
+        self, const Sweep* request, Py_ssize_t begin, Py_ssize_t rows, Columns lines
     ) noexcept nogil:
         cdef Py_ssize_t stride = request.by_basis_stride, k
         if self.variance == 0.0:
             return
         self.add(self.sums, request.by_row + begin, begin, rows)
-        for k in range(low, high):
-            self.add(self.line(k), request.by_basis + k * stride, begin, rows)
+        for k in range(lines.count):
+            self.add(self.line(lines.places[k]), column(lines, k), begin, rows)
         if self.half:
             self.add(self.sums + self.half, self.frailty.before.by_row + begin, begin, rows)
             for k in range(self.m):

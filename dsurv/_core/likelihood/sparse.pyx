@@ -225,7 +225,7 @@ cdef class SparseDesign(Design):
                 if j < old:
                     continue
                 for k in range(lines.count):
-                    cross[j * cross_stride + k] += value * column(lines, k)[row]
+                    cross[j * cross_stride + lines.places[k]] += value * column(lines, k)[row]
                 diagonal[j] += value * value * weight[begin + row]
                 k, value = total, value * weight[begin + row]
                 while k:

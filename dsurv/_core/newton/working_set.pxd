@@ -35,13 +35,16 @@ cdef class WorkingSet:
     cdef double* baseline
     cdef double* eta
     cdef double* projected
+    cdef char* is_touched  # by basis function, in a block
+    cdef Py_ssize_t* touched
+    cdef double* row_terms  # this and the next two are for the series
+    cdef char* took_series
+    cdef double* moments
     cdef double* lifted_sums  # by member: the curvature times its column as stored
     cdef double total_curvature
     cdef int plan_projection(self) except -1
     cdef double* lines(self, Py_ssize_t layer) noexcept nogil
-    cdef Columns basis_lines(
-        self, Py_ssize_t layer, Py_ssize_t low, Py_ssize_t high
-    ) noexcept nogil
+    cdef Columns basis_lines(self, Py_ssize_t layer, Py_ssize_t count) noexcept nogil
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil
     cdef void add(self, Py_ssize_t group) noexcept nogil
     cdef int freeze(self, const double* baseline, const double* eta) except -1 nogil
@@ -51,9 +54,11 @@ cdef class WorkingSet:
     cdef int lower(self) except -1 nogil
     cdef Columns members(self, Columns block, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
     cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil
-    cdef int add_dense(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low, Py_ssize_t high
-    ) except -1 nogil
+    cdef int plan_series(self) except -1 nogil
+    cdef int add_series(self) except -1 nogil
+    cdef void touch(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+    cdef Py_ssize_t find_touched(self, Py_ssize_t begin, Py_ssize_t end) noexcept nogil
+    cdef int add_dense(self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t count) except -1 nogil
     cdef void add_strip(self, Py_ssize_t strip) noexcept nogil
     cdef void add_columns(
         self, Columns block, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t layer,

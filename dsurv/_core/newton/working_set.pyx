@@ -7,7 +7,9 @@ from libc.string cimport memcpy, memset
 from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.likelihood.curvature cimport curvature_of
 from dsurv._core.likelihood.loss cimport Loss
-from dsurv._core.kernels.table cimport CURVATURE, PAD, Band, column, columns_of, padded
+from dsurv._core.kernels.table cimport (
+    CURVATURE, PAD, Band, Series, Tiles, column, columns_of, padded,
+)
 from dsurv._core.likelihood.sparse cimport SparseDesign
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
@@ -56,6 +58,7 @@ cdef class WorkingSet:
         self.block_rows = padded(PROJECTION_SIZE // n_lines + 1) | PAD
         self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
         self.projected = arena.doubles(n_lines * self.block_rows)
+        self.is_touched, self.touched = <char*>arena.allocate(basis.size), arena.indices(basis.size)
         self.lifted_sums = arena.doubles(design.n_columns)
         self.curvature = arena.doubles(cells.n_rows)
         self.eta = arena.doubles(cells.n_rows * cells.n_layers)
@@ -100,11 +103,11 @@ cdef class WorkingSet:
             cause * self.projection.plane + profile * self.basis.size
         ) * self.block_rows
 
-    cdef Columns basis_lines(
-        self, Py_ssize_t layer, Py_ssize_t low, Py_ssize_t high
-    ) noexcept nogil:
-        cdef Py_ssize_t stride = self.block_rows
-        return columns_of(self.lines(layer) + low * stride, stride, NULL, high - low)
+    cdef Columns basis_lines(self, Py_ssize_t layer, Py_ssize_t count) noexcept nogil:
+        """Those of the `touched` functions."""
+        cdef Columns lines = columns_of(self.lines(layer), self.block_rows, self.touched, count)
+        lines.places = self.touched
+        return lines
 
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """The block's curvature by row between layers a and b."""
@@ -181,6 +184,7 @@ cdef class WorkingSet:
         self.request = self.cells.request(self.eta, self.cells.n_rows)
         self.request.by_row, self.request.projection = self.curvature, self.projection
         self.request.by_basis, self.request.by_basis_stride = self.projected, self.block_rows
+        self.plan_series()
         cdef double work = <double>(self.size - old) * self.size * self.cells.n_rows
         self.n_strips = 1
         if self.has_gram and not (self.design.layers or self.design.is_sparse):
@@ -199,6 +203,8 @@ cdef class WorkingSet:
             run_tasks(add_strip, <void*>self, self.n_strips, self.n_strips)
             self.first_row += self.span
         self.cells.finish(CURVATURE)
+        if self.request.series:
+            self.add_series()
         for i in range(old, self.size if self.design.layers else 0):
             for j in range(old, i):  # a pair of layers was taken in one order only
                 self.gram[i * stride + j] += self.gram[j * stride + i]
@@ -269,61 +275,104 @@ cdef class WorkingSet:
         block.count, block.places = stop - start, self.layered.places + start
         return block
 
-    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil:
-        cdef:
-            Band band = self.basis.band
-            Py_ssize_t rows = end - begin, step = self.basis.n_causes, i, layer
-            Py_ssize_t first = self.cells.n_periods, last = -1, low, high
-        for i in range(begin // kernels.lanes, end // kernels.lanes):
-            if self.cells.tiles.tile_stop[i]:
-                first = min(first, self.cells.tiles.tile_first[i])
-                last = max(last, self.cells.tiles.tile_stop[i] - 1)
-        for i in range(begin, end if self.cells.tiles.has_event_cells else begin):
-            if self.request.event_weight[i] > 0.0:
-                first = min(first, self.cells.tiles.event_period[i])
-                last = max(last, self.cells.tiles.event_period[i])
-        self.source.sweep(&self.request, self.eta, begin, end)
-        if first > last:
+    cdef int plan_series(self) except -1 nogil:
+        """The series makes no lines, and takes a pass over the periods for each new column."""
+        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods
+        cdef double each = 5.0 * q + n * (0.5 - 0.02 * self.basis.size)  # in plain cells
+        if (
+            self.source.among_basis or self.is_scattered
+            or (self.size - self.n_built) * each > n * self.cells.mean_length
+        ):
+            self.request.series = NULL
+        if not self.request.series:
             return 0
-        # Only these basis functions are touched, which keeps short spells cheap.
-        low = high = band.first[first]
-        for i in range(first, last + 1):
-            low, high = min(low, band.first[i]), max(high, band.first[i])
-        low, high = low * step, (high + band.width) * step
+        if not self.row_terms:
+            self.row_terms = self.arena.doubles(n * PAD)
+            self.took_series = <char*>self.arena.allocate(n)
+            self.moments = self.arena.doubles(4 * (q + 1) * PAD + q + self.cross_stride)
+        memset(self.took_series, 0, n)
+        self.request.row_terms, self.request.took_series = self.row_terms, self.took_series
+        return 0
+
+    cdef int add_series(self) except -1 nogil:
+        """Its share of the new members' rows of `cross`."""
+        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods, count, i, j
+        cdef Py_ssize_t size = (q + 1) * PAD, m = self.cross_stride
+        cdef double* by_period = self.moments + 4 * size
+        cdef Columns four
+        for i in range(self.n_built, self.size, 4):
+            count = min(self.size - i, 4)
+            self.watch.spend(100.0 * (n + q))
+            self.design.block(self.columns + i, count, 0, n, &four)
+            kernels.weigh_terms(&self.cells.tiles, &self.request, four, n, self.moments)
+            for j in range(4):  # all four, to clear them
+                memset(by_period, 0, q * sizeof(double))
+                kernels.sum_moments(self.request.series, self.moments + j * size, q, by_period)
+                if j < count:
+                    self.basis.project(by_period, by_period + q)
+                    kernels.axpy(1.0, by_period + q, self.cross + (i + j) * m, m)
+        return 0
+
+    cdef void touch(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef Band band = self.basis.band
+        cdef Py_ssize_t step = self.basis.n_causes, last = -1, t
+        for t in range(first, stop):
+            if band.first[t] != last:
+                last = band.first[t]
+                memset(self.is_touched + last * step, True, band.width * step)
+
+    cdef Py_ssize_t find_touched(self, Py_ssize_t begin, Py_ssize_t end) noexcept nogil:
+        """List the basis functions whose lines a block's sweep has written to, and count them."""
+        cdef const Tiles* tiles = &self.cells.tiles
+        cdef const Series* series = self.request.series
+        cdef Py_ssize_t first = self.cells.n_periods, stop = 0, count = 0, i
+        for i in range(begin // kernels.lanes, end // kernels.lanes):
+            if tiles.tile_stop[i] and not (series and self.took_series[i]):
+                first, stop = min(first, tiles.tile_first[i]), max(stop, tiles.tile_stop[i])
+        self.touch(first, stop)
+        for i in range(begin, end if tiles.has_event_cells else begin):
+            if self.request.event_weight[i] > 0.0:
+                self.touch(tiles.event_period[i], tiles.event_period[i] + 1)
+        for i in range(series.n_heavy if series else 0):
+            self.touch(series.heavy[i], series.heavy[i] + 1)
+        for i in range(self.basis.size):
+            self.touched[count] = i
+            count, self.is_touched[i] = count + self.is_touched[i], False
+        return count
+
+    cdef int add_block(self, Py_ssize_t begin, Py_ssize_t end, bint fresh) except -1 nogil:
+        cdef Py_ssize_t rows = end - begin, step = self.basis.n_causes, i, layer
+        cdef Py_ssize_t line_size = self.block_rows * sizeof(double)
+        self.source.sweep(&self.request, self.eta, begin, end)
+        cdef Py_ssize_t count = self.find_touched(begin, end)  # which keeps short spells cheap
         if fresh:
-            self.source.add_basis(&self.request, begin, rows, low, high)
+            self.source.add_basis(&self.request, begin, rows, self.basis_lines(0, count))
         if self.is_scattered:
             (<SparseDesign>self.design).add_products(
                 self.columns, self.n_built, self.size, begin, rows, self.curvature,
-                self.basis_lines(0, low, high), self.cross + low, self.cross_stride,
+                self.basis_lines(0, count), self.cross, self.cross_stride,
                 self.gram if self.has_gram else NULL, self.gram_stride, self.diagonal,
             )
         else:
-            self.add_dense(begin, rows, low, high)
+            self.add_dense(begin, rows, count)
         for layer in range(self.cells.n_layers):
-            memset(
-                self.lines(layer) + low * self.block_rows, 0,
-                (high - low) * self.block_rows * sizeof(double),
-            )
-            memset(
-                self.products(layer, 0), 0,
-                (layer % self.cells.depth + 1) * step * self.block_rows * sizeof(double),
-            )
-        return self.watch.spend(rows * (6.0 + self.projection.width) * step * step * (last - first))
+            for i in range(count):
+                memset(self.lines(layer) + self.touched[i] * self.block_rows, 0, line_size)
+            memset(self.products(layer, 0), 0, (layer % self.cells.depth + 1) * step * line_size)
+        cdef double per_cell = (6.0 + self.projection.width) * step * step
+        return self.watch.spend(rows * per_cell * self.cells.mean_length)
 
-    cdef int add_dense(
-        self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t low, Py_ssize_t high
-    ) except -1 nogil:
+    cdef int add_dense(self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t count) except -1 nogil:
         cdef Columns block
         cdef Py_ssize_t layer, i, stop, line
         self.design.block(self.layered.homes, self.size, begin, rows, &block)
         for layer in range(self.design.n_layers):
             for i from self.first_new[layer] <= i < self.layered.starts[layer + 1] by GRAM_STRIP:
                 stop = min(i + GRAM_STRIP, self.layered.starts[layer + 1])
-                self.watch.spend(<double>rows * (stop - i) * (high - low))
+                self.watch.spend(<double>rows * (stop - i) * count)
                 kernels.gram(
-                    self.members(block, i, stop), self.basis_lines(layer, low, high), NULL, rows,
-                    1.0, high - low, self.cross + low, self.cross_stride,
+                    self.members(block, i, stop), self.basis_lines(layer, count), NULL, rows, 1.0,
+                    count, self.cross, self.cross_stride,
                 )
                 if self.n_strips == 1:
                     self.watch.spend(<double>rows * (stop - i) * self.size)
