@@ -6,8 +6,8 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.table cimport (
     CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, GRADIENT, GRADIENT_ONLY,
-    Block, Columns, Kernels, Projection, Series, Spectra, Sweep, Tiles, Triangle,
-    column, columns_of, padded,
+    N_NODES, N_POWERS, Band, Block, Columns, Kernels, Projection, Series, Spectra, Sweep, Tiles,
+    Triangle, column, columns_of, padded,
 )
 
 include "functions.pxi"
@@ -22,7 +22,8 @@ include "jacobi.pxi"
 include "tridiagonal.pxi"
 
 cdef Kernels table = Kernels(
-    chances=chances, sum_powers=sum_powers, sum_moments=sum_moments, weigh_terms=weigh_terms,
+    chances=chances, sum_factors=sum_factors, sum_lines=sum_lines, sum_moments=sum_moments,
+    weigh_terms=weigh_terms,
     lanes=LANES, set_baseline=set_baseline, sweep=sweep, sum_periods=sum_periods, dot=dot,
     axpy=axpy, multiply=multiply, track=track, dots=dots, combine=combine, gram=gram,
     forward=forward, backward=backward, standardize=standardize, absorb=absorb,

@@ -54,6 +54,9 @@ cdef inline vec sweep_causes(
                 add_to(state.by_period + (k * q + t) * LANES, value)
                 for r in range(n_profiles):
                     add_to(by_row + (k * depth + r + 1) * state.by_row_stride, value * profile[r])
+                for r in range(t * projection.width, (t + (not split)) * projection.width):
+                    lines = by_basis + (k + projection.lines[r]) * state.by_basis_stride
+                    add_to(lines, value * projection.values[r])
             for k in range(n_causes if want == CURVATURE else 0):
                 for other in range(n_causes):
                     value = weight * hazard[k] * (<double>(k == other) - hazard[other])

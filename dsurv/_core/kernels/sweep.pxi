@@ -20,7 +20,7 @@ cdef enum:
 cdef enum:  # routes through a sweep, fastest first
     SPLIT = 0
     WHOLE = 1
-    GENERAL = 2  # also with profiles, or for the expected curvature
+    GENERAL = 2  # also with profiles, for the expected curvature, and to project gradients
 
 
 cdef void set_baseline(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
@@ -94,11 +94,10 @@ cdef inline vec sweep_survived(
         Cell cell
     for k in range(n_profiles if has_gradient else 0):
         store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
-    if state.series and end - start >= state.series.shortest:
-        value = (eta if split else exp_clamped(eta)) * state.series.scale
-        if max_lanes(value) <= state.series.limit:
-            sweep_series(tiles, state, want, row, value, by_basis, sums)
-            loss, total, start = sums[0], sums[1], end
+    if state.series and end - start >= state.series.shortest and sweep_series(
+        tiles, state, want, row, odds if split else NULL, by_basis, sums
+    ):
+        loss, total, start = sums[0], sums[1], end
     while start < end:
         chance, rest = splat(1.0), start
         if split and link == LOGIT and want != CURVATURE:
@@ -135,7 +134,7 @@ cdef inline vec sweep_survived(
                 add_to(by_period + t * LANES, value)
             for k in range(n_profiles if has_gradient else 0):
                 add_to(state.by_row + (k + 1) * state.by_row_stride + row, value * profile[k])
-            if want == CURVATURE:
+            if want == CURVATURE or (route == GENERAL and has_gradient):
                 for k in range(t * projection.width, (t + 1) * projection.width):
                     add_to(by_basis + projection.lines[k] * stride, value * projection.values[k])
         if shared:
@@ -190,7 +189,7 @@ cdef inline vec sweep_failed(
                 state.by_row[(k + 1) * state.by_row_stride + row + lane] += (
                     lanes[lane] * state.profiles[t * n_profiles + k]
                 )
-            if want == CURVATURE:
+            if want == CURVATURE or route == GENERAL:
                 for k in range(t * projection.width, (t + 1) * projection.width):
                     by_basis[projection.lines[k] * state.by_basis_stride + lane] += (
                         lanes[lane] * projection.values[k]
@@ -217,7 +216,7 @@ cdef inline double sweep_rows(
             ahead, length = odds, min(end - row, <Py_ssize_t>ODDS_ROWS)
             for i from 0 <= i < length by LANES:
                 store(odds + i, exp_in_range(load(state.eta + row + i)))
-        if want == CURVATURE and state.by_basis:
+        if (want == CURVATURE or route == GENERAL) and state.by_basis:
             by_basis = state.by_basis + (row - begin)
         if n_causes > 1:
             loss = sweep_causes(
@@ -260,6 +259,9 @@ cdef inline double sweep_link(
     run = <Py_ssize_t>(LOG_RANGE / reach) if reach < LOG_RANGE else 1
     if state.n_profiles:  # no cell's chance is then small enough for 16 to underflow
         run, split = 16, False
+    cdef bint is_general = tiles.is_expected or state.n_profiles
+    if want != CURVATURE and state.by_basis:
+        split, is_general = False, True
     # The constants let the compiler specialise each loop.
     if n_causes == 2 and split:
         return sweep_rows(tiles, state, 2, LOGIT, SPLIT, want, begin, end, run)
@@ -267,7 +269,7 @@ cdef inline double sweep_link(
         return sweep_rows(tiles, state, 3, LOGIT, SPLIT, want, begin, end, run)
     if n_causes > 1 and split:
         return sweep_rows(tiles, state, n_causes, LOGIT, SPLIT, want, begin, end, run)
-    if not (tiles.is_expected or state.n_profiles):
+    if not is_general:
         if tiles.link == LOGIT and split:
             return sweep_rows(tiles, state, 1, LOGIT, SPLIT, want, begin, end, run)
         if tiles.link == CLOGLOG and split:

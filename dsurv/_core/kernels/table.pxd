@@ -6,6 +6,8 @@ A "padded" length is a multiple of PAD, so that loops need no scalar tail.
 cdef enum:
     PAD = 8
     MAX_CAUSES = 20
+    N_POWERS = 8  # the terms of each kind of series
+    N_NODES = 24
 
 cdef enum:
     LOGIT = 0
@@ -37,24 +39,35 @@ cdef struct Band:
     Py_ssize_t width
 
 cdef struct Projection:
-    # A cell in period t adds its curvature times values[t] to the lines lines[t], `width` of them.
-    # The curvature between causes k and l goes k * plane + l lines further on.
+    # A cell in period t adds its derivative times values[t] to the lines lines[t], `width` of them.
+    # The curvature between causes k and l goes k * plane + l lines further on, and k's gradient k.
     Py_ssize_t* lines
     double* values
     Py_ssize_t width
     Py_ssize_t plane
 
 cdef struct Series:
-    # Up to odds z = exp(baseline[t] + eta) of `limit`, a survived cell's loss is a polynomial in z.
-    # Arrays hold PAD numbers per period or row, for the powers 1 to PAD.
-    double[3 * PAD] coefs  # for LOSS, GRADIENT and CURVATURE
-    double limit
+    # A survived cell's loss as a sum of `size` terms, each a factor of its row times one of its
+    # period. Arrays hold that many numbers for each of their entries.
+    Py_ssize_t size
+    double[3 * N_NODES] coefs  # on a row's factors: for LOSS, GRADIENT and CURVATURE
+    double* sums[3]  # likewise, of the periods' factors before each period
     Py_ssize_t shortest  # tile for which it beats the plain sweep
-    double scale  # the largest exp(baseline) but for the `heavy` periods, which are swept plainly
+    double low  # this and the next bound the eta for which it holds
+    double high
+    # Powers of the odds, which leave the `heavy` periods to the plain sweep:
+    double scale
+    double* odds  # exp(baseline) / scale, or 0 in a heavy period
     Py_ssize_t* heavy
     Py_ssize_t n_heavy
-    double* odds  # exp(baseline) / scale, or 0 in a heavy period
-    double* sums  # of their powers, over the periods before each
+    # Interpolation in eta:
+    double[N_NODES] nodes
+    double[N_NODES] node_weights
+    # For projections, `sums` weighted by each basis function over the periods where it is not 0:
+    Py_ssize_t n_lines
+    Py_ssize_t* line_first
+    Py_ssize_t* line_stop
+    double** line_sums
 
 cdef struct Tiles:
     # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
@@ -93,11 +106,11 @@ cdef struct Sweep:
     double* by_period  # and over each period's rows, one partial sum per lane
     const Series* series  # or NULL
     double* moments  # the series' terms, added at each row's stop and taken off at its first period
-    # Curvature only: each row's cells projected on functions of time, a line for each.
+    # Each row's derivatives projected on functions of time, a line for each.
     Projection projection
     double* by_basis
     Py_ssize_t by_basis_stride
-    double* row_terms  # where the series keeps its terms instead, or NULL
+    double* row_terms  # where the series keeps its terms in place of that, or NULL
     char* took_series  # then by tile
 
 cdef struct Triangle:
@@ -141,8 +154,9 @@ cdef struct Kernels:
     void (*set_baseline)(Sweep*, Py_ssize_t) noexcept nogil
     double (*sweep)(const Tiles*, const Sweep*, int, Py_ssize_t, Py_ssize_t) noexcept nogil
     void (*sum_periods)(const Sweep*, Py_ssize_t, double*) noexcept nogil
-    void (*sum_powers)(const Series*, Py_ssize_t) noexcept nogil
-    void (*sum_moments)(const Series*, double*, Py_ssize_t, double*) noexcept nogil
+    void (*sum_factors)(const Tiles*, const Sweep*) noexcept nogil
+    void (*sum_lines)(const Series*, int, Band, Py_ssize_t) noexcept nogil
+    void (*sum_moments)(const Series*, int, double*, Py_ssize_t, double*) noexcept nogil
     void (*weigh_terms)(const Tiles*, const Sweep*, Columns, Py_ssize_t, double*) noexcept nogil
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil

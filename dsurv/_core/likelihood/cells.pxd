@@ -1,5 +1,6 @@
 from dsurv._core.common.runtime cimport Arena
 from dsurv._core.kernels.table cimport Series, Sweep, Tiles
+from dsurv._core.likelihood.basis cimport Basis
 
 
 cdef class Cells:
@@ -22,8 +23,9 @@ cdef class Cells:
     cdef Py_ssize_t n_threads, n_shards, shard_rows, shard_stride
     cdef double* shard_sums
     cdef double* shard_losses
-    cdef int plan_series(self, str link, weight) except -1
+    cdef int plan_series(self, str link, weight, double cell_work) except -1
     cdef void set_baseline(self, const double* baseline) noexcept nogil
+    cdef int prepare_projection(self, int want, Basis basis) except -1 nogil
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil
     cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil
     cdef double merge_shards(self, int want) noexcept nogil

@@ -5,9 +5,9 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, padded,
+    CLOGLOG, CURVATURE, GRADIENT, LOGIT, LOSS, MAX_CAUSES, PROBIT, padded,
 )
-from dsurv._core.likelihood.series cimport fit_series, make_series
+from dsurv._core.likelihood.series cimport find_lines, make_series, set_range
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
@@ -116,9 +116,9 @@ cdef class Cells:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
-        self.plan_series(link, weight)
+        self.plan_series(link, weight, cell_work)
         self.shard_stride = n_causes * n_slots * lanes
-        self.shard_stride += (n_periods + 1) * PAD if self.series else 0
+        self.shard_stride += (n_periods + 1) * self.series.size if self.series else 0
         self.plain.by_period = arena.doubles(self.shard_stride)
         self.plain.moments = self.plain.by_period + n_causes * n_slots * lanes
         self.n_shards = max(min(rows // max(SHARD_ROWS, self.shard_stride), MAX_SHARDS), 1)
@@ -126,7 +126,7 @@ cdef class Cells:
         self.shard_sums = arena.doubles((self.n_shards - 1) * self.shard_stride)
         self.shard_losses = arena.doubles(self.n_shards)
 
-    cdef int plan_series(self, str link, weight) except -1:
+    cdef int plan_series(self, str link, weight, double cell_work) except -1:
         cdef Py_ssize_t n_tiles = self.n_rows // kernels.lanes, shortest = SPELL_COST, tile, length
         cdef double saved = 0.0
         cdef bint enters_late = False
@@ -142,18 +142,28 @@ cdef class Cells:
         if enters_late and weight.max() > 1e6 * weight.min():
             return 0
         self.plain.series = self.series = make_series(
-            self.arena, link, self.tiles.is_expected, self.n_periods, shortest
+            self.arena, link, self.tiles.is_expected, self.n_periods
         )
+        self.series.shortest = shortest
         # Some of the saving is not counted, as tiles may fall back, and Ctrl-C must still be seen.
-        self.work = max(self.work - 5.7 * saved, 0.05 * self.work)
-        self.work += 6.0 * PERIOD_COST * self.n_periods
+        self.work = max(self.work - cell_work * saved, 0.05 * self.work)
+        self.work += cell_work * PERIOD_COST * self.n_periods
         return 0
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.plain.baseline, baseline, self.n_slots * sizeof(double))
         kernels.set_baseline(&self.plain, self.n_slots)
         if self.series:
-            fit_series(self.series, &self.plain, self.mean_length)
+            set_range(self.series, &self.plain, self.mean_length)
+            kernels.sum_factors(&self.tiles, &self.plain)
+
+    cdef int prepare_projection(self, int want, Basis basis) except -1 nogil:
+        """Call it after `set_baseline` and before a sweep that projects, always with one basis."""
+        if self.series:
+            if not self.series.n_lines:
+                find_lines(self.arena, self.series, basis.band, self.n_periods, basis.size)
+            kernels.sum_lines(self.series, want, basis.band, basis.size)
+        return 0
 
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil:
         """A sweep at the present baseline, and at an `eta` whose layers are `stride` apart.
@@ -168,6 +178,8 @@ cdef class Cells:
         if shard:
             request.by_period = self.shard_sums + (shard - 1) * self.shard_stride
             request.moments = request.by_period + (self.plain.moments - self.plain.by_period)
+            if request.by_basis:
+                request.by_basis += shard * self.shard_rows
         return request
 
     cdef double merge_shards(self, int want) noexcept nogil:
@@ -194,11 +206,13 @@ cdef class Cells:
     cdef double finish(self, int want) noexcept nogil:
         """Fill `by_period`, and return the rest of the loss."""
         cdef Py_ssize_t t
+        cdef int order
         if want != LOSS:
             t = self.n_slots * (self.tiles.n_causes if want == CURVATURE else 1)
             kernels.sum_periods(&self.plain, t, self.by_period)
             if self.series:
-                kernels.sum_moments(self.series, self.plain.moments, t, self.by_period)
+                order = CURVATURE if want == CURVATURE else GRADIENT
+                kernels.sum_moments(self.series, order, self.plain.moments, t, self.by_period)
         if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
         for t in range(0 if want == LOSS else self.n_slots):

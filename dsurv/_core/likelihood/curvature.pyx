@@ -61,6 +61,7 @@ cdef class Coupling(Curvature):
 
     cdef Arena arena
     cdef Frailty frailty
+    cdef Basis basis
     # Under late entry a line of `stride` holds the clusters twice, the second time from `half` on.
     cdef Py_ssize_t m, stride, half, capacity
     cdef double variance
@@ -76,7 +77,7 @@ cdef class Coupling(Curvature):
     def __init__(self, Frailty frailty, Basis basis):
         cdef Py_ssize_t n = frailty.cells.n_rows
         cdef Arena arena = Arena()
-        self.arena, self.frailty, self.m = arena, frailty, basis.size
+        self.arena, self.frailty, self.basis, self.m = arena, frailty, basis, basis.size
         self.half = 0 if frailty.before is None else frailty.stride
         self.stride = frailty.stride + self.half
         self.mean, self.spread = arena.doubles(frailty.stride), arena.doubles(frailty.stride)
@@ -144,10 +145,11 @@ cdef class Coupling(Curvature):
             self.projected = self.arena.doubles(size)
         if begin == 0:
             self.frailty.before.set_baseline(like.baseline)
+            self.frailty.before.prepare_projection(CURVATURE, self.basis)
         memset(self.projected, 0, size * sizeof(double))
         cdef Sweep request = self.frailty.before.request(like.eta, like.eta_stride)
         request.projection, request.by_basis_stride = like.projection, like.by_basis_stride
-        request.by_basis, request.series = self.projected, NULL
+        request.by_basis = self.projected
         kernels.sweep(&self.frailty.before.tiles, &request, CURVATURE, begin, end)
 
     cdef void add(

@@ -1,5 +1,6 @@
 cimport cython
 
+from dsurv._core.kernels.table cimport Sweep
 from dsurv._core.likelihood.cells cimport Cells
 from dsurv._core.likelihood.loss cimport Loss
 from dsurv._core.common.runtime cimport Arena, Watch
@@ -48,9 +49,9 @@ cdef class Frailty(Loss):
     cdef void add_before(self, int want, double* eta, double* out) noexcept nogil
     cdef int find_modes(self, double* eta) except -1 nogil
     cdef double weigh_nodes(self, double* eta) except? -1.0 nogil
-    cdef void average_gradients(self, double* eta) noexcept nogil
+    cdef int average_gradients(self, double* eta) except -1 nogil
     cdef void add_gradients(
-        self, Cells cells, double sign, double* eta, double* out
+        self, Cells cells, Sweep request, double sign, double* eta, double* out
     ) noexcept nogil
     cdef double untruncated(self, Py_ssize_t c) noexcept nogil
     cdef double undamped(self, Py_ssize_t c) noexcept nogil

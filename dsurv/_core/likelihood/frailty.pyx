@@ -11,7 +11,7 @@ from libc.string cimport memcpy, memset
 
 from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.kernels.table cimport (
-    CURVATURE, GRADIENT, GRADIENT_ONLY, LOSS, Columns, Sweep, column, padded,
+    CURVATURE, GRADIENT, GRADIENT_ONLY, LOSS, Columns, column, padded,
 )
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 from dsurv._core.likelihood.design cimport Design
@@ -236,15 +236,18 @@ cdef class Frailty(Loss):
             kernels.multiply(self.posterior + j * stride, mass, self.posterior + j * stride, stride)
         return loss
 
-    cdef void average_gradients(self, double* eta) noexcept nogil:
+    cdef int average_gradients(self, double* eta) except -1 nogil:
         """The marginal gradient is the posterior's mean of the gradient."""
         cdef Py_ssize_t size = self.cells.n_rows * self.cells.n_layers, t
         cdef double* by_period = self.cells.plain.by_period
+        cdef Sweep request
         memset(self.gradients, 0, size * sizeof(double))
-        self.add_gradients(self.cells, 1.0, eta, self.gradients)
+        self.request(self.cells, eta, &request)
+        self.add_gradients(self.cells, request, 1.0, eta, self.gradients)
         if self.before is not None:
-            self.add_gradients(self.before, 1.0, eta, self.gradients)
-            self.entrants.add_gradients(self.before, -1.0, eta, self.gradients)
+            self.request(self.before, eta, &request)
+            self.add_gradients(self.before, request, 1.0, eta, self.gradients)
+            self.entrants.add_gradients(self.before, request, -1.0, eta, self.gradients)
             self.before.finish(GRADIENT)
             for t in range(self.cells.n_slots):
                 by_period[t * kernels.lanes] += self.before.by_period[t]
@@ -252,12 +255,11 @@ cdef class Frailty(Loss):
         memcpy(eta, self.given, self.n * sizeof(double))
 
     cdef void add_gradients(
-        self, Cells cells, double sign, double* eta, double* out
+        self, Cells cells, Sweep request, double sign, double* eta, double* out
     ) noexcept nogil:
         """Sweep at each node under its posterior weights. The sums by period stay in `cells`."""
         cdef Py_ssize_t rows = cells.n_rows, j, i
         cdef const Py_ssize_t* cluster = self.cluster
-        cdef Sweep request = cells.request(eta, self.eta_stride)
         cdef double* scaled = self.rows
         cdef const double* posterior
         memset(scaled, 0, 2 * rows * sizeof(double))

@@ -1,3 +1,5 @@
+from dsurv._core.kernels.table cimport Projection, Sweep
+from dsurv._core.likelihood.basis cimport Basis
 from dsurv._core.likelihood.cells cimport Cells
 from dsurv._core.likelihood.design cimport Design
 
@@ -13,6 +15,11 @@ cdef class Loss:
     # At the last evaluation: the gradient in the variance, and the share of the cells' curvature
     # that a shift of every row still meets.
     cdef double variance_gradient, damping
+    # Set while `projected` wants the rows' gradients on a basis:
+    cdef Basis basis
+    cdef Projection projection
+    cdef double* by_basis
+    cdef int request(self, Cells cells, double* eta, Sweep* out) except -1 nogil
     cdef double evaluate(self, int want, double* eta) except? -1.0 nogil
     cdef double value_at(self, double variance, double* eta) except? -1.0 nogil
     cdef object lay_out(self, baseline, eta)

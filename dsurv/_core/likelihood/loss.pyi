@@ -1,4 +1,5 @@
 from dsurv._core.common.arrays import Floats
+from dsurv._core.likelihood.basis import Basis
 from dsurv._core.likelihood.cells import Cells
 from dsurv._core.likelihood.design import Design
 
@@ -9,4 +10,7 @@ class Loss:
     def gradients(
         self, baseline: Floats, eta: Floats, variance: float = 0.0
     ) -> tuple[float, Floats, Floats]: ...
+    def projected(
+        self, basis: Basis, baseline: Floats, eta: Floats, variance: float
+    ) -> tuple[Floats, Floats]: ...
     def shares(self, design: Design) -> Floats: ...

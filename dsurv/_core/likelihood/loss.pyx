@@ -2,8 +2,8 @@
 
 from libc.string cimport memcpy
 
-from dsurv._core.common.runtime cimport doubles_of
-from dsurv._core.kernels.table cimport GRADIENT, LOSS
+from dsurv._core.common.runtime cimport Arena, doubles_of
+from dsurv._core.kernels.table cimport GRADIENT, LOSS, Tiles
 
 import numpy as np
 
@@ -42,6 +42,31 @@ cdef class Loss:
         memcpy(doubles_of(periods, periods.size), self.cells.by_period, periods.nbytes)
         return value, periods, rows[:, : eta.shape[1]]
 
+    def projected(self, Basis basis, baseline, eta, double variance):
+        """Return each row's gradient in `eta`, and in the coefficients of the baseline's basis."""
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t width = basis.band.width, size = basis.n_periods * width, i, k
+        cdef Py_ssize_t* lines = arena.indices(size)
+        cdef const Tiles* tiles = &self.cells.tiles
+        by_basis = np.zeros((basis.size, self.cells.n_rows))
+        for i in range(size):
+            lines[i] = (basis.band.first[i // width] + i % width) * basis.n_causes
+        self.projection = Projection(lines, <double*>basis.band.values, width, 0)
+        self.basis, self.by_basis = basis, doubles_of(by_basis, by_basis.size)
+        try:
+            by_row = self.gradients(baseline, eta, variance)[2]
+            # Such events are not swept: each takes its weight off its own period's gradient.
+            for i in range(0 if tiles.has_event_cells else eta.shape[1]):
+                size = <Py_ssize_t>tiles.stop[i] * width
+                for k in range(size - width, size if self.cells.plain.event_weight[i] else 0):
+                    self.by_basis[
+                        (lines[k] + (<Py_ssize_t>tiles.cause[i] if basis.n_causes > 1 else 0))
+                        * self.cells.n_rows + i
+                    ] -= self.cells.plain.event_weight[i] * basis.band.values[k]
+        finally:
+            self.by_basis = NULL
+        return by_row, by_basis[:, : eta.shape[1]]
+
     def shares(self, Design design):
         """Return `unabsorbed` for each of the design's columns."""
         return np.array([self.unabsorbed(design, j) for j in range(design.n_columns)])
@@ -52,12 +77,24 @@ cdef class Loss:
         rows[:, : eta.shape[1]] = eta
         return rows
 
+    cdef int request(self, Cells cells, double* eta, Sweep* out) except -1 nogil:
+        """A sweep that adds to the gradient."""
+        out[0] = cells.request(eta, self.eta_stride)
+        if self.by_basis:
+            cells.prepare_projection(GRADIENT, self.basis)
+            out.projection, out.by_basis = self.projection, self.by_basis
+            out.by_basis_stride = cells.n_rows
+        return 0
+
     cdef double evaluate(self, int want, double* eta) except? -1.0 nogil:
         """Return the value, and leave the gradients in the cells' `by_row` and `by_period`.
 
         The baseline is the cells'. `eta` may change on the way, but is put back.
         """
-        cdef double value = self.cells.sweep(self.cells.request(eta, self.eta_stride), want)
+        cdef Sweep request = self.cells.request(eta, self.eta_stride)
+        if want == GRADIENT:
+            self.request(self.cells, eta, &request)
+        cdef double value = self.cells.sweep(request, want)
         return value + self.cells.finish(want)
 
     cdef double value_at(self, double variance, double* eta) except? -1.0 nogil:

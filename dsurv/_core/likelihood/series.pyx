@@ -1,11 +1,10 @@
-"""The polynomial behind kernels/series.pxi, and the periods that are left to the plain sweep."""
+"""The constants behind kernels/series.pxi, and what is left to the plain sweep."""
 
-from libc.math cimport INFINITY, exp, log
+from libc.math cimport INFINITY, cos, exp, log, pi, sin
 from libc.string cimport memcpy
 
 from dsurv._core.common.runtime cimport doubles_of
-from dsurv._core.kernels.dispatch cimport kernels
-from dsurv._core.kernels.table cimport PAD
+from dsurv._core.kernels.table cimport N_NODES, N_POWERS
 
 from functools import cache
 
@@ -19,6 +18,10 @@ cdef double LIMIT = 0.125  # up to these odds, eight terms give the curvature to
 cdef double LOG_LIMIT = log(LIMIT)
 cdef double BIN_WIDTH = 0.25
 cdef double HEAVY_COST = 4.0  # in plain cells
+# The probit's nodes reach this far in eta, which keeps the error near 1e-12. That is absolute, so
+# some period must have a hazard that is large beside it.
+cdef double REACH = 1.75
+cdef double LOWEST_PEAK = -4.5
 
 # A survived cell's curvature over its odds, by link and by whether it is the expected one.
 _CURVATURES = {
@@ -26,27 +29,68 @@ _CURVATURES = {
     ("cloglog", False): np.ones_like,
     ("cloglog", True): lambda z: z / np.expm1(z),
 }
-SERIES_LINKS = {link for link, _ in _CURVATURES}
+SERIES_LINKS = {"probit", *(link for link, _ in _CURVATURES)}
 
 
 @cache
 def _coefs(link, is_expected):
     """The curvature's Chebyshev interpolant, and its integrals in eta, so that the three agree."""
     exact = _CURVATURES[link, is_expected]
-    fitted = np.polynomial.Chebyshev.interpolate(exact, PAD - 1, [0, LIMIT])
+    fitted = np.polynomial.Chebyshev.interpolate(exact, N_POWERS - 1, [0, LIMIT])
     curvature = fitted.trim(1e-15).convert(kind=np.polynomial.Polynomial).coef
-    curvature, k = np.pad(curvature, (0, PAD - len(curvature))), np.arange(1, PAD + 1)
+    curvature, k = np.pad(curvature, (0, N_POWERS - len(curvature))), np.arange(N_POWERS) + 1
     return np.array([curvature / k**2, curvature / k, curvature])
 
 
-cdef Series* make_series(
-    Arena arena, str link, bint is_expected, Py_ssize_t n_periods, Py_ssize_t shortest
-) except NULL:
+cdef Series* make_series(Arena arena, str link, bint is_expected, Py_ssize_t n_periods) except NULL:
     cdef Series* series = <Series*>arena.allocate(sizeof(Series))
-    memcpy(series.coefs, doubles_of(_coefs(link, is_expected), 3 * PAD), sizeof(series.coefs))
-    series.limit, series.shortest, series.heavy = LIMIT, shortest, arena.indices(MOST_HEAVY)
-    series.odds, series.sums = arena.doubles(n_periods), arena.doubles((n_periods + 1) * PAD)
+    cdef Py_ssize_t size = N_NODES if link == "probit" else N_POWERS, k
+    coefs = np.ones((3, size)) if size == N_NODES else _coefs(link, is_expected)
+    memcpy(series.coefs, doubles_of(coefs, 3 * size), coefs.nbytes)
+    series.size = size
+    for k in range(3):  # the derivatives of a power differ only in their coefficients
+        series.sums[k] = (
+            series.sums[0] if k and size == N_POWERS else arena.doubles((n_periods + 1) * size)
+        )
+    series.odds, series.heavy = arena.doubles(n_periods), arena.indices(MOST_HEAVY)
+    for k in range(N_NODES):  # Chebyshev's points of the first kind
+        series.nodes[k] = REACH * cos(pi * (k + 0.5) / N_NODES)
+        series.node_weights[k] = (1 - 2 * (k % 2)) * sin(pi * (k + 0.5) / N_NODES)
     return series
+
+
+cdef int find_lines(
+    Arena arena, Series* series, Band band, Py_ssize_t n_periods, Py_ssize_t n_lines
+) except -1 nogil:
+    """Make room for projections on the basis."""
+    cdef Py_ssize_t total = n_lines, t, j
+    series.line_first, series.line_stop = arena.indices(n_lines), arena.indices(n_lines)
+    series.line_sums, series.n_lines = <double**>arena.allocate(n_lines * sizeof(double*)), n_lines
+    for t in range(n_periods):
+        for j in range(band.first[t], band.first[t] + band.width):
+            if band.values[t * band.width + j - band.first[t]]:
+                series.line_first[j] = series.line_first[j] if series.line_stop[j] else t
+                series.line_stop[j] = t + 1
+    for j in range(n_lines):
+        total += series.line_stop[j] - series.line_first[j]
+    cdef double* sums = arena.doubles(total * series.size)
+    for j in range(n_lines):
+        series.line_sums[j] = sums
+        sums += (series.line_stop[j] - series.line_first[j] + 1) * series.size
+    return 0
+
+
+cdef void set_range(Series* series, const Sweep* state, double mean_length) noexcept nogil:
+    """Say for which eta the series holds, at the sweep's baseline."""
+    cdef double peak = -INFINITY
+    cdef Py_ssize_t t
+    if series.size == N_POWERS:
+        set_apart(series, state, mean_length)
+        series.low, series.high = -INFINITY, LOG_LIMIT - log(series.scale)
+        return
+    for t in range(state.n_periods):
+        peak = max(peak, state.baseline[t])
+    series.low, series.high = -REACH, REACH if peak > LOWEST_PEAK else -INFINITY
 
 
 cdef inline Py_ssize_t bin_of(double baseline) noexcept nogil:
@@ -54,15 +98,15 @@ cdef inline Py_ssize_t bin_of(double baseline) noexcept nogil:
     return <Py_ssize_t>min(place, N_BINS - 1.0) if place > 0.0 else 0
 
 
-cdef void fit_series(Series* series, const Sweep* state, double mean_length) noexcept nogil:
-    """Prepare for the sweep's baseline.
+cdef void set_apart(Series* series, const Sweep* state, double mean_length) noexcept nogil:
+    """Choose the heavy periods, and scale the odds of the others.
 
     A tile takes the series only if all its odds are small, so a few high periods would shut many
     out. Those that are set apart are chosen for the least work, under an exponential tail of eta.
     """
     cdef Py_ssize_t[N_BINS] counts
     cdef Py_ssize_t n_heavy = 0, cut = 0, b, t
-    cdef double least = INFINITY, work, largest = 1e-300
+    cdef double least = INFINITY, work, largest = 1e-250
     for b in range(N_BINS):
         counts[b] = 0
     for t in range(state.n_periods):
@@ -84,4 +128,3 @@ cdef void fit_series(Series* series, const Sweep* state, double mean_length) noe
     series.scale = largest
     for t in range(state.n_periods):
         series.odds[t] *= 1.0 / largest
-    kernels.sum_powers(series, state.n_periods)

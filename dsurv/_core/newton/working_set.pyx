@@ -203,7 +203,7 @@ cdef class WorkingSet:
             run_tasks(add_strip, <void*>self, self.n_strips, self.n_strips)
             self.first_row += self.span
         self.cells.finish(CURVATURE)
-        if self.request.series:
+        if self.request.row_terms:
             self.add_series()
         for i in range(old, self.size if self.design.layers else 0):
             for j in range(old, i):  # a pair of layers was taken in one order only
@@ -276,20 +276,20 @@ cdef class WorkingSet:
         return block
 
     cdef int plan_series(self) except -1 nogil:
-        """The series makes no lines, and takes a pass over the periods for each new column."""
-        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods
-        cdef double each = 5.0 * q + n * (0.5 - 0.02 * self.basis.size)  # in plain cells
-        if (
-            self.source.among_basis or self.is_scattered
-            or (self.size - self.n_built) * each > n * self.cells.mean_length
-        ):
-            self.request.series = NULL
+        """The series can skip the lines, for a pass over the periods for each new column."""
         if not self.request.series:
             return 0
+        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods, m = self.basis.size
+        cdef Py_ssize_t size = self.request.series.size
+        # In nanoseconds, roughly: that pass less a column's product with the lines; and the lines.
+        cdef double each = size * (q + 0.15 * n) - 0.04 * m * n, lines = 0.1 * size * m * n
+        each *= self.size - self.n_built
+        if self.source.among_basis or self.is_scattered or each > lines:
+            return self.cells.prepare_projection(CURVATURE, self.basis)
         if not self.row_terms:
-            self.row_terms = self.arena.doubles(n * PAD)
+            self.row_terms = self.arena.doubles(n * size)
             self.took_series = <char*>self.arena.allocate(n)
-            self.moments = self.arena.doubles(4 * (q + 1) * PAD + q + self.cross_stride)
+            self.moments = self.arena.doubles(4 * (q + 1) * size + q + self.cross_stride)
         memset(self.took_series, 0, n)
         self.request.row_terms, self.request.took_series = self.row_terms, self.took_series
         return 0
@@ -297,7 +297,7 @@ cdef class WorkingSet:
     cdef int add_series(self) except -1 nogil:
         """Its share of the new members' rows of `cross`."""
         cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods, count, i, j
-        cdef Py_ssize_t size = (q + 1) * PAD, m = self.cross_stride
+        cdef Py_ssize_t size = (q + 1) * self.request.series.size, m = self.cross_stride
         cdef double* by_period = self.moments + 4 * size
         cdef Columns four
         for i in range(self.n_built, self.size, 4):
@@ -307,7 +307,9 @@ cdef class WorkingSet:
             kernels.weigh_terms(&self.cells.tiles, &self.request, four, n, self.moments)
             for j in range(4):  # all four, to clear them
                 memset(by_period, 0, q * sizeof(double))
-                kernels.sum_moments(self.request.series, self.moments + j * size, q, by_period)
+                kernels.sum_moments(
+                    self.request.series, CURVATURE, self.moments + j * size, q, by_period
+                )
                 if j < count:
                     self.basis.project(by_period, by_period + q)
                     kernels.axpy(1.0, by_period + q, self.cross + (i + j) * m, m)
@@ -327,7 +329,7 @@ cdef class WorkingSet:
         cdef const Series* series = self.request.series
         cdef Py_ssize_t first = self.cells.n_periods, stop = 0, count = 0, i
         for i in range(begin // kernels.lanes, end // kernels.lanes):
-            if tiles.tile_stop[i] and not (series and self.took_series[i]):
+            if tiles.tile_stop[i] and not (self.request.row_terms and self.took_series[i]):
                 first, stop = min(first, tiles.tile_first[i]), max(stop, tiles.tile_stop[i])
         self.touch(first, stop)
         for i in range(begin, end if tiles.has_event_cells else begin):

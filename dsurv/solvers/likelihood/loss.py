@@ -17,7 +17,6 @@ def make_cells(
     n_cells: float | None = None,
     *,
     expected: bool = False,
-    profiles: Floats | None = None,
 ) -> Cells:
     """Weighted so that the loss is a mean over `n_cells` cells, by default their own."""
     weight = spells.weight / (n_cells or spells.n_cells)
@@ -26,7 +25,7 @@ def make_cells(
         spells.stop,
         weight,
         weight * spells.event,
-        problem.profiles(spells) if profiles is None else profiles,
+        problem.profiles(spells),
         problem.link.name,
         expected,
         spells.cause,
@@ -40,12 +39,11 @@ def make_loss(
     spells: Spells,
     n_cells: float | None = None,
     *,
-    profiles: Floats | None = None,
     variance: float = 0.0,
     is_rough: bool = False,
 ) -> Loss:
     """A frailty's variance starts from `variance`. A rough loss only has to guide a choice."""
-    cells, intercepts = make_cells(problem, spells, n_cells, profiles=profiles), problem.intercepts
+    cells, intercepts = make_cells(problem, spells, n_cells), problem.intercepts
     if intercepts is None:
         return Loss(cells)
     return Frailty(

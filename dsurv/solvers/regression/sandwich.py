@@ -170,18 +170,18 @@ class Sandwich:
 
     def _scores(self, X: Floats, at: Indices, starts: Indices) -> Floats:
         """Each cluster's gradient."""
-        likelihood, problem, depth = self.likelihood, self.problem, self.depth
-        spells, basis = likelihood.spells.take(at), likelihood.basis.dense()
-        varying, n_causes = problem.profiles(spells), spells.n_causes
-        # The sweep sums each row's residuals against any functions of time, so also the basis.
-        profiles = np.hstack([varying, basis[: len(varying), ::n_causes]])
-        baseline = basis @ self.spline + (0.0 if likelihood.shifts is None else likelihood.shifts)
-        loss = make_loss(problem, spells, 1.0, profiles=profiles)
-        eta = np.zeros((n_causes, profiles.shape[1] + 1, len(at)))
-        eta[:, :depth] = problem.effects.eta(X, self.coef).T.reshape(n_causes, depth, -1)
-        sums = loss.gradients(baseline, eta.reshape(-1, len(at)), self.variance)[2].reshape(
-            eta.shape
+        likelihood, problem = self.likelihood, self.problem
+        loss, basis = make_loss(problem, likelihood.spells.take(at), 1.0), likelihood.basis
+        baseline = basis.expand(self.spline)
+        baseline += 0.0 if likelihood.shifts is None else likelihood.shifts
+        by_row, by_basis = loss.projected(
+            basis.compiled(0.0, 1.0, 0.0),
+            baseline,
+            problem.effects.eta(X, self.coef).T,
+            self.variance,
         )
-        by_column = [X * of_cause[self.layers].T @ self.units.T for of_cause in sums]
-        scores = np.hstack([*by_column, sums[:, depth:].T.reshape(len(at), -1)])
+        by_cause = by_row.reshape(basis.n_causes, self.depth, len(at))
+        scores = np.hstack(
+            [*(X * sums[self.layers].T @ self.units.T for sums in by_cause), by_basis.T]
+        )
         return np.add.reduceat(scores, starts) if len(starts) < len(at) else scores

@@ -1,0 +1,130 @@
+"""Long spells are swept by a series, which must give what the plain sweep gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracle import LINKS, loss_and_gradient
+from scipy import sparse
+
+import dsurv
+from dsurv import HazardBoosting, HazardLasso, HazardRegression, PerPeriod, PSpline
+from dsurv._core.likelihood import cells
+from dsurv._core.likelihood.loss import Loss
+
+LOW = {"logit": -7.0, "cloglog": -7.0, "probit": -3.2}  # about one event in a thousand days
+
+
+@pytest.mark.parametrize("link", LINKS)
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.integers(150, 300),
+    q=st.integers(150, 400),
+    spread=st.sampled_from([0.0, 0.3, 1.0, 4.0]),
+    shift=st.sampled_from([-30.0, -3.0, 0.0, 3.0, 6.0]),
+    spikes=st.sampled_from([0.0, 0.02, 0.5]),
+    enters_late=st.booleans(),
+)
+def test_matches_every_cell(link, seed, n, q, spread, shift, spikes, enters_late):
+    rng, t = np.random.default_rng(seed), np.arange(q)
+    stop = np.sort(rng.integers(1, q + 1, n))
+    first = (stop * rng.random(n) * rng.integers(2, size=n) * enters_late).astype(np.intp)
+    weight, event = rng.uniform(0.1, 3, n), rng.random(n) < 0.5
+    baseline = LOW[link] + shift + np.sin(t / 20) / 2 + 5 * (rng.random(q) < spikes)
+    eta = rng.normal(0, spread, n)
+    loss = Loss(cells.Cells(first, stop, weight, weight * event, np.empty((q, 0)), link))
+    value, by_period, (by_row,) = loss.gradients(baseline, eta[None])
+    at_risk = weight[:, None] * (first[:, None] <= t) * (t < stop[:, None])
+    failed = event[:, None] & (t == stop[:, None] - 1)
+    losses, gradients = at_risk * loss_and_gradient(link, baseline + eta[:, None], failed)
+    assert_allclose([value, loss.value(baseline, eta[None])], losses.sum(), rtol=1e-10)
+    assert_allclose(by_period, gradients.sum(axis=0), rtol=1e-9, atol=1e-10)
+    assert_allclose(by_row, gradients.sum(axis=1), rtol=1e-9, atol=1e-10)
+
+
+def daily(seed, n=1200, q=300, *, enters_late=False):
+    """With a spike on the first day and on each hundredth, and one subject far out."""
+    rng, t = np.random.default_rng(seed), np.arange(q)
+    X = pd.DataFrame(rng.normal(size=(n, 5))).add_prefix("x")
+    X.iloc[0, 0], group = 9.0, rng.integers(60, size=n)
+    eta = 0.7 * X.x0 - 0.4 * X.x1 + 0.6 * rng.normal(size=60)[group]
+    fails = rng.random((n, q)) < np.exp(eta.to_numpy()[:, None] - 6.5 + 3 * (t % 100 == 0))
+    time = np.minimum(
+        np.where(fails.any(axis=1), fails.argmax(axis=1) + 1, q), rng.integers(50, 3 * q, n)
+    )
+    entry = np.floor(time * rng.random(n) * rng.integers(2, size=n) * enters_late)
+    y = dsurv.make_target(time, fails[np.arange(n), time - 1], entry=entry)
+    return X, y, group, rng.uniform(0.5, 2, n)
+
+
+def both_ways(monkeypatch, fit):
+    by_series = fit()
+    monkeypatch.setattr(cells, "SPELL_COST", 10**9)
+    plain = fit()
+    assert not all(map(np.array_equal, by_series, plain))  # or the series was never used
+    for found, expected in zip(by_series, plain, strict=True):
+        assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("enters_late", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"baseline": PSpline()},
+        {"baseline": PerPeriod()},
+        {"cluster": "group"},
+        {"weight_type": "sampling"},
+        {"frailty": "group", "frailty_at": "origin"},
+        {"frailty": "group", "frailty_at": "origin", "robust": True},
+    ],
+    ids=str,
+)
+def test_regression_is_the_same(monkeypatch, link, enters_late, settings):
+    X, y, group, weight = daily(0, enters_late=enters_late)
+    X = X.assign(group=group) if "group" in settings.values() else X
+
+    def fit():
+        model = HazardRegression(link=link, **settings)
+        model.fit(X, y, weight if "weight_type" in settings else None)
+        return model.coef_, model.summary()["std_error"], model.predict_survival(X[:20]), model.aic_
+
+    both_ways(monkeypatch, fit)
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        HazardLasso(),
+        HazardLasso(alpha="cv", cv=3, n_alphas=10, refit=False, tol=1e-8),
+        HazardBoosting(cv=3),
+        HazardBoosting(n_estimators=100, baseline=PSpline(), refit=True),
+    ],
+    ids=str,
+)
+def test_selection_is_the_same(monkeypatch, link, model):
+    X, y, _, weight = daily(1, enters_late=True)
+
+    def fit():
+        model.set_params(link=link).fit(X, y, weight)
+        return model.coef_, model.predict_survival(X[:20])
+
+    both_ways(monkeypatch, fit)
+
+
+@pytest.mark.parametrize("density", [0.05, 0.5])
+def test_a_sparse_path_is_the_same(monkeypatch, density):
+    X, y, *_ = daily(2)
+    X = sparse.csr_array(X * (np.random.default_rng(0).random(X.shape) < density))
+    both_ways(monkeypatch, lambda: [dsurv.lasso_path(X, y, n_alphas=10, tol=1e-8).coefs])
+
+
+def test_threads_change_no_bit(monkeypatch):
+    monkeypatch.setattr("dsurv.solvers.likelihood.problem.count_threads", lambda n_jobs: n_jobs)
+    X, y, _, weight = daily(3, 30_000, 150)
+    one, three = (HazardRegression(n_jobs=count).fit(X, y, weight) for count in (1, 3))
+    assert np.array_equal(one.covariance_, three.covariance_)
