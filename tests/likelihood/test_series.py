@@ -26,8 +26,9 @@ LOW = {"logit": -7.0, "cloglog": -7.0, "probit": -3.2}  # about one event in a t
     shift=st.sampled_from([-30.0, -3.0, 0.0, 3.0, 6.0]),
     spikes=st.sampled_from([0.0, 0.02, 0.5]),
     enters_late=st.booleans(),
+    apart=st.sampled_from([0.0, 0.0, 200.0, -1000.0, 1000.0]),
 )
-def test_matches_every_cell(link, seed, n, q, spread, shift, spikes, enters_late):
+def test_matches_every_cell(link, seed, n, q, spread, shift, spikes, enters_late, apart):
     rng, t = np.random.default_rng(seed), np.arange(q)
     stop = np.sort(rng.integers(1, q + 1, n))
     first = (stop * rng.random(n) * rng.integers(2, size=n) * enters_late).astype(np.intp)
@@ -35,11 +36,13 @@ def test_matches_every_cell(link, seed, n, q, spread, shift, spikes, enters_late
     baseline = LOW[link] + shift + np.sin(t / 20) / 2 + 5 * (rng.random(q) < spikes)
     eta = rng.normal(0, spread, n)
     loss = Loss(cells.Cells(first, stop, weight, weight * event, np.empty((q, 0)), link))
-    value, by_period, (by_row,) = loss.gradients(baseline, eta[None])
+    value, by_period, (by_row,) = loss.gradients(baseline + apart, eta[None] - apart)
     at_risk = weight[:, None] * (first[:, None] <= t) * (t < stop[:, None])
     failed = event[:, None] & (t == stop[:, None] - 1)
     losses, gradients = at_risk * loss_and_gradient(link, baseline + eta[:, None], failed)
-    assert_allclose([value, loss.value(baseline, eta[None])], losses.sum(), rtol=1e-10)
+    assert_allclose(
+        [value, loss.value(baseline + apart, eta[None] - apart)], losses.sum(), rtol=1e-10
+    )
     assert_allclose(by_period, gradients.sum(axis=0), rtol=1e-9, atol=1e-10)
     assert_allclose(by_row, gradients.sum(axis=1), rtol=1e-9, atol=1e-10)
 

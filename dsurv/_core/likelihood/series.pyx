@@ -16,6 +16,7 @@ cdef enum:
 
 cdef double LIMIT = 0.125  # up to these odds, eight terms give the curvature to 1e-11
 cdef double LOG_LIMIT = log(LIMIT)
+cdef double FARTHEST = 300.0  # that baseline and eta may lie apart, as exp() is taken of each
 cdef double BIN_WIDTH = 0.25
 cdef double HEAVY_COST = 4.0  # in plain cells
 # The probit's nodes reach this far in eta, which keeps the error near 1e-12. That is absolute, so
@@ -86,7 +87,8 @@ cdef void set_range(Series* series, const Sweep* state, double mean_length) noex
     cdef Py_ssize_t t
     if series.size == N_POWERS:
         set_apart(series, state, mean_length)
-        series.low, series.high = -INFINITY, LOG_LIMIT - log(series.scale)
+        series.low, series.high = -INFINITY, min(LOG_LIMIT - log(series.scale), FARTHEST)
+        series.high = series.high if series.high > -FARTHEST else -INFINITY
         return
     for t in range(state.n_periods):
         peak = max(peak, state.baseline[t])
