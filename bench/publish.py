@@ -16,6 +16,7 @@ TITLES = {
     "lasso": "Path: ",
     "boosting": "Boosting: ",
     "regression": "Regression: ",
+    "daily": "By the day: ",
     "aalen": "Aalen: ",
     "aalen-lcurve": "Aalen's L-curve against least squares: ",
     "frailty": "Frailty: ",

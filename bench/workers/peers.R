@@ -99,6 +99,21 @@ jobs <- list(
     cost <- measure(lasso_call(glmnet::glmnet, link))
     answer("glmnet", cost, coefs = t(as.matrix(coef(cost$result))))
   },
+  coxph = function() {
+    X <- load_array("X")
+    y <- load_survival()
+    cost <- measure(function() survival::coxph(y ~ X))
+    answer("survival", cost, coefs = unname(coef(cost$result)))
+  },
+  cox_path = function() {
+    X <- load_array("X")
+    y <- load_survival()
+    lambda <- load_array("alphas")
+    cost <- measure(function() {
+      glmnet::glmnet(X, y, family = "cox", lambda = lambda, standardize = FALSE)
+    })
+    answer("glmnet", cost, coefs = t(as.matrix(coef(cost$result))))
+  },
   cv.glmnet = function() {
     folds <- load_array("fold")[load_array("row") + 1] + 1
     call <- lasso_call(glmnet::cv.glmnet, "logit", foldid = folds)
