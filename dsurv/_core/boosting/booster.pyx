@@ -77,9 +77,9 @@ cdef class Booster:
         if n_causes > 1 or loss.has_variance:
             self.gains = arena.doubles(p)
         self.eta = arena.doubles(design.n_all_rows * cells.n_layers)
-        loss.eta_stride = design.n_all_rows
+        loss.plain.eta_stride = design.n_all_rows
         if held_out is not None:
-            held_out.eta_stride = design.n_all_rows
+            held_out.plain.eta_stride = design.n_all_rows
         self.last_rows, self.row_metric = arena.doubles(layered), arena.doubles(layered)
         self.keys, self.kept = arena.doubles(p), arena.doubles(p)
         memcpy(self.kept, doubles_of(kept, p), p * sizeof(double))

@@ -163,23 +163,21 @@ cdef inline void sweep_terms(
 
 
 cdef bint sweep_series(
-    const Tiles* tiles, const Sweep* state, int want, Py_ssize_t row, const double* odds,
-    double* by_basis, vec* sums,
+    const Tiles* tiles, const Sweep* state, int want, Py_ssize_t row, double* by_basis, vec* sums
 ) noexcept nogil:
-    """Give a tile's losses and its weighted derivatives, as if all survived; or return False.
-
-    `odds` is exp(eta), or NULL.
-    """
+    """Give a tile's losses and its weighted derivatives, as if all survived; or return False."""
     cdef const Series* series = state.series
     cdef vec eta = load(state.eta + row)
     cdef double[PAD * N_NODES] scratch
     cdef double* terms = &scratch[0] if by_basis else NULL
+    if tiles.tile_stop[row // LANES] - tiles.tile_first[row // LANES] < series.shortest:
+        return False
     if not max_lanes(larger(eta - series.high, series.low - eta)) <= 0.0:
         return False
     if state.row_terms:
         terms, state.took_series[row // LANES] = state.row_terms + row * series.size, True
     if series.size == N_POWERS:
-        eta = (load(odds) if odds else exp_clamped(eta)) * series.scale
+        eta = exp_clamped(eta) * series.scale
         # Powers of this floor stay normal numbers, which are quick.
         sweep_terms(tiles, state, N_POWERS, want, row, larger(eta, splat(1e-30)), terms, sums)
     else:

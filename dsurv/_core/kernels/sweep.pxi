@@ -32,8 +32,8 @@ cdef void set_baseline(Sweep* state, Py_ssize_t n_periods) noexcept nogil:
         low = larger(low, -value)
         high = larger(high, value)
         store(state.exp_baseline + t, exp_clamped(value))
-    state.baseline_low = -max_lanes(low)
-    state.baseline_high = max_lanes(high)
+    state.extremes[0] = -max_lanes(low)
+    state.extremes[1] = max_lanes(high)
 
 
 cdef void sum_periods(const Sweep* state, Py_ssize_t n_periods, double* sums) noexcept nogil:
@@ -90,14 +90,9 @@ cdef inline vec sweep_survived(
         vec weight = load(state.weight + row)
         vec eta = load(odds if split else state.eta + row)
         vec loss = zero, total = zero, period, chance, value, inside
-        vec[2] sums
         Cell cell
     for k in range(n_profiles if has_gradient else 0):
         store(state.by_row + (k + 1) * state.by_row_stride + row, zero)
-    if state.series and end - start >= state.series.shortest and sweep_series(
-        tiles, state, want, row, odds if split else NULL, by_basis, sums
-    ):
-        loss, total, start = sums[0], sums[1], end
     while start < end:
         chance, rest = splat(1.0), start
         if split and link == LOGIT and want != CURVATURE:
@@ -142,12 +137,22 @@ cdef inline vec sweep_survived(
         elif (want == LOSS or want == GRADIENT) and link != CLOGLOG:
             loss = loss + magnitude(log_positive(chance))
         start += run
-    if link == LOGIT and not n_profiles:
+    return close_tile(state, link == LOGIT and not n_profiles, want, row, loss, total)
+
+
+cdef inline vec close_tile(
+    const Sweep* state, bint is_shortcut, int want, Py_ssize_t row, vec loss, vec total
+) noexcept nogil:
+    """Store the rows' derivatives, and weigh their losses."""
+    cdef vec weight = load(state.weight + row), value
+    if is_shortcut:
         # An event adds -eta to the loss of surviving; the caller adds the baseline's share.
         value = load(state.event_weight + row)
         if want != LOSS:
-            store(state.by_row + row, total - value if has_gradient else total)
-        return zero if want == GRADIENT_ONLY else weight * loss - value * load(state.eta + row)
+            store(state.by_row + row, total if want == CURVATURE else total - value)
+        if want == GRADIENT_ONLY:
+            return splat(0.0)
+        return weight * loss - value * load(state.eta + row)
     if want != LOSS:
         store(state.by_row + row, total)
     return weight * loss
@@ -253,9 +258,9 @@ cdef inline double sweep_link(
         for row from begin <= row < end by LANES:
             extent = larger(extent, magnitude(load(state.eta + k * state.eta_stride + row)))
     cdef double reach = max_lanes(extent)
-    cdef bint split = max(reach, state.baseline_high, -state.baseline_low) < SPLIT_RANGE
+    cdef bint split = max(reach, state.extremes[1], -state.extremes[0]) < SPLIT_RANGE
     # With every link, -log(chance) < n_causes + max(eta, 0).
-    reach = max(reach + state.baseline_high, 0.0) + n_causes
+    reach = max(reach + state.extremes[1], 0.0) + n_causes
     run = <Py_ssize_t>(LOG_RANGE / reach) if reach < LOG_RANGE else 1
     if state.n_profiles:  # no cell's chance is then small enough for 16 to underflow
         run, split = 16, False
@@ -279,10 +284,9 @@ cdef inline double sweep_link(
     return sweep_rows(tiles, state, n_causes, tiles.link, GENERAL, want, begin, end, run)
 
 
-cdef double sweep(
+cdef double sweep_plainly(
     const Tiles* tiles, const Sweep* state, int want, Py_ssize_t begin, Py_ssize_t end
 ) noexcept nogil:
-    """Sweep the padded range of rows from `begin` to `end`, and return its loss."""
     if want == LOSS:
         return sweep_link(tiles, state, LOSS, begin, end)
     if want == GRADIENT:
@@ -290,3 +294,33 @@ cdef double sweep(
     if want == GRADIENT_ONLY:
         return sweep_link(tiles, state, GRADIENT_ONLY, begin, end)
     return sweep_link(tiles, state, CURVATURE, begin, end)
+
+
+cdef double sweep(
+    const Tiles* tiles, const Sweep* state, int want, Py_ssize_t begin, Py_ssize_t end
+) noexcept nogil:
+    """Sweep the padded range of rows from `begin` to `end`, and return its loss."""
+    if not state.series:
+        return sweep_plainly(tiles, state, want, begin, end)
+    cdef Sweep rest = state[0]  # for each run of tiles that the series does not take
+    cdef Py_ssize_t waiting = begin, row
+    cdef double* by_basis = NULL
+    cdef vec[2] sums
+    cdef vec total = splat(0.0), loss
+    cdef double plain = 0.0
+    for row from begin <= row <= end by LANES:
+        by_basis = state.by_basis + (row - begin) if state.by_basis else NULL
+        if row < end and not sweep_series(tiles, state, want, row, by_basis, sums):
+            continue
+        if waiting < row:
+            rest.by_basis = by_basis - (row - waiting) if by_basis else NULL
+            plain += sweep_plainly(tiles, &rest, want, waiting, row)
+        waiting = row + LANES
+        if row < end:
+            loss = close_tile(state, not tiles.has_event_cells, want, row, sums[0], sums[1])
+            if tiles.has_event_cells:
+                loss = loss + sweep_failed(tiles, state, tiles.link, GENERAL, want, row, by_basis)
+            if want == LOSS and state.row_loss:
+                store(state.row_loss + row, loss)
+            total = total + loss
+    return sum_lanes(total) + plain

@@ -98,8 +98,7 @@ cdef struct Sweep:
     Py_ssize_t by_row_stride
     double* baseline
     double* exp_baseline
-    double baseline_low
-    double baseline_high
+    double* extremes  # the baseline's least and greatest, or 0
     const double* eta
     double* row_loss  # where to keep each row's loss, or NULL
     double* by_row  # derivatives summed over each row's periods

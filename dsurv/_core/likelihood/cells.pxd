@@ -29,5 +29,5 @@ cdef class Cells:
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil
     cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil
     cdef double merge_shards(self, int want) noexcept nogil
-    cdef double sweep(self, Sweep request, int want) noexcept nogil
+    cdef double sweep(self, const Sweep* request, int want) noexcept nogil
     cdef double finish(self, int want) noexcept nogil

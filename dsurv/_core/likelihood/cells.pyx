@@ -15,21 +15,21 @@ from dsurv._core.likelihood.series import SERIES_LINKS
 
 LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
 
-# What the series costs, in plain cells: for each spell, and for each period.
-SPELL_COST, PERIOD_COST = 24, 40
+# What the logit's series costs, in plain cells: for each spell, and for each period.
+SPELL_COST, PERIOD_COST = 40, 40
 
 cdef Py_ssize_t SHARD_ROWS = 2048
 cdef Py_ssize_t MAX_SHARDS = 48
 
 cdef struct Job:
     void* cells
-    Sweep request
+    const Sweep* request
     int want
 
 
 cdef void sweep_shard(void* context, Py_ssize_t shard) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef Sweep request = (<Cells>job.cells).for_shard(job.request, shard)
+    cdef Sweep request = (<Cells>job.cells).for_shard(job.request[0], shard)
     cdef Py_ssize_t rows = (<Cells>job.cells).shard_rows
     (<Cells>job.cells).shard_losses[shard] = kernels.sweep(
         &(<Cells>job.cells).tiles, &request, job.want, shard * rows,
@@ -87,6 +87,7 @@ cdef class Cells:
         self.events = arena.doubles(n_slots)
         self.by_period = arena.doubles(padded(n_causes * n_slots))
         self.plain.baseline = arena.doubles(padded(n_slots))
+        self.plain.extremes = arena.doubles(2)
         self.plain.exp_baseline = arena.doubles(padded(n_slots))
         self.by_row = self.plain.by_row = arena.doubles(rows * self.n_layers)
         cdef bint is_split = tiles.link in (LOGIT, CLOGLOG) and not n_profiles
@@ -127,7 +128,8 @@ cdef class Cells:
         self.shard_losses = arena.doubles(self.n_shards)
 
     cdef int plan_series(self, str link, weight, double cell_work) except -1:
-        cdef Py_ssize_t n_tiles = self.n_rows // kernels.lanes, shortest = SPELL_COST, tile, length
+        cdef Py_ssize_t n_tiles = self.n_rows // kernels.lanes, tile, length
+        cdef Py_ssize_t shortest = SPELL_COST // (2 if link == "probit" else 1)  # dear cells
         cdef double saved = 0.0
         cdef bint enters_late = False
         for tile in range(n_tiles):
@@ -166,7 +168,7 @@ cdef class Cells:
         return 0
 
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil:
-        """A sweep at the present baseline, and at an `eta` whose layers are `stride` apart.
+        """A sweep at the baseline, and at an `eta` whose layers are `stride` apart.
 
         The caller may give its copy other weights, or other places for the sums by row.
         """
@@ -195,11 +197,11 @@ cdef class Cells:
             sums += self.shard_stride
         return loss
 
-    cdef double sweep(self, Sweep request, int want) noexcept nogil:
+    cdef double sweep(self, const Sweep* request, int want) noexcept nogil:
         """Over all the rows. The sums by period add up until `finish`."""
         cdef Job job = Job(<void*>self, request, want)
         if self.n_shards == 1:
-            return kernels.sweep(&self.tiles, &request, want, 0, self.n_rows)
+            return kernels.sweep(&self.tiles, request, want, 0, self.n_rows)
         run_tasks(sweep_shard, &job, self.n_shards, threads_for(self.work, self.n_threads))
         return self.merge_shards(want)
 

@@ -103,7 +103,7 @@ cdef class Frailty(Loss):
         if self.before is not None:
             self.before.set_baseline(self.cells.plain.baseline)
             self.entrants.variance, self.entrants.tolerance = self.variance, self.tolerance
-            self.entrants.eta_stride = self.eta_stride
+            self.entrants.plain.eta_stride = self.plain.eta_stride
             value = -self.entrants.integrate(eta)
         value += self.integrate(eta)
         if self.variance == 0.0:
@@ -148,9 +148,9 @@ cdef class Frailty(Loss):
         """Add the cells before entry to a total by cluster."""
         if self.before is None:
             return
-        cdef Sweep request = self.before.request(eta, self.eta_stride)
+        cdef Sweep request = self.before.request(eta, self.plain.eta_stride)
         request.row_loss = request.by_row if want == LOSS else NULL
-        self.before.sweep(request, want)
+        self.before.sweep(&request, want)
         self.before.finish(want)
         self.total(request.by_row, self.entrants.low)
         kernels.axpy(1.0, self.entrants.low, out, self.stride)
@@ -202,14 +202,14 @@ cdef class Frailty(Loss):
         cdef double* mass = self.high
         cdef double* row
         cdef const double* shift = self.shift
-        cdef Sweep request = self.cells.request(eta, self.eta_stride)
+        cdef Sweep request = self.cells.request(eta, self.plain.eta_stride)
         self.watch.spend(2.0 * self.n_nodes * self.cells.work)
         for c in range(stride):
             top[c], mass[c], self.mean[c], self.spread[c] = -INFINITY, 0.0, 0.0, 0.0
         request.row_loss = self.rows
         for j in range(self.n_nodes):
             self.place_node(eta, j)
-            self.cells.sweep(request, LOSS)
+            self.cells.sweep(&request, LOSS)
             row, node = self.posterior + j * stride, self.log_weights[j]
             self.total(self.rows, row)
             self.add_before(LOSS, eta, row)
@@ -271,7 +271,7 @@ cdef class Frailty(Loss):
                 scaled[i] = sign * posterior[cluster[i]]
             kernels.multiply(scaled, cells.plain.event_weight, scaled + rows, rows)
             kernels.multiply(scaled, cells.plain.weight, scaled, rows)
-            cells.sweep(request, GRADIENT_ONLY)
+            cells.sweep(&request, GRADIENT_ONLY)
             kernels.axpy(1.0, cells.by_row, out, rows * cells.n_layers)
 
     cdef double untruncated(self, Py_ssize_t c) noexcept nogil:

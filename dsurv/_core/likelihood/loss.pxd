@@ -6,7 +6,7 @@ from dsurv._core.likelihood.design cimport Design
 
 cdef class Loss:
     cdef Cells cells
-    cdef Py_ssize_t eta_stride  # between its layers
+    cdef Sweep plain  # of the cells as they are; whoever lays eta out sets its stride
     cdef bint is_separable  # whether a block of rows can be swept by itself
     cdef double n_sweeps  # that one evaluation costs
     cdef bint has_variance

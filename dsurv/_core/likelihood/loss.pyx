@@ -17,7 +17,7 @@ cdef class Loss:
     """
 
     def __init__(self, Cells cells):
-        self.cells, self.eta_stride = cells, cells.n_rows
+        self.cells, self.plain = cells, cells.request(NULL, cells.n_rows)
         self.is_separable, self.n_sweeps, self.damping = True, 1.0, 1.0
 
     def value(self, baseline, eta, double variance=0.0):
@@ -73,13 +73,13 @@ cdef class Loss:
 
     cdef object lay_out(self, baseline, eta):
         self.cells.set_baseline(doubles_of(baseline, self.cells.n_slots))
-        rows = np.zeros((self.cells.n_layers, self.eta_stride))
+        rows = np.zeros((self.cells.n_layers, self.plain.eta_stride))
         rows[:, : eta.shape[1]] = eta
         return rows
 
     cdef int request(self, Cells cells, double* eta, Sweep* out) except -1 nogil:
         """A sweep that adds to the gradient."""
-        out[0] = cells.request(eta, self.eta_stride)
+        out[0] = cells.request(eta, self.plain.eta_stride)
         if self.by_basis:
             cells.prepare_projection(GRADIENT, self.basis)
             out.projection, out.by_basis = self.projection, self.by_basis
@@ -91,9 +91,12 @@ cdef class Loss:
 
         The baseline is the cells'. `eta` may change on the way, but is put back.
         """
-        cdef Sweep request = self.cells.request(eta, self.eta_stride)
-        if want == GRADIENT:
-            self.request(self.cells, eta, &request)
+        cdef Sweep projecting
+        cdef const Sweep* request = &self.plain
+        self.plain.eta = eta
+        if self.by_basis and want == GRADIENT:
+            self.request(self.cells, eta, &projecting)
+            request = &projecting
         cdef double value = self.cells.sweep(request, want)
         return value + self.cells.finish(want)
 

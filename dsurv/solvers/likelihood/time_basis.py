@@ -1,5 +1,6 @@
 """A baseline as a banded basis over the periods, with its penalty."""
 
+from functools import lru_cache
 from math import comb, exp
 from typing import Any, NamedTuple
 
@@ -65,12 +66,7 @@ class TimeBasis(NamedTuple):
         return matrix
 
     def contrasts(self) -> Contrasts:
-        if self.prior is not None:
-            return self.prior
-        steps = self.n_causes * np.arange(self.order + 1)
-        columns = np.arange(max(self.size - steps[-1], 0))[:, None] + steps
-        stencil = [(-1.0) ** k * comb(self.order, k) for k in range(self.order + 1)]
-        return Contrasts(columns, np.tile(stencil, (len(columns), 1)))
+        return self.prior or _differences(self.size, self.order, self.n_causes)
 
     def gram(self, weight: Floats) -> Floats:
         """One cause's B'WB, for a weight on each period."""
@@ -105,14 +101,27 @@ class TimeBasis(NamedTuple):
         )
 
 
+@lru_cache(maxsize=32)
+def _differences(size: int, order: int, step: int) -> Contrasts:
+    columns = np.arange(max(size - order * step, 0))[:, None] + step * np.arange(order + 1)
+    stencil = [(-1.0) ** k * comb(order, k) for k in range(order + 1)]
+    return Contrasts(columns, np.tile(stencil, (len(columns), 1)))
+
+
 def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBasis:
     if isinstance(baseline, PerPeriod):
         return TimeBasis(np.arange(n_periods), np.ones((n_periods, 1)), n_periods, 0)
     if n_periods == 1:
         return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
     size = baseline.n_basis or default_size
-    first, values = banded(b_splines(np.linspace(0, 1, n_periods), size, baseline.degree))
+    # Copies, as a result keeps its basis, and writing to that must not reach the cache.
+    first, values = map(np.copy, _even_splines(n_periods, size, baseline.degree))
     return TimeBasis(first, values, size, min(baseline.order, n_periods, size))
+
+
+@lru_cache(maxsize=32)  # SciPy takes a sixth of a small fit's time over these
+def _even_splines(n_periods: int, size: int, degree: int) -> tuple[Indices, Floats]:
+    return banded(b_splines(np.linspace(0, 1, n_periods), size, degree))
 
 
 def banded(splines: Any) -> tuple[Indices, Floats]:
