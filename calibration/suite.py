@@ -24,7 +24,7 @@ MOST_REJECTED = 0.075
 LEAST_COVERED = 0.925
 WIDEST = 1.2  # standard errors, over the estimates' true spread
 MOST_SELECTED = 0.075  # the lasso's, as a share of the useless columns
-LONG_SHARE = 0.25  # of the replicates, where there are thousands of periods
+LONG_SHARE = 0.25  # of the replicates at thousands of periods, but for plain regression
 FRAILTY_SHARE = 0.4  # and of those where there is a frailty, whose fits take ten times as long
 FEWEST_REPLICATES = 2  # a cell with fewer has no Monte Carlo error, and is left out
 FEWEST_AT_RISK = 10
@@ -156,7 +156,7 @@ def run(folder: Path, replicates: dict[str, int], **options: Any) -> pd.DataFram
             if (how.dependence == "frailty") == has_frailty
         ]
         scenarios = {"baseline": designs.BASELINES, "periods": [periods], "sample": samples}
-        if periods > 1000:
+        if periods > 1000 and (name != "regression" or has_frailty):
             count = round(count * LONG_SHARE * (FRAILTY_SHARE if has_frailty else 1))
         if count >= FEWEST_REPLICATES:
             own = folder / f"{name}-{periods}{'-frailty' * has_frailty}"

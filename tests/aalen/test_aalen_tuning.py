@@ -46,6 +46,7 @@ def test_the_default_on_wide_data_predicts_as_well_as_no_covariates():
     assert errors[1] < 1.02 * errors[0] < errors[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effect", [0.5, -0.3])
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_a_treatment_that_starts_late_keeps_its_effect(effect, has_ids):

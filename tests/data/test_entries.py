@@ -459,6 +459,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "message"), LIMITS.values(), ids=LIMITS)
 def test_limits(call, message):
     refuses_before_allocating(message, call)

@@ -1,5 +1,7 @@
 """The default baseline."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -12,6 +14,7 @@ from scipy import optimize
 from scipy.special import expit, logit
 
 import dsurv
+from calibration import designs, suite
 from dsurv import HazardBoosting, HazardLasso, HazardRegression, PerPeriod, PSpline, make_target
 from dsurv._core.likelihood.evidence import Smoother
 from dsurv.solvers.likelihood import default_baseline
@@ -124,7 +127,8 @@ def test_the_evidence_is_laplaces():
     rng, q = np.random.default_rng(0), 14
     at_risk = np.linspace(300, 40, q).round()
     events = rng.binomial(at_risk.astype(int), expit(-3 + np.sin(np.arange(q)))).astype(float)
-    spline, variances = default_baseline._warped_spline(events), rng.uniform(0.01, 1, q)
+    spline = default_baseline._warped_spline(np.arange(1, q + 1), events)
+    variances = rng.uniform(0.01, 1, q)
     design, (columns, weights) = np.hstack([spline.dense(), np.eye(q)]), spline.prior
 
     def laplace(precision):
@@ -146,7 +150,9 @@ def test_the_evidence_is_laplaces():
     precisions = 4.0 ** np.arange(-2, 5)
     found = [smoother.choose(variances, precisions[[k]], 0)[1] for k in range(len(precisions))]
     assert_allclose(np.diff(found), np.diff([laplace(own) for own in precisions]), atol=0.02)
-    assert smoother.choose(variances, precisions, 3)[0] == np.argmax(found)
+    for start in range(len(precisions)):  # it climbs to a peak, of which there may be two
+        peak = smoother.choose(variances, precisions, start)[0]
+        assert found[peak] == max(found[max(peak - 1, 0) : peak + 2]) >= found[start]
 
 
 @every_model
@@ -222,3 +228,14 @@ def test_weekdays_widen_the_intervals_though_few_days_have_an_event(weekend, is_
         x, y = follow(np.random.default_rng(seed), 800, logit(hazards), effect=0)
         lower, upper = HazardRegression().fit(x, y).predict_hazard_interval(0 * x[:1])
         assert (np.median(upper / lower) > 3) == is_wide
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("baseline", ["steep", "humped"])
+def test_an_early_turn_is_followed_though_most_enter_late(baseline):
+    covered = []
+    for seed in range(200):
+        draw = designs.draw(baseline, 2000, "late entry", seed)
+        model = suite.fit("regression", draw.X, draw.y, draw)
+        covered.append(suite.hazard_coverage(SimpleNamespace(model=model, draw=draw)))
+    assert np.mean(covered) > suite.LEAST_COVERED

@@ -115,6 +115,7 @@ def test_the_lasso_meets_its_optimality_conditions():
         assert_allclose(slope[2:], 0, atol=0.02)
 
 
+@pytest.mark.slow
 def test_boosting_ends_at_the_maximum():
     frame, y = cohort(2, 600)
     boosted = HazardBoosting(n_estimators=3000, **OPTIONS).fit(frame, y)

@@ -71,6 +71,7 @@ def both_ways(monkeypatch, fit):
         assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("enters_late", [False, True])
 @pytest.mark.parametrize(

@@ -130,6 +130,7 @@ def test_a_missing_value_is_named():
         HazardLasso().fit(sparse.csc_array(X), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [HazardLasso(), HazardBoosting(n_estimators=20)], ids=str)
 def test_a_matrix_of_80_gigabytes_if_dense(model):
     rng, n = np.random.default_rng(0), 100_000

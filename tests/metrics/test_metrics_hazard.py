@@ -212,6 +212,7 @@ def test_recurrent_events():
         residual_envelope(y, hazard)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_envelope_covers_as_often_as_it_says(kind):
     hazard, rng = true_hazards(0, 300), np.random.default_rng(1)

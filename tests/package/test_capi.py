@@ -94,6 +94,7 @@ def test_the_manuals_example(guest):
         assert all(pool.map(fit, range(8)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("baseline", [dsurv.PSpline(), dsurv.PerPeriod()], ids=str)
 def test_fits_are_those_of_the_estimators(guest, link, baseline):

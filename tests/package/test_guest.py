@@ -148,6 +148,7 @@ def print_heavy_imports():
     print(sorted(HEAVY & set(sys.modules)))
 
 
+@pytest.mark.slow
 def test_array_level_functions_load_no_heavy_library():
     assert in_new_interpreter(print_heavy_imports) == "[]\n"
 

@@ -13,6 +13,7 @@ from dsurv._core.kernels.dispatch import ACTIVE, SUPPORTED
 
 NUMERICAL = [
     "likelihood/test_sweep.py",
+    "likelihood/test_series.py",
     "likelihood/test_causes.py",
     "likelihood/test_frailty.py",
     "likelihood/test_frailty_entry.py",

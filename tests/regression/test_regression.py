@@ -261,6 +261,7 @@ def test_models_that_cannot_be_compared():
     assert "p_value" not in dsurv.HazardLasso().fit(frame, y).summary()
 
 
+@pytest.mark.slow
 def test_ordinary_data_are_never_taken_for_separated():
     covered = []
     for seed in range(400):

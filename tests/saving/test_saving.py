@@ -215,6 +215,7 @@ def test_every_fitted_attribute_is_saved(case, path):
     assert_same(loaded, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "draw"),
     [

@@ -225,6 +225,7 @@ def test_an_unselected_column_gets_a_newton_step():
     assert_allclose(model.debiased_intervals(X, y, weight).loc["x1"], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_debiased_intervals_cover():
     covered = []
     for seed in range(150):

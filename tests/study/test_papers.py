@@ -56,6 +56,7 @@ def test_reproduce(tmp_path, capsys):
     assert (tmp_path / "summary.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_reproduce_aalen_ridge(tmp_path, capsys):
     assert (
         main(["reproduce", "aalen-ridge", "--out", str(tmp_path), "--replicates=3", "--jobs=1"])

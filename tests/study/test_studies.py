@@ -221,6 +221,7 @@ def test_an_edited_function_is_another_method(tmp_path):
         small(methods={"own": lambda X, y: np.ones(5)}).run(tmp_path, 3, n_jobs=None)
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_being_written_is_refused(expected, toml):
     with folder.writing(expected.path, folder.read_manifest(expected.path)):
         run = subprocess.run(
@@ -614,6 +615,7 @@ def test_the_order_of_the_keys_changes_nothing(tmp_path):
         assert pd.read_csv(tmp_path / name / "replicates.csv")["n"].tolist() == [60] * 4
 
 
+@pytest.mark.slow
 @posix
 def test_a_worker_whose_parent_died_while_it_started_ends():
     script = "import time; from dsurv.study.workers import _follow; _follow(-1); time.sleep(20)"

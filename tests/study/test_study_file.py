@@ -125,6 +125,7 @@ def is_explained(error):
     return is_clear(error) or isinstance(error, tomllib.TOMLDecodeError | UnicodeDecodeError)
 
 
+@pytest.mark.slow
 def test_damaged_files_run_or_are_refused(tmp_path):
     assert {outcome(seed, tmp_path) for seed in range(300)} == {"ran", "refused"}
 

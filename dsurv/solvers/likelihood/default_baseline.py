@@ -63,7 +63,7 @@ def default_basis(spells: Spells, link: Link, is_sampling: bool, *, is_dense: bo
     counted = min(max(spells.n_events, 1.0), _MOST_COUNTED) / spells.n_events
     events = counted * spells.events().reshape(n_causes, q)
     survivors = np.maximum(counted * spells.at_risk() - events.sum(axis=0), 0.0)
-    spline = _warped_spline(events.sum(axis=0))
+    spline = _warped_spline(spells.times, events.sum(axis=0))
     most = _MOST_DENSE_INTERCEPTS if is_dense else _MOST_INTERCEPTS
     room = max(min(most, _MOST_ENTRIES // (q * n_causes)) // n_causes, 1)
     shares = _effective_shares(spells) if is_sampling else np.ones(n_causes)
@@ -78,10 +78,15 @@ def default_basis(spells: Spells, link: Link, is_sampling: bool, *, is_dense: bo
     return _assemble(spline, priors, freed, to_link, counted)
 
 
-def _warped_spline(events: Floats) -> TimeBasis:
-    """Cubic B-splines, whose knots follow the events twice as much as they follow time."""
-    q, total = len(events), events.sum()
-    place = np.arange(q) / q + 2 * (events.cumsum() - events / 2) / total
+def _warped_spline(times: Indices, events: Floats) -> TimeBasis:
+    """Cubic B-splines, whose knots follow the events, and half as much each of time and its log.
+
+    Hazards change fastest soon after the origin, even where few events show it.
+    """
+    q, total, log_times = len(events), events.sum(), np.log(times / times[0])
+    place = (
+        np.arange(q) / q + log_times / log_times[-1] + 2 * (events.cumsum() - events / 2) / total
+    )
     size = min(int(8 + 0.5 * total**0.5), 40, q + 2)
     place = (place - place[0]) / (place[-1] - place[0])
     # Straight between a few of the periods, or the curve would show each event as a small step.
