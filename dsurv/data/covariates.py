@@ -103,7 +103,7 @@ def submatrix(values: Rows, rows: Indices, columns: Indices) -> Rows:
 
 def column_ranges(values: Rows) -> Floats:
     if isinstance(values, np.ndarray):
-        return np.ptp(values, axis=0)
+        return np.asarray(np.ptp(values, axis=0), np.float64)
     if not values.shape[1]:
         return np.empty(0)
     return (values.max(axis=0) - values.min(axis=0)).toarray().ravel()

@@ -158,7 +158,7 @@ def _read_causes(cause: Any, event: Flags) -> tuple[Indices, NDArray[Any]]:
             f"cause has {len(causes):,} values, past the limit of {MAX_CAUSES}. Merge rare causes."
         )
     if causes.dtype.kind == "U":
-        check_one_spelling("cause", causes.tolist(), lambda k: rows[first_row(codes == k)])
+        check_one_spelling("cause", causes.tolist(), lambda k: int(rows[first_row(codes == k)]))
     if causes.dtype.kind == "f" and (np.abs(causes) < 2**53).all() and not (causes % 1).any():
         causes = causes.astype(np.int64)  # missing values had made floats of them
     every = np.zeros(len(event), np.intp)

@@ -99,7 +99,7 @@ def _check_hazard_is_seen(spells: Spells, is_late: Flags) -> None:
     is_empty, hazard = spells.at_risk(weighted=False) == 0, sum(spells.hazards)
     variances = np.divide(hazard, spells.at_risk(), np.zeros(len(is_empty)), where=~is_empty)
     errors = np.sqrt(_at_entry(variances, spells, is_late))
-    errors += _at_entry(hazard * is_empty, spells, is_late)
+    errors += _at_entry(np.where(is_empty, hazard, 0.0), spells, is_late)
     is_entry = is_late | (spells.first == 0)
     if np.average(errors, weights=spells.weight * is_entry) > _LARGEST_ERROR:
         waiting = is_late.sum() - np.bincount(spells.first, is_late, len(is_empty)).cumsum()

@@ -133,7 +133,8 @@ class Wald:
         of_baseline = np.sum(basis[one] @ details.covariance[p:, p:] * basis[other], axis=1)
         if details.baseline_noise is not None:
             of_baseline += details.baseline_noise[one] * (one == other)
-        left, right = [np.ones((len(rows), 1))], [of_baseline]  # of one product, as it is large
+        left: list[Matrix] = [np.ones((len(rows), 1))]  # of one product, as the result is large
+        right = [of_baseline]
         centred = np.tile(rows, effects.n_causes) - details.means
         loadings, membership = effects.loadings(len(self.fit.times)), effects.by_layer(np.ones(p))
         for layer in np.flatnonzero(loadings[:, np.append(one, other)].any(axis=1)):

@@ -105,6 +105,6 @@ def _by_design(
     bounds = cells.starts[cells.subject_starts]
     by_subject = csr_array((errors * weight, bins, bounds), (len(bounds) - 1, n_bins))
     by_subject.sum_duplicates()  # which overwrites bins
-    variance = np.bincount(by_subject.indices, np.square(by_subject.data), n_bins)
+    variance = np.bincount(by_subject.indices, by_subject.data.astype(float) ** 2, n_bins)
     variance = variance / np.where(at_risk > 0, at_risk, 1) ** 2
     return effective_count(observed, variance, at_risk, squares), wider

@@ -29,7 +29,7 @@ class Linear(NamedTuple):
 def row_values(features: Matrix, stacked: Floats) -> Floats:
     """`stacked` holds the intercept and then the loadings."""
     flat = stacked.reshape(len(stacked), -1)
-    values = features * flat[1] if len(flat) == 2 else features @ flat[1:]
+    values: Any = features * flat[1] if len(flat) == 2 else features @ flat[1:]
     values += flat[0]
     return values.reshape(len(features), *stacked.shape[1:])
 

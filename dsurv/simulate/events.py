@@ -64,7 +64,8 @@ def draw_events(
                 )
             spare[failed] = 1 / (1 - generator.random(len(failed)))
         else:
-            rows, steady, spare = (part.compress(~fails, -1) for part in (rows, steady, spare))
+            rows, steady = rows.compress(~fails), steady.compress(~fails, -1)
+            spare = spare.compress(~fails, -1)
     return Events(*map(np.concatenate, zip(*found, strict=True)))
 
 

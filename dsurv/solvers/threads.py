@@ -1,7 +1,7 @@
 """Spreads compiled fits over threads; they release the GIL."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from joblib import cpu_count
@@ -27,12 +27,20 @@ def count_threads(n_jobs: object) -> int:
 def map_threads[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None, watch: Watch
 ) -> list[Result]:
+    def collect(results: Iterator[Result]) -> list[Result]:
+        done: list[Result] = []
+        watch.count(0, len(items))
+        for result in results:
+            done.append(result)
+            watch.count(len(done), len(items))
+        return done
+
     if (count := count_threads(n_jobs)) == 1:
-        return [function(item) for item in items]
+        return collect(map(function, items))
     # joblib's own pool polls for results every 10 ms, which is longer than many of these jobs.
     with ThreadPoolExecutor(count) as pool:
         try:
-            return list(pool.map(function, items))
+            return collect(pool.map(function, items))
         except BaseException:
             watch.cancel()  # Ctrl-C reaches the main thread only
             raise

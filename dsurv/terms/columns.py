@@ -86,7 +86,7 @@ def check_text_is_factor(name: Any, factor: pd.Categorical, n_subjects: int) -> 
         unreadable = np.flatnonzero(pd.isna(pd.to_numeric(levels, errors="coerce")))
         shown = unreadable[0] if len(unreadable) else factor.codes[0]
         raise TypeError(
-            f"{label(name)} holds numbers as text: {row_of(shown)}. "
+            f"{label(name)} holds numbers as text: {row_of(int(shown))}. "
             f"Convert it, as with pandas.to_numeric. {_DECLARE}"
         )
     if len(levels) > min(MAX_TEXT_LEVELS, max(n_subjects // 2, 5)):

@@ -66,7 +66,7 @@ def both_ways(monkeypatch, fit):
     by_series = fit()
     monkeypatch.setattr(cells, "SPELL_COST", 10**9)
     plain = fit()
-    assert not all(map(np.array_equal, by_series, plain))  # or the series was never used
+    assert not all(map(np.array_equal, by_series, plain, strict=True))  # the series was used
     for found, expected in zip(by_series, plain, strict=True):
         assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
 

@@ -150,6 +150,7 @@ cdef class Booster:
             for j in range(m):
                 refit[j] = self.basis_coef[j]
             for i in range(count):
+                self.design.watch.report(i, count)
                 learner[i] = self.choose()
                 if learner[i] == TIME and not self.basis_coef:
                     self.fit_spline(self.cells.by_period)

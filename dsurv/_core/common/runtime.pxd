@@ -13,6 +13,10 @@ cdef class Arena:
 cdef class Watch:
     cdef bint cancelled
     cdef double work
+    cdef object show
+    cdef Py_ssize_t done, total
+    cdef bint is_counted
+    cdef void report(self, Py_ssize_t done, Py_ssize_t total) noexcept nogil
     cdef int spend(self, double work) except -1 nogil
     cdef int check(self) except -1
 

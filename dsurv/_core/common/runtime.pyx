@@ -79,10 +79,21 @@ cdef class Arena:
 
 
 cdef class Watch:
-    """Stops a long fit on Ctrl-C, or on `cancel` from another thread."""
+    """Stops a long fit on Ctrl-C, or on `cancel` from another thread, and `show`s its progress."""
+
+    def __init__(self, show=None):
+        self.show = show
+
+    def count(self, Py_ssize_t done, Py_ssize_t total):
+        """Of whole fits. Until all are done, their own steps are not reported."""
+        self.done, self.total, self.is_counted = done, total, done < total
 
     def cancel(self):
         self.cancelled = True
+
+    cdef void report(self, Py_ssize_t done, Py_ssize_t total) noexcept nogil:
+        if not self.is_counted:
+            self.done, self.total = done, total
 
     cdef int spend(self, double work) except -1 nogil:
         self.work += work
@@ -95,6 +106,8 @@ cdef class Watch:
     cdef int check(self) except -1:
         if self.cancelled:
             raise KeyboardInterrupt
+        if self.show is not None:
+            self.show(self.done, self.total)
         return PyErr_CheckSignals()
 
 

@@ -47,6 +47,7 @@ cdef class Fits:
         self.converged, self.variances = self.converged[:count], self.variances[:count]
 
     cdef int record(self, Newton solver, Py_ssize_t i, bint converged) except -1 nogil:
+        solver.design.watch.report(i + 1, self.count)
         solver.report(
             self.coef_data + i * solver.p, self.baseline_data + i * solver.cells.n_slots
         )

@@ -26,7 +26,7 @@ class Events(NamedTuple):
     person: Indices
     size: Floats  # of each one's part in its step
 
-    def people(self, low: int, high: int) -> float:
+    def people(self, low: int | np.intp, high: int | np.intp) -> float:
         """How many people of equal size the times from `low` to `high` are worth (Kish 1965)."""
         part = slice(self.starts[low], self.starts[high])
         sizes = np.bincount(np.unique_inverse(self.person[part])[1], self.size[part])

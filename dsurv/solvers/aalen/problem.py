@@ -9,7 +9,6 @@ from dsurv._core.aalen.event_grid import exposures
 from dsurv._core.aalen.increments import Aalen
 from dsurv._core.aalen.row_view import RowView
 from dsurv._core.common.arrays import Floats, Indices
-from dsurv._core.common.runtime import Watch
 from dsurv._core.likelihood.design import Design
 from dsurv._core.likelihood.sparse import SparseDesign
 from dsurv.data.checks import check_flag
@@ -17,6 +16,7 @@ from dsurv.data.covariates import dense, submatrix
 from dsurv.data.event_times import spells_at_event_times
 from dsurv.data.sample import Sample
 from dsurv.solvers.aalen.terms import Span, term_basis
+from dsurv.solvers.progress import make_watch
 
 MAX_COLUMNS = 1000  # each event time costs p^2, or p^3 with a rule for the ridge
 MAX_RAW_MAGNITUDE = 1e50
@@ -61,7 +61,7 @@ class AalenProblem:
             rows = dense(X[self.spells.rows]).astype(np.float64, copy=False)
             self.basis = term_basis(rows, self.exposures, terms)
         self.X = X if self.basis is None else dense(X) @ self.basis
-        self.watch = Watch()
+        self.watch = make_watch()
         self.columns = np.arange(X.shape[1])
         self.design = self._design()
         if standardize and np.count_nonzero(scale := self.design.moments()[1]) < X.shape[1]:

@@ -16,11 +16,13 @@ from dsurv.data.frailty import Intercepts, read_intercepts, resampling_units
 from dsurv.data.leaks import check_outcome_is_absent
 from dsurv.data.outcome import Outcome
 from dsurv.data.resampling import Resample, make_resamples
+from dsurv.data.runs import Runs, join_runs
 from dsurv.data.sample import Sample, read_sample
 from dsurv.data.spells import Spells, make_spells
 from dsurv.data.truncation import settle_entries
 from dsurv.solvers.likelihood.default_baseline import default_basis
 from dsurv.solvers.likelihood.time_basis import TimeBasis, make_basis
+from dsurv.solvers.progress import make_watch
 from dsurv.solvers.threads import count_threads
 from dsurv.spec.baselines import MAX_BASIS, Baseline, PerPeriod, check_baseline
 from dsurv.spec.effects import PLAIN, Effects
@@ -41,6 +43,7 @@ class Problem:
     weight: Floats  # in the user's row order
     is_sampling: bool
     spells: Spells
+    runs: Runs | None  # where `spells` joins some rows
     link: Link
     baseline: Baseline | None
     default_basis: TimeBasis | None  # where there is no `baseline`; resamples share it
@@ -49,7 +52,7 @@ class Problem:
     intercepts: Intercepts | None
     across_causes: bool
     n_threads: int  # for this one fit
-    watch: Watch = field(default_factory=Watch)
+    watch: Watch = field(default_factory=make_watch)
 
     @cached_property
     def groups(self) -> Groups:
@@ -125,7 +128,10 @@ class Problem:
 
     def split(self, resample: Resample) -> tuple[Self, Spells]:
         """The problem to fit and the spells to score on, both on the whole grid of periods."""
-        fitted, held_out = (self.spells.reweighted(side[self.spells.rows]) for side in resample())
+        sides, spells, runs = resample(), self.spells, self.runs
+        if runs and any((side[runs.joined] != side[runs.heads]).any() for side in sides):
+            spells = make_spells(self.outcome, self.weight)  # the user's split cuts a run short
+        fitted, held_out = (spells.reweighted(side[spells.rows]) for side in sides)
         return replace(self, spells=fitted, n_threads=1), held_out
 
 
@@ -153,7 +159,9 @@ def make_problem(
     n_jobs: object = None,
 ) -> Problem:
     covariates, outcome, weight, is_sampling = sample
-    spells, link, baseline = make_spells(outcome, weight), get_link(link), check_baseline(baseline)
+    link, baseline = get_link(link), check_baseline(baseline)
+    runs = join_runs(sample, cluster, None if intercepts is None else intercepts.of_row)
+    spells = runs.spells if runs else make_spells(outcome, weight)
     basis = None
     if baseline is None:
         basis = default_basis(spells, link, is_sampling, is_dense=intercepts is not None)
@@ -164,6 +172,7 @@ def make_problem(
         weight,
         is_sampling,
         spells,
+        runs,
         link,
         baseline,
         basis,

@@ -114,9 +114,9 @@ def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBas
     if n_periods == 1:
         return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
     size = baseline.n_basis or default_size
+    first, values = _even_splines(n_periods, size, baseline.degree)
     # Copies, as a result keeps its basis, and writing to that must not reach the cache.
-    first, values = map(np.copy, _even_splines(n_periods, size, baseline.degree))
-    return TimeBasis(first, values, size, min(baseline.order, n_periods, size))
+    return TimeBasis(first.copy(), values.copy(), size, min(baseline.order, n_periods, size))
 
 
 @lru_cache(maxsize=32)  # SciPy takes a sixth of a small fit's time over these

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class Sandwich:
         size = max(_BATCH_NUMBERS // (len(self.bread) * self.depth), 256)
         for at, starts, _ in self.clusters.batches(spells.rows, spells.weight, size):
             rows = spells.rows[at]
-            X = (
+            X: Any = (
                 dense(self.problem.covariates.values[rows])
                 - self.likelihood.moments[0, : self.width]
             )
