@@ -1,14 +1,18 @@
 """What a fit of Aalen's model predicts."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.aalen.maxima import Maxima
+from dsurv._core.common.arrays import Floats, Indices, Matrix, Rows
 from dsurv._core.likelihood.curves import running_survival
 from dsurv.prediction.curves import Predictor
 from dsurv.prediction.linear import Linear
 from dsurv.records import AalenFit
+
+_WORTH_SEARCHING = 200  # rows, and steps for each time that is asked for
 
 
 class AalenPredictor(Predictor[AalenFit]):
@@ -32,6 +36,19 @@ class AalenPredictor(Predictor[AalenFit]):
         steps = self.fit.path.increments
         return Linear(self.fit.encoder.transform(X), steps[:, 1:].T, steps[:, 0])
 
+    def thin(
+        self, features: Rows, stacked: Floats, counts: Indices, start: Indices | None
+    ) -> tuple[partial[Floats], Indices, Indices | None] | None:
+        """A curve depends only on the running maxima at its own times."""
+        last, n = stacked.shape[1] - 1, features.shape[0]
+        begun = np.zeros(1, np.intp) if start is None else np.minimum(start, last)
+        ends = np.unique(np.concatenate([[0], counts, begun]))
+        if self.fit.are_chances is not None or min(last / len(ends), n) < _WORTH_SEARCHING:
+            return None
+        maxima = Maxima(stacked.T.copy(), np.append(1.0, features.mean(axis=0)))
+        places = None if start is None else np.searchsorted(ends, begun)
+        return partial(_highest, maxima, ends), np.searchsorted(ends, counts), places
+
     def survival(self, values: Floats, start: Indices | None, counts: Indices) -> Floats:
         if self.fit.are_chances is None:
             return np.exp(-_cumulative_hazard(values, start, counts))
@@ -48,6 +65,10 @@ class AalenPredictor(Predictor[AalenFit]):
         if self.fit.are_chances is None:
             return chances
         return np.where(self.fit.are_chances[steps], np.minimum(rises, 1.0), chances)
+
+
+def _highest(maxima: Maxima, ends: Indices, rows: Matrix) -> Floats:
+    return maxima.until(np.ascontiguousarray(np.column_stack([np.ones(len(rows)), rows])), ends)
 
 
 def _cumulative_hazard(sums: Floats, start: Indices | None, counts: Indices) -> Floats:

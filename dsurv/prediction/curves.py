@@ -1,11 +1,12 @@
 """Survival curves, a block of rows at a time, for any kind of fit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dsurv._core.common.arrays import Flags, Floats, Indices
+from dsurv._core.common.arrays import Flags, Floats, Indices, Rows
 from dsurv.data.checks import check_length, check_output_size, check_same_index, first_row
 from dsurv.data.covariates import dense
 from dsurv.data.event_times import ROUNDING, times_reached
@@ -37,6 +38,12 @@ class Predictor[Record: Fit]:
     ) -> Floats:
         """Survival averaged over the frailty of those who entered and then survived to `start`."""
         raise NotImplementedError
+
+    def thin(
+        self, features: Rows, stacked: Floats, counts: Indices, start: Indices | None
+    ) -> tuple[partial[Floats], Indices, Indices | None] | None:
+        """A way to values at fewer times that give the same curves; and these counts among them."""
+        return None
 
     def moments(self, name: str, times: Any) -> Floats:
         moments = read_moments(name, times)
@@ -92,12 +99,17 @@ class Predictor[Record: Fit]:
         stacked[0, ..., 1:], stacked[1:, ..., 1:] = intercept[..., :last], loadings[..., :last]
         if self.is_additive and paths is None:
             stacked = stacked.cumsum(axis=1)
-        result, step = np.empty((n, width)), max(_BLOCK_CELLS // stacked[0].size, 8)
+        values_of, size = partial(row_values, stacked=stacked), stacked[0].size
+        if paths is None and (thinned := self.thin(features, stacked, counts, start)):
+            values_of, counts, start = thinned
+            last = int(counts.max(initial=0))
+            size = last + 1 + len(stacked)
+        result, step = np.empty((n, width)), max(_BLOCK_CELLS // size, 8)
         for low in range(0, n if width else 0, step):
             block = slice(low, min(low + step, n))
             if paths is None:
                 rows = np.arange(low, block.stop)
-                values = row_values(dense(features[block]), stacked)
+                values = values_of(dense(features[block]))
             else:
                 places = paths.places(block, last + 1)
                 rows = paths.order[paths.starts[block.start] : paths.starts[block.stop]]

@@ -91,3 +91,23 @@ def test_a_path_of_covariates(model):
 def test_no_rows_and_no_times(model):
     assert model.predict_survival(NEW, []).shape == (30, 0)
     assert model.predict_median(NEW[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_aalens_curves_at_a_few_times_are_those_at_all(seed):
+    """Some rows lie far out, so that their cumulative hazards fall, or rise and fall."""
+    rng, n = np.random.default_rng(seed), 2500
+    X = rng.uniform(size=(n, 3)) @ rng.normal(size=(3, 3)) + 50 * (seed % 2)
+    time = rng.weibull(1 + (X[:, 0] > np.median(X[:, 0])), n)
+    model = AalenRidge(alpha=0).fit(X, make_target(time, rng.random(n) < 0.9))
+    rows = X[:300] + rng.normal(size=(300, 3)) * rng.choice([0, 1, 10], (300, 1))
+    sums = model.cumulative_coef_[:, 0] + rows @ model.cumulative_coef_[:, 1:].T
+    highest = np.maximum.accumulate(np.maximum(sums, 0), axis=1)
+    at, since = rng.integers(len(model.times_), size=3), rng.choice([40, 900], 300)
+    found = model.predict_cumulative_hazard(rows, model.times_[at])
+    assert_allclose(found, highest[:, at], 1e-9, 1e-9)
+    survival = model.predict_survival(rows, model.times_[at], given=model.times_[since])
+    rises = highest[:, at] - highest[np.arange(300), since, None]
+    assert_allclose(survival, np.exp(-np.maximum(rises, 0)), 1e-8, 1e-9)
+    steps = highest[:, at[:1]] - highest[:, at[:1] - 1]
+    assert_allclose(model.predict_hazard(rows, model.times_[at[:1]]), -np.expm1(-steps), 1e-7, 1e-9)

@@ -158,6 +158,8 @@ cdef class Design:
                         for j in range(i + 1):
                             rotation[k * size + j] += overlap[i] * rotation[i * size + j]
                     kernels.combine(earlier, overlap, slab.n_all_rows, x)
+                    if kernels.dot(overlap, overlap, k) < 0.1:  # too little cancelled to leave any
+                        break
                 kernels.multiply(x, slab.weight, scratch, slab.n_rows)
                 length = sqrt(kernels.dot(x, scratch, slab.n_rows))
                 length = 1.0 / length if length > DEPENDENT else 0.0

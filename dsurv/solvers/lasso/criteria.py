@@ -41,7 +41,7 @@ def score_path(lasso: Lasso, alphas: Floats, criterion: str, tuning: Tuning) -> 
     supports = lasso.problem.groups.any(fits.coefs)
     deviances, df = fits.deviances, fits.df
     if tuning.prior_scale is not None:
-        refits, index = _refit_distinct(lasso, supports, tuning.prior_scale)
+        refits, index = _refit_distinct(lasso, supports, tuning.prior_scale, with_df=True)
         deviances, df = refits.deviances[index], refits.df[index]
     # Weights that sum to less than e would turn BIC's price into a reward.
     price = 2.0 if criterion == "aic" else max(log(lasso.problem.spells.n_cells), 1.0)
@@ -71,12 +71,14 @@ def log_choose(p: Any, k: Any) -> Floats:
     return gammaln(p + 1) - gammaln(k + 1) - gammaln(p - k + 1)
 
 
-def _refit_distinct(lasso: Lasso, supports: Flags, prior_scale: float) -> tuple[Fits, Indices]:
+def _refit_distinct(
+    lasso: Lasso, supports: Flags, prior_scale: float, *, with_df: bool = False
+) -> tuple[Fits, Indices]:
     """Refit each distinct support once, in the path's order; return where each one is."""
     seen: dict[bytes, int] = {}
     index = np.array([seen.setdefault(support.tobytes(), len(seen)) for support in supports])
     distinct = supports[np.unique(index, return_index=True)[1]]
-    return lasso.likelihood.refit(distinct, prior_scale, to_compare=True), index
+    return lasso.likelihood.refit(distinct, prior_scale, to_compare=True, with_df=with_df), index
 
 
 def _held_out_loss(lasso: Lasso, alphas: Floats, tuning: Tuning) -> Floats:

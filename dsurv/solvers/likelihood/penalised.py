@@ -197,14 +197,21 @@ class Likelihood:
         deviances = 2 * self.n_cells * np.maximum(fits.loss, 0.0)
         return Fits(fits.coefs, baselines, deviances, df, fits.variances)
 
-    def refit(self, supports: Flags, prior_scale: float, *, to_compare: bool = False) -> Fits:
+    def refit(
+        self,
+        supports: Flags,
+        prior_scale: float,
+        *,
+        to_compare: bool = False,
+        with_df: bool = False,
+    ) -> Fits:
         """Fit each row of `supports` with a normal prior on the standardised coefficients.
 
-        Fits `to_compare` come with their df, and are only as precise as a criterion needs.
+        Fits `to_compare` are only as precise as a criterion needs.
         """
         ridge = self.prior_ridge(prior_scale)
         fits = self.solve(
-            self.solver(), supports, ridge, 1e-2 if to_compare else FINAL_PRECISION, to_compare
+            self.solver(), supports, ridge, 1e-2 if to_compare else FINAL_PRECISION, with_df
         )
         return self.collect(fits, "refits")
 
