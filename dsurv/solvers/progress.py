@@ -3,14 +3,13 @@
 import inspect
 import sys
 import threading
+from contextlib import suppress
 from time import monotonic
-from typing import Any
-
-lazy from tqdm.auto import tqdm
 
 from dsurv._core.common.runtime import Watch
 
 _DELAY = 2.0  # seconds
+_CELLS = 20
 # These run many fits, and report on them in their own way.
 _RUNNERS = ("dsurv.study", "joblib", "sklearn.feature_selection", "sklearn.model_selection")
 
@@ -22,7 +21,8 @@ def make_watch() -> Watch:
 
 def _is_watched() -> bool:
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    on_terminal = hasattr(sys.stderr, "isatty") and sys.stderr.isatty()  # it may be None
+    is_open = not getattr(sys.stderr, "closed", True)  # it may be None
+    on_terminal = is_open and sys.stderr.isatty()
     if not (in_notebook or on_terminal) or threading.current_thread() != threading.main_thread():
         return False
     frame = inspect.currentframe()
@@ -32,17 +32,23 @@ def _is_watched() -> bool:
 
 
 class _Bar:
+    """Not tqdm's, which would leave a thread running."""
+
     def __init__(self) -> None:
-        self._start, self._lock = monotonic(), threading.Lock()
-        self._bar: Any = None
+        self._start, self._stream, self._width = monotonic(), sys.stderr, 0
 
     def __call__(self, done: int, total: int) -> None:
         """Of the stage in hand: penalties, iterations or resamples. A total of 0 is unknown."""
-        if (seconds := monotonic() - self._start) < _DELAY:
-            return
-        with self._lock:
-            if self._bar is None:
-                self._bar = tqdm(total=1, leave=False, bar_format="{desc} {bar}")
-            steps = f", {done:,} of {total:,}" if total else ""
-            self._bar.n = done / max(total, 1)
-            self._bar.set_description_str(f"Fitting for {seconds:.0f} s{steps}")
+        if (seconds := monotonic() - self._start) >= _DELAY:
+            filled = "#" * (_CELLS * done // max(total, 1))
+            steps = f" [{filled:{_CELLS}}] {done:,} of {total:,}" if total else ""
+            self._write(f"Fitting for {seconds:.0f} s{steps}")
+
+    def __del__(self) -> None:
+        if self._width:
+            self._write("")
+
+    def _write(self, text: str) -> None:
+        self._width = max(self._width, len(text))
+        with suppress(OSError, ValueError):  # a terminal that was closed need not end the fit
+            print(f"\r{text:{self._width}}\r", end="", file=self._stream, flush=True)
