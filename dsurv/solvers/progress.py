@@ -37,16 +37,19 @@ class _Bar:
     def __init__(self) -> None:
         self._start, self._stream, self._width = monotonic(), sys.stderr, 0
 
-    def __call__(self, done: int, total: int) -> None:
-        """Of the stage in hand: penalties, iterations or resamples. A total of 0 is unknown."""
+    def show(self, done: int, total: int) -> None:
+        """Of the stage in hand: penalties, iterations or resamples. One step tells nothing."""
         if (seconds := monotonic() - self._start) >= _DELAY:
             filled = "#" * (_CELLS * done // max(total, 1))
-            steps = f" [{filled:{_CELLS}}] {done:,} of {total:,}" if total else ""
+            steps = f" [{filled:{_CELLS}}] {done:,} of {total:,}" if total > 1 else ""
             self._write(f"Fitting for {seconds:.0f} s{steps}")
 
-    def __del__(self) -> None:
+    def clear(self) -> None:
         if self._width:
             self._write("")
+            self._width = 0
+
+    __del__ = clear
 
     def _write(self, text: str) -> None:
         self._width = max(self._width, len(text))

@@ -120,6 +120,18 @@ def test_selection_is_the_same(monkeypatch, link, model):
     both_ways(monkeypatch, fit)
 
 
+@pytest.mark.parametrize("link", LINKS)
+def test_very_rare_events_are_the_same(monkeypatch, link):
+    X, y, *_ = daily(4)
+    weight = np.where(y["event"], 1, 30_000)  # about one event in ten million periods
+
+    def fit():
+        model = HazardRegression(link=link, weight_type="frequency").fit(X, y, weight)
+        return model.coef_, model.summary()["std_error"], model.baseline_
+
+    both_ways(monkeypatch, fit)
+
+
 @pytest.mark.parametrize("density", [0.05, 0.5])
 def test_a_sparse_path_is_the_same(monkeypatch, density):
     X, y, *_ = daily(2)

@@ -2,7 +2,9 @@
 
 import gc
 import io
+import signal
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -73,3 +75,22 @@ def test_a_pipe_a_search_and_a_study_get_none(shown, tmp_path):
     text, results = shown(lambda: study.run(tmp_path / "study", 1, n_jobs=None), Terminal())
     assert "Fitting for" not in text
     assert results.failures().empty
+
+
+def test_an_interrupted_fit_clears_its_bar(monkeypatch):
+    class Impatient(Terminal):
+        def write(self, text):
+            if "1,000,000" in text and "1,000,000" not in self.getvalue():
+                threading.Timer(0.005, signal.raise_signal, [signal.SIGINT]).start()
+            return super().write(text)
+
+    monkeypatch.setattr("dsurv.solvers.progress._DELAY", 0.0)
+    monkeypatch.setattr(sys, "stderr", stream := Impatient())
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as kept:
+            dsurv.boost_path(X, Y, n_estimators=10**6, baseline=dsurv.PSpline())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert kept.tb
+    assert not stream.getvalue().rstrip("\r").rpartition("\r")[2].strip()

@@ -13,7 +13,7 @@ cdef class Arena:
 cdef class Watch:
     cdef bint cancelled
     cdef double work
-    cdef object show
+    cdef object bar
     cdef Py_ssize_t done, total
     cdef bint is_counted
     cdef void report(self, Py_ssize_t done, Py_ssize_t total) noexcept nogil

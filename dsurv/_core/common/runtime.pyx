@@ -79,10 +79,10 @@ cdef class Arena:
 
 
 cdef class Watch:
-    """Stops a long fit on Ctrl-C, or on `cancel` from another thread, and `show`s its progress."""
+    """Stops a long fit on Ctrl-C, or on `cancel` from another thread, and keeps its `bar` going."""
 
-    def __init__(self, show=None):
-        self.show = show
+    def __init__(self, bar=None):
+        self.bar = bar
 
     def count(self, Py_ssize_t done, Py_ssize_t total):
         """Of whole fits. Until all are done, their own steps are not reported."""
@@ -104,11 +104,17 @@ cdef class Watch:
         return 0
 
     cdef int check(self) except -1:
-        if self.cancelled:
-            raise KeyboardInterrupt
-        if self.show is not None:
-            self.show(self.done, self.total)
-        return PyErr_CheckSignals()
+        try:
+            if self.cancelled:
+                raise KeyboardInterrupt
+            PyErr_CheckSignals()
+            if self.bar is not None:
+                self.bar.show(self.done, self.total)
+        except BaseException:
+            if self.bar is not None:  # a traceback may keep the fit, and so its bar
+                self.bar.clear()
+            raise
+        return 0
 
 
 cdef void* data_of(object array, int kind, Py_ssize_t size) except NULL:

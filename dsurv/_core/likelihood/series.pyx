@@ -19,10 +19,10 @@ cdef double LOG_LIMIT = log(LIMIT)
 cdef double FARTHEST = 300.0  # that baseline and eta may lie apart, as exp() is taken of each
 cdef double BIN_WIDTH = 0.25
 cdef double HEAVY_COST = 4.0  # in plain cells
-# The probit's nodes reach this far in eta, which keeps the error near 1e-12. That is absolute, so
-# some period must have a hazard that is large beside it.
+# The probit's nodes reach this far in eta, which keeps the error below 1e-11. It falls more
+# slowly than the hazard does, and is 1e-8 of that at the lowest baseline that is allowed.
 cdef double REACH = 1.75
-cdef double LOWEST_PEAK = -4.5
+cdef double LOWEST_PEAK = -5.5
 
 # A survived cell's curvature over its odds, by link and by whether it is the expected one.
 _CURVATURES = {
