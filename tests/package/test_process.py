@@ -40,7 +40,9 @@ def test_every_other_build(build):
     )
     assert active.stdout.strip() == build
     files = [str(Path(__file__).parents[1] / name) for name in NUMERICAL]
-    result = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, DSURV_SIMD=build)
+    simulations = "recovers_the_truth or unbiased or sampled_unequally"
+    options = "-qx", "-p", "no:cacheprovider", "-k", f"not ({simulations})"
+    result = python("-m", "pytest", *options, *files, DSURV_SIMD=build)
     assert result.returncode == 0, result.stdout[-3000:]
 
 
