@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack, issparse
 
-from dsurv._core.common.arrays import Floats, Indices, Matrix, Rows
+from dsurv._core.common.arrays import Flags, Floats, Indices, Matrix, Rows
 from dsurv.data.checks import as_column, as_numbers, first_row, is_missing, listed
 
 MAX_MAGNITUDE = 1e140  # squares stay finite
@@ -107,6 +107,17 @@ def column_ranges(values: Rows) -> Floats:
     if not values.shape[1]:
         return np.empty(0)
     return (values.max(axis=0) - values.min(axis=0)).toarray().ravel()
+
+
+def among_zeros(values: Rows, is_given: Flags) -> Rows:
+    """These rows in the places marked, and rows of zeros in the others."""
+    shape = len(is_given), values.shape[1]
+    if not isinstance(values, np.ndarray):
+        bounds = values.indptr[np.cumulative_sum(is_given, include_initial=True)]
+        return csr_array((values.data, values.indices, bounds), shape)
+    spread = np.zeros(shape)
+    spread[is_given] = values
+    return spread
 
 
 def side_by_side(*parts: Any) -> Rows:

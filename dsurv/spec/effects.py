@@ -1,6 +1,6 @@
 """How coefficients act: some are smooth, some vary with time, and each cause has its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Effects:
     smooths: tuple[Smooth, ...] = ()
     layers: Indices | None = None
     profiles: Floats | None = None
+    knots: Floats = field(default_factory=lambda: np.empty(0))  # between them, profiles are cubics
     n_causes: int = 1
 
     @property
@@ -50,7 +51,7 @@ class Effects:
             for smooth in self.smooths
         )
         layers = within + self.depth * np.arange(n_causes)[:, None]
-        return Effects(smooths, layers.ravel(), self.profiles, n_causes)
+        return replace(self, smooths=smooths, layers=layers.ravel(), n_causes=n_causes)
 
     def loadings(self, n_periods: int) -> Floats:
         """(layers, causes * periods): what each layer is multiplied by."""

@@ -43,6 +43,10 @@ class PenalisedSpline:
         coefs = coefs @ vectors[:, kept] / np.sqrt(variances[kept])
         return cls(low, width, coefs * np.where(coefs[-1] < 0, -1, 1), 1 / variances[kept])
 
+    @property
+    def knots(self) -> Floats:
+        return self.low + self.width * np.linspace(0, 1, len(self.coefs) - _DEGREE + 1)[1:-1]
+
     def __call__(self, x: Floats) -> Floats:
         if not len(x):
             return np.empty((0, len(self.shape)))

@@ -108,6 +108,7 @@ class VaryingTerm(CurveTerm):
         first = curves.first_layer.setdefault(self.special.n_basis, len(curves.profiles) + 1)
         if first > len(curves.profiles):
             curves.profiles += list(self.design(periods.astype(float)).T[1:])
+            curves.knots += list(self.spline.knots)
         trend = curves.append((name, "trend"), [first] * size)
         layers = np.repeat(first + 1 + np.arange(count), size).tolist()
         added = curves.append((name, "spline"), layers)
@@ -147,14 +148,17 @@ class Curves:
         self.groups: list[Any] = []
         self.by_name: dict[str, Curve] = {}
         self.profiles: list[Floats] = []
+        self.knots: list[float] = []
         self.first_layer: dict[int, int] = {}  # by n_basis
         self._smooths: list[Smooth] = []
         self._layers = [0] * sum(len(term.column_names) for term in terms)
         self.bases, self._sources = bases, [_columns_of(basis.special, terms) for basis in bases]
         for basis, source in zip(bases, self._sources, strict=True):
             basis.add_to(self, *source, times)
-        varying = (np.array(self._layers), np.array(self.profiles)) if self.profiles else ()
-        self.effects = Effects(tuple(self._smooths), *varying)
+        self.effects = Effects(tuple(self._smooths))
+        if self.profiles:
+            layers, profiles, knots = map(np.array, [self._layers, self.profiles, self.knots])
+            self.effects = Effects(self.effects.smooths, layers, profiles, knots)
 
     @classmethod
     def fit(cls, specials: list[Special], terms: list[Term], X: Floats, spells: Spells) -> Self:

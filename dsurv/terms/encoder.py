@@ -13,9 +13,11 @@ from dsurv.data.checks import check_length, listed
 from dsurv.data.covariates import (
     Covariates,
     Groups,
+    among_zeros,
     as_frame,
     check_magnitudes,
     column_names,
+    dense,
     has_only_numbers,
     read_covariates,
 )
@@ -129,10 +131,11 @@ class Encoder:
         width = sum(len(term.column_names) * copies.get(term.name, 1) for term in self.terms)
         check_width(width, max(self._most_columns, len(columns)))
         check_coded_size(len(used), width)
-        values = formula.matrix(columns, int(used.sum()))
+        # Aalen's model, which allows no curves, works on dense rows.
+        code = formula.leanest_matrix if self._allows_curves and not specials else formula.matrix
+        values = code(columns, int(used.sum()))
         if not used.all():  # rows without weight shape nothing, and their values are never used
-            values, kept = np.zeros((len(used), values.shape[1])), values
-            values[used] = kept
+            values = among_zeros(values, used)
         check_magnitudes(values, self.names)
         self.formula = formula if self.levels or self._text is not None else None
         if specials:
@@ -141,6 +144,7 @@ class Encoder:
                     "formula has s() or tv(), which are for discrete-time models. Here every "
                     "effect varies with time already; for a curve, use bs(x, df=4)."
                 )
+            values = dense(values)
             self.curves = Curves.fit(specials, self.terms, values, make_spells(outcome, weight))
             self._set_terms(self.terms + self.curves.terms)
             values = self.curves.extend(values)
@@ -169,10 +173,10 @@ class Encoder:
         check_coded_size(len(X), len(self.names))
         columns, _ = read_columns(X, self.inputs or [])
         columns = {name: self._as_fitted(name, column) for name, column in columns.items()}
-        values = self.formula.matrix(columns, len(X))
+        values = self.formula.leanest_matrix(columns, len(X))
         check_magnitudes(values, self.names)
         if self.curves is not None:
-            values = self.curves.extend(values)
+            values = self.curves.extend(dense(values))
             check_magnitudes(values, self.names)  # a loaded curve may go on past its data
         return values
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import listed
@@ -116,10 +117,13 @@ class Factor(Expansion):
         self._order, self.spans_intercept = levels, bool(spans_intercept)
 
     @property
+    def has_indicators(self) -> bool:
+        return self.contrast.name in ("contr.treatment", "contr.SAS", "Treatment")
+
+    @property
     def n_entries(self) -> int:
         """Of the matrix that its contrasts need."""
-        is_sparse = self.contrast.name in ("contr.treatment", "contr.SAS", "Treatment")
-        return 0 if is_sparse else len(self.learned["levels"]) ** 2
+        return 0 if self.has_indicators else len(self.learned["levels"]) ** 2
 
     def learn(self, x: Any, weight: Floats) -> None:
         factor = pd.Categorical(x)
@@ -139,6 +143,13 @@ class Factor(Expansion):
         codes = level_codes("it", x, self.learned["levels"])
         values = self._codings[full].values
         return values[:, None] == codes if values.ndim == 1 else values[:, codes]
+
+    def indicators(self, x: Any, full: bool) -> Any:
+        """Sparse, and with a row for each of x."""
+        levels = self.learned["levels"]
+        codes, shape = level_codes("it", x, levels), (len(x), len(levels))
+        marks = csr_array((np.ones(len(x)), codes, np.arange(len(x) + 1)), shape)
+        return marks[:, self._codings[full].values]
 
     @cached_property
     def _codings(self) -> list[Coding]:

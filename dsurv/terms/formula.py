@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
 
-from dsurv._core.common.arrays import Floats
+from dsurv._core.common.arrays import Floats, Rows
 from dsurv.data.checks import listed
 from dsurv.terms.columns import MAX_LEVELS, Column, check_coded_size
 from dsurv.terms.expressions import Expression
@@ -20,6 +21,8 @@ from dsurv.terms.transforms import Expansion, Numbers, Transform
 
 MAX_COLUMNS = 200_000
 MAX_CROSSED_FACTORS = 8  # every subset of a term's factors is weighed against the others
+_SPARSE_SHARE = 0.15  # of entries that are not zero: below it, a sparse matrix fits sooner
+_SPARSE_SIZE = 100_000
 
 type Block = dict[int, bool]  # parts whose columns are multiplied, and whether each has them all
 
@@ -73,11 +76,14 @@ class Part:
         with refusing(str(self.text)):
             return self.expansion.suffixes(full)
 
-    def expand(self, columns: dict[Any, Column], full: bool) -> NDArray[Any]:
+    def expand(self, columns: dict[Any, Column], full: bool, *, is_sparse: bool = False) -> Any:
+        expand = self.expansion.expand
+        if is_sparse and isinstance(self.expansion, Factor):
+            expand = self.expansion.indicators
         if self._expression is None:
-            return self.expansion.expand(columns[self.text], full)
+            return expand(columns[self.text], full)
         with refusing(self.text):
-            return self.expansion.expand(self._expression.evaluate(columns), full)
+            return expand(self._expression.evaluate(columns), full)
 
     def _expand_by(self, expansion: Expansion) -> None:
         self.expansion, expansion.is_typed = expansion, self._is_typed
@@ -163,6 +169,34 @@ class Formula:
                         rows = matrix[end : (end := end + len(values))]
                         np.multiply(values, self._scale(places, block), out=rows)
         return matrix.T
+
+    def leanest_matrix(self, columns: dict[Any, Column], n: int) -> Rows:
+        """Sparse where most of it would be the zeros of factors with many levels."""
+        width = sum(self.widths)
+        if n * width < _SPARSE_SIZE:
+            return self.matrix(columns, n)
+        blocks = [
+            (block, self._scale(places, block))
+            for places, blocks in zip(self.products, self._blocks, strict=True)
+            for block in blocks
+            if self._width(block)
+        ]
+        filled = sum(1 if self._is_factor(block) else self._width(block) for block, _ in blocks)
+        if filled > _SPARSE_SHARE * width:
+            return self.matrix(columns, n)
+        with np.errstate(all="ignore"):
+            parts = [self._sparse(block, columns) * scale for block, scale in blocks]
+        return csr_array(hstack(parts, format="csr"))
+
+    def _is_factor(self, block: Block) -> bool:
+        first, *others = (self.parts[k].expansion for k in block)
+        return not others and isinstance(first, Factor) and first.has_indicators
+
+    def _sparse(self, block: Block, columns: dict[Any, Column]) -> Any:
+        if not self._is_factor(block):
+            return csr_array(self._multiply(block, columns).T, dtype=np.float64)
+        ((k, full),) = block.items()
+        return self.parts[k].expand(columns, full, is_sparse=True)
 
     def _width(self, block: Block) -> int:
         return prod(len(self._suffixes[pair]) for pair in block.items())

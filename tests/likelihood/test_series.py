@@ -13,6 +13,7 @@ import dsurv
 from dsurv import HazardBoosting, HazardLasso, HazardRegression, PerPeriod, PSpline
 from dsurv._core.likelihood import cells
 from dsurv._core.likelihood.loss import Loss
+from dsurv.spec.splines import b_splines
 
 LOW = {"logit": -7.0, "cloglog": -7.0, "probit": -3.2}  # about one event in a thousand days
 
@@ -45,6 +46,56 @@ def test_matches_every_cell(link, seed, n, q, spread, shift, spikes, enters_late
     )
     assert_allclose(by_period, gradients.sum(axis=0), rtol=1e-9, atol=1e-10)
     assert_allclose(by_row, gradients.sum(axis=1), rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "kind", ["logit", "cloglog", 2, 3, 5, pytest.param(9, marks=pytest.mark.slow)]
+)
+@given(
+    seed=st.integers(0, 10**6),
+    spread=st.sampled_from([0.0, 0.3, 1.0, 3.0]),
+    shift=st.sampled_from([-30.0, -2.0, 0.0, 2.0]),
+    spikes=st.sampled_from([0.0, 0.02, 0.5]),
+    enters_late=st.booleans(),
+    apart=st.sampled_from([0.0, 0.0, 200.0, -1000.0, 1000.0]),
+)
+def test_layers_match_every_cell(kind, seed, spread, shift, spikes, enters_late, apart):
+    """A link has effects that vary as cubic splines, and a number is one of causes."""
+    rng, n, q = np.random.default_rng(seed), 1200, 700 if kind == 9 else 400
+    link, n_causes, t = (
+        ("logit", kind, np.arange(q)) if isinstance(kind, int) else (kind, 1, np.arange(q))
+    )
+    stop = np.sort(q - rng.integers(q, size=n) // rng.integers(1, 9, n))
+    first = (stop * rng.random(n) * (rng.random(n) < 0.1) * enters_late).astype(np.intp)
+    weight, cause = rng.uniform(0.1, 3, n), rng.integers(n_causes, size=n)
+    event = rng.random(n) < rng.choice([0.02, 0.5])
+    splines = b_splines(t / (q - 1), 6, 3).toarray()
+    profiles = np.ascontiguousarray(splines[:, : 6 * (n_causes == 1)])
+    baseline = shift - 7 - np.log(n_causes) + 5 * (rng.random((n_causes, q)) < spikes)
+    baseline += np.sin(t / 20 + np.arange(n_causes)[:, None]) / 2
+    eta = rng.normal(0, spread, (n_causes + profiles.shape[1], n))
+    pieces = t, np.array([1, 2]) * (q - 1) / 3
+    loss = Loss(
+        cells.Cells(
+            first, stop, weight, weight * event, profiles, link, False, cause, n_causes, 1, pieces
+        )
+    )
+    moved = eta - apart * (np.arange(len(eta)) < n_causes)[:, None]
+    value, by_period, by_row = loss.gradients(baseline.ravel() + apart, moved)
+    at_risk = weight[:, None] * (first[:, None] <= t) * (t < stop[:, None])
+    failed = event[:, None] & (t == stop[:, None] - 1)
+    predictor = baseline[:, None] + eta[:n_causes, :, None] + eta[n_causes:].T @ profiles.T
+    if n_causes == 1:
+        losses, gradients = at_risk * loss_and_gradient(link, predictor, failed[None])
+    else:
+        failed = failed & (cause == np.arange(n_causes)[:, None])[..., None]
+        total = np.exp(predictor).sum(axis=0)
+        losses = at_risk * (np.log1p(total) - (predictor * failed).sum(axis=0))
+        gradients = at_risk * (np.exp(predictor) / (1 + total) - failed)
+    assert_allclose([value, loss.value(baseline.ravel() + apart, moved)], losses.sum(), rtol=1e-9)
+    assert_allclose(by_period, gradients.sum(axis=1).ravel(), rtol=1e-8, atol=1e-8)
+    expected = np.vstack([gradients.sum(axis=2), (gradients[0] @ profiles).T])
+    assert_allclose(by_row, expected, rtol=1e-8, atol=1e-8)
 
 
 def daily(seed, n=1200, q=300, *, enters_late=False):
@@ -116,6 +167,44 @@ def test_selection_is_the_same(monkeypatch, link, model):
     def fit():
         model.set_params(link=link).fit(X, y, weight)
         return model.coef_, model.predict_survival(X[:20])
+
+    both_ways(monkeypatch, fit)
+
+
+def with_causes(y, n_causes):
+    cause = np.random.default_rng(0).integers(1, n_causes + 1, len(y)) * y["event"]
+    return dsurv.make_target(y["time"], y["event"], entry=y["entry"], cause=cause)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("enters_late", [False, True])
+@pytest.mark.parametrize(
+    ("n_causes", "model"),
+    [
+        (2, HazardRegression()),
+        (3, HazardRegression(cluster="group", baseline=PSpline())),
+        (2, HazardRegression(baseline=PerPeriod())),
+        (2, HazardLasso()),
+        (3, HazardLasso(alpha="bic", across_causes=True, n_alphas=10, tol=1e-8)),
+        (2, HazardBoosting(n_estimators=50)),
+        (1, HazardRegression(formula="x0 + tv(x1) + tv(x2, n_basis=5)")),
+        (1, HazardRegression(formula="x0 + tv(x1)", link="cloglog", cluster="group")),
+        (1, HazardRegression(formula="x0 + tv(x1, df=3)", baseline=PerPeriod(penalty=0.01))),
+        (1, HazardRegression(formula="x0 + tv(x1, df=3)", frailty="group", frailty_at="origin")),
+        (1, HazardLasso(formula="x0 + tv(x0) + tv(x1)")),
+        (1, HazardBoosting(formula="x0 + tv(x0) + tv(x1)", n_estimators=50, baseline=PSpline())),
+    ],
+    ids=str,
+)
+def test_causes_and_varying_effects_are_the_same(monkeypatch, n_causes, model, enters_late):
+    X, y, group, _ = daily(5, 2000, 500, enters_late=enters_late)
+    X = X.assign(group=group) if "group" in model.get_params().values() else X
+    y = with_causes(y, n_causes) if n_causes > 1 else y
+
+    def fit():
+        model.fit(X, y)
+        errors = [model.summary()["std_error"]] if isinstance(model, HazardRegression) else []
+        return model.coef_, model.predict_survival(X[:20]), *errors
 
     both_ways(monkeypatch, fit)
 

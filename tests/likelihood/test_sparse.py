@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from sklearn.base import clone
 
 import dsurv
 from dsurv import AalenRidge, HazardBoosting, HazardLasso, HazardRegression, PerPeriod
+from dsurv._core.likelihood.indicators import as_indicators
 
 MODELS = [
     HazardRegression(prior_scale=1.0, robust=True),
@@ -160,3 +162,68 @@ def test_plots_and_generators_take_any_sparse_format(layout):
         lambda X: dsurv.simulate.design(50, [1], data=X, change=0.5, random_state=0).X,
     ):
         assert_allclose(use(layout(draw.X)), use(draw.X))
+
+
+def with_wide_factor(seed, n=1500, n_levels=90):
+    """Levels of very different sizes, some of a single row, and some rows without weight."""
+    rng = np.random.default_rng(seed)
+    level = np.minimum(rng.geometric(3 / n_levels, n), n_levels) - 1
+    level[level == 0] = rng.choice([0, 1], p=[0.1, 0.9], size=np.count_nonzero(level == 0))
+    X = pd.DataFrame({"x": rng.normal(size=n), "site": pd.Categorical(level)})
+    eta = 0.6 * X.x + rng.normal(size=n_levels)[level]
+    y = dsurv.simulate.discrete_hazard(np.c_[eta], [1], np.full(6, -1.5), random_state=rng).y
+    return X, y, rng.integers(4, size=n)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "model",
+    [
+        HazardRegression(prior_scale=1.0, robust=True),
+        HazardRegression(prior_scale=1.0, formula="x + C(site, contr.SAS)"),
+        HazardLasso(),
+        HazardLasso(alpha="cv", cv=3, n_alphas=6, refit=False, tol=1e-8),
+        HazardLasso(alpha=0.0002, standardize=False, refit=False, tol=1e-8),
+        HazardBoosting(cv=3, n_estimators=150, baseline=dsurv.PSpline()),
+    ],
+    ids=str,
+)
+def test_a_wide_factor_is_kept_sparse_and_fits_as_its_dense_columns(monkeypatch, model, seed):
+    X, y, weight = with_wide_factor(seed)
+    found = clone(model).fit(X, y, weight)
+    seen = pd.concat([X[weight > 0]] * 2)
+    assert sparse.issparse(found.fit_.encoder.transform(seen))
+    survival = found.predict_survival(seen)
+    monkeypatch.setattr("dsurv.terms.formula._SPARSE_SHARE", 0.0)
+    expected = clone(model).fit(X, y, weight)
+    assert np.count_nonzero(expected.coef_) > 50
+    assert_allclose(found.coef_, expected.coef_, atol=1e-5)
+    assert_allclose(survival, expected.predict_survival(seen), atol=1e-6)
+    assert_allclose(
+        found.summary().astype(float), expected.summary().astype(float), rtol=1e-4, atol=1e-5
+    )
+    for name in {"cv_risk_", "criterion_"} & set(dir(expected)):
+        if getattr(expected, name, None) is not None:
+            assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6)
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    has_reference=st.booleans(),
+    rotate=st.booleans(),
+    n_held=st.sampled_from([0, 20]),
+)
+def test_indicators_are_orthonormal_and_span_the_levels(seed, has_reference, rotate, n_held):
+    rng = np.random.default_rng(seed)
+    level = rng.integers(1 - has_reference, 13, 30 + n_held)
+    X, weight = 1.0 * (level[:, None] == np.arange(1, 13)), rng.dirichlet(np.ones(30))
+    factor = as_indicators(sparse.csc_array(X), weight, rotate)
+    Z = (factor.lifted.toarray() - factor.lifts)[:30]
+    assert_allclose(weight @ Z, 0, atol=1e-12)
+    standardised = (X[:30] - weight @ X[:30]) / np.where(factor.scale, factor.scale, 1)
+    assert_allclose(standardised @ factor.rotation.T, Z, atol=1e-9)
+    if rotate:
+        gram = Z.T * weight @ Z
+        assert_allclose(gram, np.diag(Z.any(axis=0) * 1.0), atol=1e-9)
+        assert factor.rank == len(set(level[:30])) - 1 == round(gram.trace())
+        assert factor.lifted.nnz <= 2 * len(level) + 12 * n_held

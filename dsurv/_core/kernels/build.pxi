@@ -2,18 +2,19 @@
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport NAN, fabs, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, GRADIENT, GRADIENT_ONLY,
-    N_NODES, N_POWERS, Band, Block, Columns, Kernels, Projection, Series, Spectra, Sweep, Tiles,
-    Triangle, column, columns_of, padded,
+    CLOGLOG, CURVATURE, LCURVE, LOGIT, LOSS, MAX_CAUSES, MAX_TERMS, PAD, PROBIT, GRADIENT,
+    GRADIENT_ONLY, N_NODES, N_POWERS, N_TIME_NODES, N_WEIGHED, Band, Block, Columns, Kernels,
+    Layers, Projection, Series, Spectra, Sweep, Tiles, Triangle, column, columns_of, padded,
 )
 
 include "functions.pxi"
 include "links.pxi"
 include "causes.pxi"
 include "series.pxi"
+include "layers.pxi"
 include "sweep.pxi"
 include "dense.pxi"
 include "triangle.pxi"

@@ -8,15 +8,16 @@ cdef inline vec sweep_causes(
     """Sweep the tile that starts at `row` as if all survived, and return its weighted losses."""
     cdef:
         Py_ssize_t n_profiles = 0 if split else state.n_profiles, depth = n_profiles + 1
-        Py_ssize_t q = state.n_periods, t, k, other, r
+        Py_ssize_t q = state.n_periods, t, k, other, r, at
         Py_ssize_t start = tiles.tile_first[row // LANES], end = tiles.tile_stop[row // LANES]
+        const Py_ssize_t* only = heavy_only(state, &start, &end)
         const double* etas = state.eta + row
         const double* profile
         double* by_row = state.by_row + row
         double* lines
         Projection projection = state.projection
         vec[MAX_CAUSES] eta, hazard, total
-        vec zero = splat(0.0), loss = zero, period = splat(<double>start)
+        vec zero = splat(0.0), loss = zero, period
         vec first = load(tiles.first + row), stop = load(tiles.stop + row)
         vec weight = load(state.weight + row), inside, top, odds, product, value
     for k in range(n_causes):
@@ -27,9 +28,11 @@ cdef inline vec sweep_causes(
             store(by_row + (k * depth + r) * state.by_row_stride, zero)
     while start < end:
         product = splat(1.0)
-        for t in range(start, min(start + run, end)):
+        for at in range(start, min(start + run, end)):
+            t = only[at] if only else at
+            period = splat(<double>t)
             inside = if_less(period, first, zero, if_less(period, stop, splat(1.0), zero))
-            period, profile, top = period + 1.0, state.profiles + t * n_profiles, zero
+            profile, top = state.profiles + t * n_profiles, zero
             for k in range(0 if split else n_causes):
                 hazard[k] = eta[k] + state.baseline[k * q + t]
                 for r in range(n_profiles):
@@ -58,7 +61,7 @@ cdef inline vec sweep_causes(
                     lines = by_basis + (k + projection.lines[r]) * state.by_basis_stride
                     add_to(lines, value * projection.values[r])
             for k in range(n_causes if want == CURVATURE else 0):
-                for other in range(n_causes):
+                for other in range(k * state.is_rough, k + 1 if state.is_rough else n_causes):
                     value = weight * hazard[k] * (<double>(k == other) - hazard[other])
                     add_to(state.by_period + ((k * n_causes + other) * q + t) * LANES, value)
                     lines = by_basis + (k * projection.plane + other) * state.by_basis_stride

@@ -56,6 +56,9 @@ cdef void sum_factors(const Tiles* tiles, const Sweep* state) noexcept nogil:
     cdef Py_ssize_t size = series.size, k, t, at
     cdef vec total
     cdef Cell cell
+    if series.layers.count:
+        sum_layer_factors(tiles, state)
+        return
     for k from 0 <= k < (size if size == N_POWERS else 0) by LANES:
         total = splat(0.0)
         for t in range(state.n_periods):
@@ -86,7 +89,10 @@ cdef void sum_lines(const Series* series, int want, Band band, Py_ssize_t n_line
             for k from 0 <= k < size by LANES:
                 carry(
                     series.line_sums[j] + (t - series.line_first[j]) * size + k, size,
-                    period_factors(series, size, want, t, k) * value,
+                    value * (
+                        load(series.layers.factors + t * size + k) if series.layers.count
+                        else period_factors(series, size, want, t, k)
+                    ),
                 )
 
 
@@ -109,13 +115,19 @@ cdef inline void sum_moments_of(
 
 
 cdef void sum_moments(
-    const Series* series, int want, double* moments, Py_ssize_t n_periods, double* by_period
+    const Sweep* state, int want, Py_ssize_t layer, double* moments, double* by_period
 ) noexcept nogil:
-    """Add the series' share to `by_period`, and clear `moments` for the next sweep."""
-    if series.size == N_POWERS:  # the constants let the compiler unroll
-        sum_moments_of(series, N_POWERS, want, moments, n_periods, by_period)
+    """Add the series' share to `by_period`, and clear `moments` for the next sweep.
+
+    Those of `weigh_terms` name their column's `layer`, and give its curvature with each slot.
+    """
+    cdef const Series* series = state.series
+    if series.layers.count:
+        sum_layer_moments(state, want, layer, moments, by_period)
+    elif series.size == N_POWERS:  # the constants let the compiler unroll
+        sum_moments_of(series, N_POWERS, want, moments, state.n_periods, by_period)
     else:
-        sum_moments_of(series, N_NODES, want, moments, n_periods, by_period)
+        sum_moments_of(series, N_NODES, want, moments, state.n_periods, by_period)
 
 
 cdef inline void add_term(
@@ -262,17 +274,20 @@ cdef void sweep_heavy(
 cdef void weigh_terms(
     const Tiles* tiles, const Sweep* state, Columns columns, Py_ssize_t n_rows, double* moments
 ) noexcept nogil:
-    """The moments of a sweep's `row_terms` times each of four columns, one after another."""
+    """The moments of a curvature's terms times each of a few columns, one after another."""
     cdef Py_ssize_t size = state.series.size, length = (state.n_periods + 1) * size
     cdef Py_ssize_t tile, i, j, k, first, stop
-    cdef const double* x[4]
+    cdef double[N_WEIGHED] x
     cdef vec term
-    for j in range(4):
-        x[j] = column(columns, j)
     for tile in range(n_rows // LANES):
         for i in range(tile * LANES, (tile + state.took_series[tile]) * LANES):
+            for j in range(columns.count):
+                x[j] = column(columns, j)[i]
+            if state.series.layers.count:
+                weigh_layers(tiles, state, i, x, columns.count, moments)
+                continue
             first, stop = size * <Py_ssize_t>tiles.first[i], size * <Py_ssize_t>tiles.stop[i]
             for k from 0 <= k < size by LANES:
                 term = load(state.row_terms + i * size + k)
-                for j in range(4):
-                    add_term(moments + j * length + k, first, stop, term * x[j][i])
+                for j in range(columns.count):
+                    add_term(moments + j * length + k, first, stop, term * x[j])

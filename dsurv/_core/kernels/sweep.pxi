@@ -84,7 +84,8 @@ cdef inline vec sweep_survived(
         Py_ssize_t stride = state.by_basis_stride
         Py_ssize_t start = tiles.tile_first[row // LANES]
         Py_ssize_t end = tiles.tile_stop[row // LANES]
-        Py_ssize_t t, k, rest
+        Py_ssize_t t, k, rest, at
+        const Py_ssize_t* only = heavy_only(state, &start, &end) if route == GENERAL else NULL
         vec zero = splat(0.0)
         vec first = load(tiles.first + row), stop = load(tiles.stop + row)
         vec weight = load(state.weight + row)
@@ -99,7 +100,9 @@ cdef inline vec sweep_survived(
             rest = min(start + run, tiles.tile_full[row // LANES])
             rest = sweep_pairs(state, want, start, rest, eta, weight, &chance, &total)
         period = splat(<double>rest)
-        for t in range(rest, min(start + run, end)):
+        for at in range(rest, min(start + run, end)):
+            t = only[at] if only else at
+            period = splat(<double>t) if only else period
             inside = if_less(period, stop, eta if split else splat(1.0), zero)
             inside = if_less(period, first, zero, inside)
             period = period + 1.0
@@ -302,6 +305,8 @@ cdef double sweep(
     """Sweep the padded range of rows from `begin` to `end`, and return its loss."""
     if not state.series:
         return sweep_plainly(tiles, state, want, begin, end)
+    if state.series.layers.count:
+        return sweep_by_layers(tiles, state, want, begin, end)
     cdef Sweep rest = state[0]  # for each run of tiles that the series does not take
     cdef Py_ssize_t waiting = begin, row
     cdef double* by_basis = NULL

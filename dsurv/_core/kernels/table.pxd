@@ -8,6 +8,9 @@ cdef enum:
     MAX_CAUSES = 20
     N_POWERS = 8  # the terms of each kind of series
     N_NODES = 24
+    N_TIME_NODES = 16
+    MAX_TERMS = 512
+    N_WEIGHED = 8  # columns whose moments are summed in one pass
 
 cdef enum:
     LOGIT = 0
@@ -45,6 +48,24 @@ cdef struct Projection:
     double* values
     Py_ssize_t width
     Py_ssize_t plane
+    Py_ssize_t size  # of the basis
+
+cdef struct Layers:
+    # A series over several layers of eta: `n_powers` of each of `width` terms. See `Terms`.
+    Py_ssize_t count  # or 0 for a series of one layer
+    Py_ssize_t n_causes
+    Py_ssize_t width
+    Py_ssize_t n_powers
+    Py_ssize_t n_pieces
+    const Py_ssize_t* starts
+    Py_ssize_t* piece_of  # by period
+    const double* loadings
+    const double* weights
+    Py_ssize_t weight_stride
+    const double* cubics
+    double* tops  # by piece and cause: the highest baseline that is not heavy
+    double* factors  # the periods'
+    Py_ssize_t* n_heavy_before  # by period
 
 cdef struct Series:
     # A survived cell's loss as a sum of `size` terms, each a factor of its row times one of its
@@ -56,6 +77,7 @@ cdef struct Series:
     double low  # this and the next bound the eta for which it holds
     double high
     # Powers of the odds, which leave the `heavy` periods to the plain sweep:
+    double limit  # on the odds
     double scale
     double* odds  # exp(baseline) / scale, or 0 in a heavy period
     Py_ssize_t* heavy
@@ -68,6 +90,7 @@ cdef struct Series:
     Py_ssize_t* line_first
     Py_ssize_t* line_stop
     double** line_sums
+    Layers layers
 
 cdef struct Tiles:
     # Spells sorted by (first, stop), in tiles of one vector. Each is swept over periods
@@ -104,13 +127,16 @@ cdef struct Sweep:
     double* by_row  # derivatives summed over each row's periods
     double* by_period  # and over each period's rows, one partial sum per lane
     const Series* series  # or NULL
+    bint only_heavy  # whether a plain sweep leaves the other periods to a series of layers
     double* moments  # the series' terms, added at each row's stop and taken off at its first period
     # Each row's derivatives projected on functions of time, a line for each.
     Projection projection
     double* by_basis
     Py_ssize_t by_basis_stride
-    double* row_terms  # where the series keeps its terms in place of that, or NULL
-    char* took_series  # then by tile
+    char* took_series  # by tile, where the series leaves that to `weigh_terms`; or NULL
+    double* row_terms  # where a series of one layer then keeps its terms
+    # A rough curvature has nothing between causes, and a series of layers to its first order only.
+    bint is_rough
 
 cdef struct Triangle:
     double* upper  # U by rows
@@ -155,7 +181,7 @@ cdef struct Kernels:
     void (*sum_periods)(const Sweep*, Py_ssize_t, double*) noexcept nogil
     void (*sum_factors)(const Tiles*, const Sweep*) noexcept nogil
     void (*sum_lines)(const Series*, int, Band, Py_ssize_t) noexcept nogil
-    void (*sum_moments)(const Series*, int, double*, Py_ssize_t, double*) noexcept nogil
+    void (*sum_moments)(const Sweep*, int, Py_ssize_t, double*, double*) noexcept nogil
     void (*weigh_terms)(const Tiles*, const Sweep*, Columns, Py_ssize_t, double*) noexcept nogil
     double (*dot)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*axpy)(double, const double*, double*, Py_ssize_t) noexcept nogil

@@ -8,6 +8,17 @@ from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 
 
+cdef inline double dot(const double* x, const double* y, Py_ssize_t length) noexcept nogil:
+    """Most rows of the factor are too short to repay a call."""
+    cdef double total = 0.0
+    cdef Py_ssize_t i
+    if length > 12:
+        return kernels.dot(x, y, length)
+    for i in range(length):
+        total += x[i] * y[i]
+    return total
+
+
 @cython.final
 cdef class Basis:
     """The basis B, with the penalty (strength |D a|^2 + ridge |a|^2) / 2.
@@ -160,9 +171,8 @@ cdef class Basis:
             row = self.factor + self.row_at[i]
             for j in range(low[i], i + 1):
                 above = self.factor + self.row_at[j]
-                value = row[j]
-                for k in range(max(low[i], low[j]), j):
-                    value -= row[k] * above[k]
+                k = max(low[i], low[j])
+                value = row[j] - dot(row + k, above + k, j - k)
                 if j < i:
                     row[j] = value * above[j]
                 else:  # a pivot lost to rounding is floored at the rounding's size
@@ -170,14 +180,11 @@ cdef class Basis:
 
     cdef void forward(self, double* x) noexcept nogil:
         """x = inverse(L) @ x."""
-        cdef Py_ssize_t i, k
+        cdef Py_ssize_t i, low
         cdef const double* row
-        cdef double value
         for i in range(self.size):
-            row, value = self.factor + self.row_at[i], x[i]
-            for k in range(self.low[i], i):
-                value -= row[k] * x[k]
-            x[i] = value * row[i]
+            row, low = self.factor + self.row_at[i], self.low[i]
+            x[i] = (x[i] - dot(row + low, x + low, i - low)) * row[i]
 
     cdef void backward(self, double* x) noexcept nogil:
         """x = inverse(L.T) @ x."""

@@ -12,7 +12,7 @@ cdef class Cells:
     cdef Py_ssize_t n_slots  # of the baseline: a cause's periods, then the next one's
     cdef Py_ssize_t depth  # a cause's layers: one, and one for each profile
     cdef Py_ssize_t n_layers  # of eta and of `by_row`
-    cdef object profiles
+    cdef object profiles, pieces, terms
     cdef Series* series  # NULL where it would not pay
     cdef double mean_length  # of the tiles
     cdef double work  # the cost of a sweep, in multiply-adds
@@ -24,6 +24,7 @@ cdef class Cells:
     cdef double* shard_sums
     cdef double* shard_losses
     cdef int plan_series(self, str link, weight, double cell_work) except -1
+    cdef object expand_layers(self, str link)
     cdef void set_baseline(self, const double* baseline) noexcept nogil
     cdef int prepare_projection(self, int want, Basis basis) except -1 nogil
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil

@@ -13,4 +13,5 @@ class Cells:
         cause: Indices | None = None,
         n_causes: int = 1,
         n_threads: int = 1,
+        pieces: tuple[Indices, Floats] | None = None,
     ) -> None: ...

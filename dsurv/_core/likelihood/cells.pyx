@@ -5,12 +5,13 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, GRADIENT, LOGIT, LOSS, MAX_CAUSES, PROBIT, padded,
+    CLOGLOG, CURVATURE, GRADIENT, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, padded,
 )
-from dsurv._core.likelihood.series cimport find_lines, make_series, set_range
+from dsurv._core.likelihood.series cimport find_lines, make_layers, make_series, set_range
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
+from dsurv._core.likelihood.expansions import cause_terms, degree_for, time_terms
 from dsurv._core.likelihood.series import SERIES_LINKS
 
 LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
@@ -47,11 +48,12 @@ cdef class Cells:
     `profiles` has a row per period, and a column for each function of time by which a further
     layer of eta is multiplied. With `expected`, only the curvature has a meaning: Fisher's.
     `cause` numbers each event's kind, where `n_causes` compete under the logit.
+    `pieces` are the periods' times, and the knots between which the profiles are cubics in those.
     """
 
     def __init__(
         self, first, stop, weight, event_weight, profiles, str link, bint expected=False,
-        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1,
+        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1, pieces=None,
     ):
         cdef:
             Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
@@ -117,6 +119,7 @@ cdef class Cells:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
+        self.pieces = pieces
         self.plan_series(link, weight, cell_work)
         self.shard_stride = n_causes * n_slots * lanes
         self.shard_stride += (n_periods + 1) * self.series.size if self.series else 0
@@ -130,27 +133,53 @@ cdef class Cells:
     cdef int plan_series(self, str link, weight, double cell_work) except -1:
         cdef Py_ssize_t n_tiles = self.n_rows // kernels.lanes, tile, length
         cdef Py_ssize_t shortest = SPELL_COST // (2 if link == "probit" else 1)  # dear cells
-        cdef double saved = 0.0
+        cdef double saved = 0.0, period_cost = PERIOD_COST
         cdef bint enters_late = False
+        for tile in range(n_tiles):
+            self.mean_length += self.tiles.tile_stop[tile] - self.tiles.tile_first[tile]
+        self.mean_length /= max(n_tiles, 1)
+        if link not in SERIES_LINKS or self.n_periods <= shortest:
+            return 0
+        if self.n_layers > 1:
+            self.terms = self.expand_layers(link)
+            if self.terms is None:
+                return 0
+            shortest = SPELL_COST * max(self.terms.loadings.shape[2], 48) // 32
+            period_cost = 2 * shortest
         for tile in range(n_tiles):
             length = self.tiles.tile_stop[tile] - self.tiles.tile_first[tile]
             saved += max(length - shortest, 0) * kernels.lanes
-            self.mean_length += length / <double>n_tiles
-        if link not in SERIES_LINKS or self.n_layers > 1 or saved <= PERIOD_COST * self.n_periods:
+        if saved <= period_cost * self.n_periods:
             return 0
         for tile in range(self.n_rows):
             enters_late |= self.tiles.first[tile] > 0.0
         # Late entrants are added to the running sums and taken off again, which costs digits.
         if enters_late and weight.max() > 1e6 * weight.min():
             return 0
-        self.plain.series = self.series = make_series(
-            self.arena, link, self.tiles.is_expected, self.n_periods
-        )
-        self.series.shortest = shortest
+        if self.n_layers > 1:
+            self.series = make_layers(self.arena, self.terms, self.tiles.n_causes)
+        else:
+            self.series = make_series(self.arena, link, self.tiles.is_expected, self.n_periods)
+        self.plain.series, self.series.shortest = self.series, shortest
+        cell_work *= self.tiles.n_causes
         # Some of the saving is not counted, as tiles may fall back, and Ctrl-C must still be seen.
         self.work = max(self.work - cell_work * saved, 0.05 * self.work)
-        self.work += cell_work * PERIOD_COST * self.n_periods
+        self.work += cell_work * period_cost * self.n_periods
         return 0
+
+    cdef object expand_layers(self, str link):
+        """The `Terms` of a series for these causes or profiles, or None."""
+        cdef double events = 0.0, cells = 1e-300
+        cdef Py_ssize_t i
+        for i in range(self.n_rows):
+            events += self.plain.event_weight[i]
+            cells += self.plain.weight[i] * (self.tiles.stop[i] - self.tiles.first[i])
+        degree = degree_for(events / cells)
+        if self.depth == 1:
+            return cause_terms(self.tiles.n_causes, degree, self.n_periods, PAD)
+        if self.tiles.n_causes > 1 or self.pieces is None:
+            return None
+        return time_terms(link, self.tiles.is_expected, degree, self.profiles, *self.pieces)
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.plain.baseline, baseline, self.n_slots * sizeof(double))
@@ -161,10 +190,12 @@ cdef class Cells:
 
     cdef int prepare_projection(self, int want, Basis basis) except -1 nogil:
         """Call it after `set_baseline` and before a sweep that projects, always with one basis."""
-        if self.series:
-            if not self.series.n_lines:
-                find_lines(self.arena, self.series, basis.band, self.n_periods, basis.size)
-            kernels.sum_lines(self.series, want, basis.band, basis.size)
+        cdef Py_ssize_t n_lines = basis.size // basis.n_causes
+        if not self.series:
+            return 0
+        if not self.series.n_lines:
+            find_lines(self.arena, self.series, basis.band, self.n_periods, n_lines)
+        kernels.sum_lines(self.series, want, basis.band, n_lines)
         return 0
 
     cdef Sweep request(self, const double* eta, Py_ssize_t stride) noexcept nogil:
@@ -214,7 +245,7 @@ cdef class Cells:
             kernels.sum_periods(&self.plain, t, self.by_period)
             if self.series:
                 order = CURVATURE if want == CURVATURE else GRADIENT
-                kernels.sum_moments(self.series, order, self.plain.moments, t, self.by_period)
+                kernels.sum_moments(&self.plain, order, -1, self.plain.moments, self.by_period)
         if self.tiles.has_event_cells or want == CURVATURE:
             return 0.0
         for t in range(0 if want == LOSS else self.n_slots):

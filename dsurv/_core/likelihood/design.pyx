@@ -295,13 +295,14 @@ cdef class Design:
         cdef Py_ssize_t stored = group % self.n_stored_groups, start = self.stored_starts[stored]
         cdef Py_ssize_t size = self.stored_starts[stored + 1] - start, at, j, k
         cdef const double* rotation = self.rotation + self.rotation_starts[stored]
-        cdef double value
         for at from 0 <= at < self.starts[group + 1] - self.starts[group] by size:
             for j in range(size):
-                value = 0.0
-                for k in range(j, size):
-                    value += rotation[k * size + j] * coef[at + k]
-                out[at + j] = value / self.scale[start + j] if value != 0.0 else 0.0
+                out[at + j] = 0.0
+            for k in range(size):
+                for j in range(size if coef[at + k] else 0):
+                    out[at + j] += rotation[k * size + j] * coef[at + k]
+            for j in range(size):
+                out[at + j] = out[at + j] / self.scale[start + j] if out[at + j] != 0.0 else 0.0
 
     cdef void report(
         self, Py_ssize_t group, const double* coef, double* scratch, double* out

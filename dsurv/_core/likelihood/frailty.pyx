@@ -48,7 +48,7 @@ cdef Cells cells_before(Cells cells, waits):
     memcpy(doubles_of(weight, n), cells.plain.weight, n * sizeof(double))
     return Cells(
         np.zeros(n, np.intp), waits, weight, np.zeros(n), cells.profiles, links[cells.tiles.link],
-        n_threads=cells.n_threads,
+        n_threads=cells.n_threads, pieces=cells.pieces,
     )
 
 

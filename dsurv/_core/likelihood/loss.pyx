@@ -51,7 +51,7 @@ cdef class Loss:
         by_basis = np.zeros((basis.size, self.cells.n_rows))
         for i in range(size):
             lines[i] = (basis.band.first[i // width] + i % width) * basis.n_causes
-        self.projection = Projection(lines, <double*>basis.band.values, width, 0)
+        self.projection = Projection(lines, <double*>basis.band.values, width, 0, basis.size)
         self.basis, self.by_basis = basis, doubles_of(by_basis, by_basis.size)
         try:
             by_row = self.gradients(baseline, eta, variance)[2]

@@ -11,6 +11,7 @@ cdef class SparseDesign(Design):
     cdef Py_ssize_t* spans  # where each column's entries in the last block start and stop
     cdef double* scratch
     cdef Py_ssize_t room
+    cdef int keep_indicators(self, Py_ssize_t group, factor, Py_ssize_t n) except -1
     cdef int keep(
         self, Py_ssize_t group, Slab slab, const Py_ssize_t* rows, Py_ssize_t n_fitted,
         Py_ssize_t count, bint has_zeros,

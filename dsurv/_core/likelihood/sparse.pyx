@@ -1,6 +1,6 @@
 """A design whose zeros are never stored. Centring is carried as one constant for each column."""
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from dsurv._core.likelihood.gather cimport standardize
 from dsurv._core.kernels.table cimport column, columns_of, padded
@@ -9,12 +9,15 @@ from dsurv._core.common.runtime cimport doubles_of, indices_of
 import numpy as np
 from scipy.sparse import csc_array
 
+from dsurv._core.likelihood.indicators import FEWEST_COLUMNS, as_indicators
+
 
 cdef class SparseDesign(Design):
     """X is a SciPy array by rows, with no entry twice.
 
     A group's columns are stored on every row where any of them is non-zero. One that fills most
-    rows is stored whole and centred, so that a distant origin costs no digits.
+    rows is stored whole and centred, so that a distant origin costs no digits. A factor's
+    many columns are kept sparser than that, by `as_indicators`.
     """
 
     cdef int store(self, X, rows, held_out, bint rotate) except -1:
@@ -26,6 +29,12 @@ cdef class SparseDesign(Design):
         patterns.sort_indices()
         counts = np.diff(patterns.indptr)
         counts = np.where(2 * counts >= n, matrix.shape[0], counts)
+        weights, factors, stored = np.empty(n), {}, counts * sizes
+        memcpy(doubles_of(weights, n), self.weight, n * sizeof(double))
+        for group in np.flatnonzero(sizes >= (p + 1 if self.layers else FEWEST_COLUMNS)).tolist():
+            columns = matrix[:, self.starts[group] : self.starts[group + 1]]
+            if (factor := as_indicators(columns, weights, rotate)) is not None:
+                factors[group], stored[group], counts[group] = factor, factor.lifted.nnz, -1
         arrays = [
             np.ascontiguousarray(array, np.intp)
             for array in (matrix.indptr, matrix.indices, patterns.indptr, patterns.indices, counts)
@@ -37,7 +46,7 @@ cdef class SparseDesign(Design):
             const Py_ssize_t* pattern_bounds = indices_of(arrays[2], n_groups + 1)
             const Py_ssize_t* pattern_rows = indices_of(arrays[3], patterns.nnz)
             const Py_ssize_t* sizes_kept = indices_of(arrays[4], n_groups)
-            Py_ssize_t n_all = matrix.shape[0], total = counts @ sizes, count, n_fitted, g, j, i
+            Py_ssize_t n_all = matrix.shape[0], total = stored.sum(), count, n_fitted, g, j, i
             Py_ssize_t* kept = self.arena.indices(n_all)
             Py_ssize_t* places = self.arena.indices(n_all)
             double* weight = self.arena.doubles(self.n_rows + 2 * padded(1))
@@ -53,6 +62,10 @@ cdef class SparseDesign(Design):
         self.rows = <int*>self.arena.allocate(total * sizeof(int))
         with nogil:
             for g in range(n_groups):
+                if sizes_kept[g] < 0:
+                    with gil:
+                        self.keep_indicators(g, factors.pop(g), n)
+                    continue
                 # One row of zeros stands for all that are not kept, and pads the slab.
                 count, n_fitted, rest = sizes_kept[g], 0, 1.0
                 for i in range(count):
@@ -82,6 +95,24 @@ cdef class SparseDesign(Design):
                 for i in range(n_fitted, count):
                     kept[i] += self.n_rows - n
                 self.keep(g, slab, kept, n_fitted, count, count < n_all)
+        return 0
+
+    cdef int keep_indicators(self, Py_ssize_t group, factor, Py_ssize_t n) except -1:
+        """Its rows from `n` on are held out."""
+        cdef Py_ssize_t start = self.starts[group], size = self.starts[group + 1] - start, j
+        cdef Py_ssize_t at = self.bounds[start], count = factor.lifted.nnz
+        rows, ends = factor.lifted.indices.astype(np.intp), factor.lifted.indptr[1:].astype(np.intp)
+        cdef const Py_ssize_t* row = indices_of(rows, count)
+        for j in range(count):
+            self.rows[at + j] = <int>(row[j] if row[j] < n else row[j] + self.n_rows - n)
+        for j in range(size):
+            self.bounds[start + j + 1] = at + indices_of(ends, size)[j]
+        copy(self.values + at, factor.lifted.data)
+        copy(self.lifts + start, factor.lifts)
+        copy(self.centre + start, factor.centre)
+        copy(self.scale + start, factor.scale)
+        copy(self.rotation + self.rotation_starts[group], np.ascontiguousarray(factor.rotation))
+        self.rank[group] = factor.rank
         return 0
 
     cdef int keep(
@@ -209,29 +240,37 @@ cdef class SparseDesign(Design):
             spans[2 * homes[j] + 1] = self.skip(homes[j], i, begin + rows)
             total += spans[2 * homes[j] + 1] - i
         self.watch.spend(100.0 * count + 4.0 * total * (lines.count + total / <double>rows))
-        # Each row's entries so far, as a list that runs backwards; entries count from 1.
-        cdef double* earlier = self.reserve(3 * (total + 1) + rows)
-        cdef Py_ssize_t* owner = <Py_ssize_t*>(earlier + total + 1)
-        cdef Py_ssize_t* link = owner + total + 1
-        cdef Py_ssize_t* last = link + total + 1
-        total = 0
+        # Each row's entries so far lie from its `first` up to its `last`.
+        cdef double* earlier = self.reserve(2 * (total + rows + 1))
+        cdef Py_ssize_t* owner = <Py_ssize_t*>(earlier + total)
+        cdef Py_ssize_t* first = owner + total
+        cdef Py_ssize_t* last = first + rows + 1
+        for j in range(count if gram else 0):
+            for i in range(spans[2 * homes[j]], spans[2 * homes[j] + 1]):
+                first[self.rows[i] - begin + 1] += 1
+        for row in range(rows):
+            last[row] = first[row]
+            first[row + 1] += first[row]
         for j in range(0 if gram else old, count):
             for i in range(spans[2 * homes[j]], spans[2 * homes[j] + 1]):
                 row, value = self.rows[i] - begin, self.values[i]
                 if gram:
-                    total += 1
-                    earlier[total], owner[total], link[total] = value, j, last[row]
-                    last[row] = total
+                    earlier[last[row]], owner[last[row]] = value, j
+                    last[row] += 1
                 if j < old:
                     continue
                 for k in range(lines.count):
                     cross[j * cross_stride + lines.places[k]] += value * column(lines, k)[row]
                 diagonal[j] += value * value * weight[begin + row]
-                k, value = total, value * weight[begin + row]
-                while k:
+                value *= weight[begin + row]
+                for k in range(first[row], last[row]):
                     gram[j * gram_stride + owner[k]] += value * earlier[k]
-                    k = link[k]
         return 0
+
+
+cdef int copy(double* target, array) except -1:
+    memcpy(target, doubles_of(array, array.size), array.nbytes)
+    return 0
 
 
 cdef inline double sparse_dot(

@@ -17,6 +17,7 @@ cdef class Descent:
     cdef double* change
     cdef double* rhs  # of Newton's equations
     cdef double* scratch
+    cdef double* row_bounds  # on the curvature within a group; 0 until it is needed
     cdef double* moved_rows
     cdef double* moved_baseline
     cdef Py_ssize_t* order

@@ -30,6 +30,7 @@ cdef class Descent:
         self.value, self.gradient = arena.doubles(p), arena.doubles(p)
         self.target, self.change = arena.doubles(p), arena.doubles(p)
         self.rhs, self.scratch = arena.doubles(p), arena.doubles(p)
+        self.row_bounds = arena.doubles(p)
         self.moved_baseline = arena.doubles(working.cross_stride)
 
     cdef int minimize(self, double tolerance) except -1 nogil:
@@ -123,13 +124,13 @@ cdef class Descent:
             Py_ssize_t stride = self.working.gram_stride
             double bound = 0.0, total, length, shrink
         for i in range(start, stop):
-            total = self.l2[i]
-            for j in range(start, stop):  # Gershgorin's bound, or else the trace
+            total = self.row_bounds[i] if self.working.has_gram else 0.0
+            for j in range(start, start if total else stop):  # Gershgorin's, or else the trace
                 total += (
                     fabs(self.working.gram[i * stride + j]) if self.working.has_gram
                     else self.working.diagonal[j]
                 )
-            bound = max(bound, total)
+            self.row_bounds[i], bound = total, max(bound, total + self.l2[i])
         for j in range(start, stop):
             self.target[j] = (bound - self.l2[j]) * self.value[j] - self.gradient[j]
         length = norm(self.target + start, stop - start)
@@ -137,14 +138,15 @@ cdef class Descent:
         for j in range(start, stop):
             self.change[j] = shrink * self.target[j] - self.value[j]
             self.value[j] += self.change[j]
-            if self.working.has_gram:
-                kernels.axpy(
-                    self.change[j], self.working.gram + j * stride, self.gradient,
-                    padded(self.working.size),
-                )
+        if self.working.has_gram:
+            kernels.combine(
+                columns_of(self.working.gram + start * stride, stride, NULL, stop - start),
+                self.change + start, padded(self.working.size), self.gradient,
+            )
 
     cdef void forget_factor(self) noexcept nogil:
         self.factor.clear()
+        memset(self.row_bounds, 0, self.working.capacity * sizeof(double))
         self.factor_is_inexact, self.wasted_rounds = False, 0
 
     cdef int factor_active(self) except -1 nogil:

@@ -13,7 +13,7 @@ cdef double hat_trace(Newton solver) except? -1.0 nogil:
     It is their number less tr(inverse(H + P) P), which splits over the Schur complement.
     A working set too wide for a Gram matrix gives NaN.
     """
-    solver.refresh()
+    solver.refresh(False)
     solver.working.extend(False)
     if not solver.working.has_gram:
         return NAN

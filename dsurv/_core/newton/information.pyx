@@ -13,11 +13,11 @@ import numpy as np
 cdef double STEP = 1e-6
 
 
-def information(Newton solver, Loss expected):
+def information(Newton solver, Loss expected, bint may_be_rough):
     """Return the solver's point, the loss's gradient there, and the `expected` Hessian.
 
     They hold the design's columns, then the basis functions. Without `expected`, or where the loss
-    has a variance, the Hessian is the solver's own.
+    has a variance, the Hessian is the solver's own. A rough one has the same null space.
     """
     cdef Py_ssize_t p = solver.p, m = solver.m, size = p + m, i, j
     point, gradient, hessian = np.empty(size), np.empty(size), np.zeros((size, size))
@@ -36,7 +36,7 @@ def information(Newton solver, Loss expected):
         solver.basis.project(solver.cells.by_period, gradient_data + p)
         for j in range(solver.design.n_groups):
             working.add(j)
-        working.freeze(solver.baseline, solver.eta)
+        working.freeze(solver.baseline, solver.eta, may_be_rough and solver.trusts_rough)
         for j in range(p):
             memcpy(out + j * size, working.gram + j * working.gram_stride, (j + 1) * sizeof(double))
             for i in range(m):
@@ -44,7 +44,8 @@ def information(Newton solver, Loss expected):
         solver.basis.accumulate(loss.cells.by_period, working.source.among_basis, out + p, row_at)
         for i in range(size):
             for j in range(i):
-                out[j * size + i] = out[i * size + j]
+                if out[i * size + j]:  # most are zero where periods have their own intercepts
+                    out[j * size + i] = out[i * size + j]
     memcpy(doubles_of(point, size), solver.coef, size * sizeof(double))
     return point, gradient, hessian
 

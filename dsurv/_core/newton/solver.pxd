@@ -39,6 +39,7 @@ cdef class Newton:
     cdef double margin  # groups within this share of their l1 are kept at hand
     cdef double wasted_steps
     cdef bint is_fresh
+    cdef bint trusts_rough  # Hessians, until one has proposed a poor step
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
     cdef double variance_distance(self) noexcept nogil
@@ -56,8 +57,8 @@ cdef class Newton:
     cdef int gradients_outside(self, bint everywhere) except -1 nogil
     cdef bint admit(self, double share, double slack) noexcept nogil
     cdef double hessian_cost(self) noexcept nogil
-    cdef int refresh(self) except -1 nogil
-    cdef int freeze(self) except -1 nogil
+    cdef int refresh(self, bint is_rough) except -1 nogil
+    cdef int freeze(self, bint is_rough) except -1 nogil
     cdef void load(self) noexcept nogil
     cdef int propose(self, double tolerance) except -1 nogil
     cdef int search(self, double before, Py_ssize_t tries) except -1 nogil

@@ -27,6 +27,8 @@ cdef enum:
     MIN_BLOCK_ROWS = 512  # shorter runs defeat the prefetcher
     MIN_ADMITTED = 64
     SCREENED_COLUMNS = 500
+    MANY_CAUSES = 4
+    ROUGH_STEPS = 4  # before that, slow progress may just be a far start
 
 # A step that leaves more of the violation than this calls for a new Hessian at once.
 cdef double SLOW = 0.4
@@ -69,6 +71,9 @@ cdef class Newton:
         self.outside = arena.indices(p)
         for j in range(design.n_groups):
             self.l1[j] = INFINITY
+        self.trusts_rough = basis.n_causes >= MANY_CAUSES or (
+            cells.series != NULL and cells.n_layers > 1 and loss.is_separable
+        )
         self.restart()
         self.smooth(basis.strength, smoothing)
         self.null_value = self.value
@@ -82,7 +87,7 @@ cdef class Newton:
             for j in range(self.p):
                 self.least_l2[j] = self.basis.ridge + ridges[j]
             self.evaluate()
-            self.refresh()
+            self.refresh(self.trusts_rough)
 
     def basis_coef(self):
         """Return the baseline's coefficients, at the columns' means."""
@@ -130,7 +135,7 @@ cdef class Newton:
                 self.loss.variance = variance
                 self.evaluate()
                 if distance > 1.0:
-                    self.refresh()
+                    self.refresh(self.trusts_rough)
             elif slack == 1.0:
                 return converged
             slack = max(min(0.02 * distance, 0.1) / precision, 1.0)
@@ -143,7 +148,7 @@ cdef class Newton:
     cdef int descend(self, double tolerance, double precision) except -1 nogil:
         cdef double distance, previous = INFINITY, before
         cdef Py_ssize_t step = 0, idle = 0
-        cdef bint was_fresh
+        cdef bint was_fresh = False
         cdef int halvings = 0
         while step < MAX_STEPS and idle < MAX_IDLE_STEPS:
             distance = self.distance(tolerance, precision)
@@ -156,12 +161,14 @@ cdef class Newton:
             # Buy a Hessian once stale ones have cost as much in extra steps.
             self.wasted_steps += previous < INFINITY
             if halvings or distance > SLOW * previous or self.wasted_steps > self.hessian_cost():
-                self.refresh()
+                if was_fresh and step > ROUGH_STEPS and (halvings or distance > SLOW * previous):
+                    self.trusts_rough = False
+                self.refresh(self.trusts_rough)
             previous, was_fresh, before = distance, self.is_fresh, self.objective()
             memcpy(self.origin, self.coef, (self.p + self.m) * sizeof(double))
             self.propose(tolerance * max(0.3, 0.003 * distance))
             halvings = self.search(before, MAX_HALVINGS)
-            if halvings == MAX_HALVINGS and was_fresh:
+            if halvings == MAX_HALVINGS and was_fresh and not self.working.is_rough:
                 break
             idle = idle + 1 if before - self.objective() <= self.rounding(before) else 0
             step += 1
@@ -200,7 +207,7 @@ cdef class Newton:
             if wanted[g] and not self.working.is_member[g]:
                 self.working.add(g)
             self.working.is_member[g] = wanted[g] != 0.0
-        self.freeze()
+        self.freeze(False)
         self.load()
         return 0
 
@@ -382,10 +389,10 @@ cdef class Newton:
         cdef double sweeps = self.loss.n_sweeps * self.cells.work
         return hessian / (sweeps + k * (2.0 * entries + 3.0 * active + 100.0) + 1000.0)
 
-    cdef int refresh(self) except -1 nogil:
+    cdef int refresh(self, bint is_rough) except -1 nogil:
         """Take the Hessian at the current point, and let go of groups far from entering."""
         cdef Py_ssize_t i, g, j, size
-        if self.is_fresh:
+        if self.is_fresh and is_rough >= self.working.is_rough:
             return 0
         for i in range(self.working.n_groups):
             g = self.working.groups[i]
@@ -394,10 +401,10 @@ cdef class Newton:
                 self.working.is_member[g] = (
                     norm(self.gradient + j, size) >= (1.0 - self.margin) * self.l1[g]
                 )
-        return self.freeze()
+        return self.freeze(is_rough)
 
-    cdef int freeze(self) except -1 nogil:
-        self.working.freeze(self.baseline, self.eta)
+    cdef int freeze(self, bint is_rough) except -1 nogil:
+        self.working.freeze(self.baseline, self.eta, is_rough)
         self.descent.forget_factor()
         self.is_fresh, self.wasted_steps = True, 0.0
         self.n_hessians += 1

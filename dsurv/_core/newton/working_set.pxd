@@ -21,7 +21,7 @@ cdef class WorkingSet:
     cdef Py_ssize_t* columns
     cdef char* is_member
     cdef Py_ssize_t n_built, capacity, gram_stride, cross_stride, block_rows
-    cdef bint has_gram, keeps_baseline
+    cdef bint has_gram, keeps_baseline, is_rough
     cdef bint is_scattered  # whether the Hessian is summed over a sparse design's entries alone
     cdef Py_ssize_t n_strips, first_row, span  # how threads share the Gram matrix
     cdef Projection projection
@@ -37,17 +37,19 @@ cdef class WorkingSet:
     cdef double* projected
     cdef char* is_touched  # by basis function, in a block
     cdef Py_ssize_t* touched
+    cdef Py_ssize_t* own_touched
     cdef double* row_terms  # this and the next two are for the series
     cdef char* took_series
     cdef double* moments
     cdef double* lifted_sums  # by member: the curvature times its column as stored
     cdef double total_curvature
     cdef int plan_projection(self) except -1
+    cdef int lay_out(self, bint is_rough) except -1 nogil
     cdef double* lines(self, Py_ssize_t layer) noexcept nogil
     cdef Columns basis_lines(self, Py_ssize_t layer, Py_ssize_t count) noexcept nogil
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil
     cdef void add(self, Py_ssize_t group) noexcept nogil
-    cdef int freeze(self, const double* baseline, const double* eta) except -1 nogil
+    cdef int freeze(self, const double* baseline, const double* eta, bint is_rough) except -1 nogil
     cdef int reserve(self) except -1 nogil
     cdef int extend(self, bint fresh) except -1 nogil
     cdef void sort(self) noexcept nogil

@@ -8,13 +8,14 @@ from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.likelihood.curvature cimport curvature_of
 from dsurv._core.likelihood.loss cimport Loss
 from dsurv._core.kernels.table cimport (
-    CURVATURE, PAD, Band, Series, Tiles, column, columns_of, padded,
+    CURVATURE, N_WEIGHED, PAD, Band, Series, Tiles, column, columns_of, padded,
 )
 from dsurv._core.likelihood.sparse cimport SparseDesign
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
 cdef enum:
     BLOCK_ROWS = 504
+    FEWEST_ROWS = 56  # in a block; with fewer, the Gram kernel spends its time adding up lanes
     PROJECTION_SIZE = 65536  # doubles: a block's projection stays in the L2 cache
     # Past this many columns, a Gram matrix is kept only while it does not dwarf the data.
     GRAM_COLUMNS = 2500
@@ -38,6 +39,7 @@ cdef class WorkingSet:
     baseline-by-column block, and `gram` is the Schur complement Z'WZ - cross @ cross.T.
     New members cost only their own rows. Without `has_gram` only the diagonal is kept.
     With `keeps_baseline` nothing is eliminated, and the two are the Hessian's own blocks.
+    One that `is_rough` is cheaper, as `Sweep` says, and only serves to propose steps.
     """
 
     def __init__(self, Loss loss, Design design, Basis basis):
@@ -53,12 +55,8 @@ cdef class WorkingSet:
         self.diagonal = arena.doubles(design.n_columns)
         self.cross_stride = padded(basis.size)
         self.plan_projection()
-        cdef Py_ssize_t n_lines = basis.n_causes * self.projection.plane
-        # An odd number of cache lines, so that a tile's lines spread over all the cache's sets.
-        self.block_rows = padded(PROJECTION_SIZE // n_lines + 1) | PAD
-        self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, cells.n_rows)
-        self.projected = arena.doubles(n_lines * self.block_rows)
         self.is_touched, self.touched = <char*>arena.allocate(basis.size), arena.indices(basis.size)
+        self.own_touched = arena.indices(basis.size)
         self.lifted_sums = arena.doubles(design.n_columns)
         self.curvature = arena.doubles(cells.n_rows)
         self.eta = arena.doubles(cells.n_rows * cells.n_layers)
@@ -81,7 +79,7 @@ cdef class WorkingSet:
             Py_ssize_t at = 0, t, a, k
             const double* profile
             double factor
-        self.projection = Projection(lines, values, width, depth * (m + depth * step))
+        self.projection = Projection(lines, values, width, 0, m)
         for t in range(self.cells.n_periods):
             profile = self.cells.plain.profiles + t * (depth - 1)
             for a in range(depth):
@@ -96,6 +94,20 @@ cdef class WorkingSet:
                     at += 1
         return 0
 
+    cdef int lay_out(self, bint is_rough) except -1 nogil:
+        """Make room for a block's lines. Without pairs of causes, all share one plane."""
+        if self.projected and is_rough == self.is_rough:
+            return 0
+        cdef Py_ssize_t depth = self.cells.depth, step = self.basis.n_causes
+        cdef Py_ssize_t plane = depth * (self.basis.size + depth * step)
+        cdef Py_ssize_t n_lines = plane if is_rough else step * plane
+        self.is_rough, self.projection.plane = is_rough, 0 if is_rough and step > 1 else plane
+        # An odd number of cache lines, so that a tile's lines spread over all the cache's sets.
+        self.block_rows = max(padded(PROJECTION_SIZE // n_lines + 1) | PAD, <Py_ssize_t>FEWEST_ROWS)
+        self.block_rows = min(self.block_rows, <Py_ssize_t>BLOCK_ROWS, self.cells.n_rows)
+        self.projected = self.arena.regrow(self.projected, 0, 0, n_lines, self.block_rows)
+        return 0
+
     cdef double* lines(self, Py_ssize_t layer) noexcept nogil:
         """The block's curvature by row between a layer and the first basis function."""
         cdef Py_ssize_t cause = layer // self.cells.depth, profile = layer % self.cells.depth
@@ -104,9 +116,14 @@ cdef class WorkingSet:
         ) * self.block_rows
 
     cdef Columns basis_lines(self, Py_ssize_t layer, Py_ssize_t count) noexcept nogil:
-        """Those of the `touched` functions."""
+        """Those of the `touched` functions, which come a cause after another."""
         cdef Columns lines = columns_of(self.lines(layer), self.block_rows, self.touched, count)
-        lines.places = self.touched
+        cdef Py_ssize_t step = self.basis.n_causes, i
+        if self.is_rough:
+            lines.index, lines.count = self.own_touched, count // step
+            for i in range(lines.count):
+                self.own_touched[i] = self.touched[i * step + layer // self.cells.depth]
+        lines.places = lines.index
         return lines
 
     cdef double* products(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
@@ -127,7 +144,7 @@ cdef class WorkingSet:
         self.n_groups += 1
         self.starts[self.n_groups] = self.size
 
-    cdef int freeze(self, const double* baseline, const double* eta) except -1 nogil:
+    cdef int freeze(self, const double* baseline, const double* eta, bint is_rough) except -1 nogil:
         """Compute the Hessian anew, without the groups whose `is_member` was cleared."""
         cdef Py_ssize_t g, count = self.n_groups
         self.n_groups = self.size = self.n_built = 0
@@ -137,6 +154,7 @@ cdef class WorkingSet:
         memcpy(self.baseline, baseline, self.cells.n_slots * sizeof(double))
         memcpy(self.eta, eta, self.cells.n_rows * self.cells.n_layers * sizeof(double))
         self.source.freeze()
+        self.lay_out(is_rough)
         return self.extend(True)
 
     cdef int reserve(self) except -1 nogil:
@@ -184,6 +202,7 @@ cdef class WorkingSet:
         self.request = self.cells.request(self.eta, self.cells.n_rows)
         self.request.by_row, self.request.projection = self.curvature, self.projection
         self.request.by_basis, self.request.by_basis_stride = self.projected, self.block_rows
+        self.request.is_rough = self.is_rough
         self.plan_series()
         cdef double work = <double>(self.size - old) * self.size * self.cells.n_rows
         self.n_strips = 1
@@ -203,7 +222,7 @@ cdef class WorkingSet:
             run_tasks(add_strip, <void*>self, self.n_strips, self.n_strips)
             self.first_row += self.span
         self.cells.finish(CURVATURE)
-        if self.request.row_terms:
+        if self.request.took_series:
             self.add_series()
         for i in range(old, self.size if self.design.layers else 0):
             for j in range(old, i):  # a pair of layers was taken in one order only
@@ -284,35 +303,43 @@ cdef class WorkingSet:
         # In nanoseconds, roughly: that pass less a column's product with the lines; and the lines.
         cdef double each = size * (q + 0.15 * n) - 0.04 * m * n, lines = 0.1 * size * m * n
         each *= self.size - self.n_built
+        lines *= self.cells.n_layers
         if self.source.among_basis or self.is_scattered or each > lines:
             return self.cells.prepare_projection(CURVATURE, self.basis)
-        if not self.row_terms:
-            self.row_terms = self.arena.doubles(n * size)
+        if not self.took_series:
+            self.row_terms = self.arena.doubles(n * size if self.cells.n_layers == 1 else 0)
             self.took_series = <char*>self.arena.allocate(n)
-            self.moments = self.arena.doubles(4 * (q + 1) * size + q + self.cross_stride)
+            self.moments = self.arena.doubles(
+                N_WEIGHED * (q + 1) * size + self.cells.n_slots + self.cross_stride
+            )
         memset(self.took_series, 0, n)
         self.request.row_terms, self.request.took_series = self.row_terms, self.took_series
         return 0
 
     cdef int add_series(self) except -1 nogil:
         """Its share of the new members' rows of `cross`."""
-        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_periods, count, i, j
-        cdef Py_ssize_t size = (q + 1) * self.request.series.size, m = self.cross_stride
-        cdef double* by_period = self.moments + 4 * size
-        cdef Columns four
-        for i in range(self.n_built, self.size, 4):
-            count = min(self.size - i, 4)
-            self.watch.spend(100.0 * (n + q))
-            self.design.block(self.columns + i, count, 0, n, &four)
-            kernels.weigh_terms(&self.cells.tiles, &self.request, four, n, self.moments)
-            for j in range(4):  # all four, to clear them
+        cdef Py_ssize_t n = self.cells.n_rows, q = self.cells.n_slots, count, i, j
+        cdef Py_ssize_t size = (self.cells.n_periods + 1) * self.request.series.size
+        cdef Py_ssize_t[N_WEIGHED] homes
+        cdef double* by_period = self.moments + N_WEIGHED * size
+        cdef Columns columns
+        for i from self.n_built <= i < self.size by N_WEIGHED:
+            count = min(self.size - i, <Py_ssize_t>N_WEIGHED)
+            self.watch.spend(4.0 * count * (n * self.request.series.size + size))
+            for j in range(count):
+                homes[j] = self.design.home(self.columns[i + j])
+            self.design.block(homes, count, 0, n, &columns)
+            kernels.weigh_terms(&self.cells.tiles, &self.request, columns, n, self.moments)
+            for j in range(count):
                 memset(by_period, 0, q * sizeof(double))
                 kernels.sum_moments(
-                    self.request.series, CURVATURE, self.moments + j * size, q, by_period
+                    &self.request, CURVATURE, self.design.layer(self.columns[i + j]),
+                    self.moments + j * size, by_period,
                 )
-                if j < count:
-                    self.basis.project(by_period, by_period + q)
-                    kernels.axpy(1.0, by_period + q, self.cross + (i + j) * m, m)
+                self.basis.project(by_period, by_period + q)
+                kernels.axpy(
+                    1.0, by_period + q, self.cross + (i + j) * self.cross_stride, self.cross_stride
+                )
         return 0
 
     cdef void touch(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -329,7 +356,7 @@ cdef class WorkingSet:
         cdef const Series* series = self.request.series
         cdef Py_ssize_t first = self.cells.n_periods, stop = 0, count = 0, i
         for i in range(begin // kernels.lanes, end // kernels.lanes):
-            if tiles.tile_stop[i] and not (self.request.row_terms and self.took_series[i]):
+            if tiles.tile_stop[i] and not (self.request.took_series and self.took_series[i]):
                 first, stop = min(first, tiles.tile_first[i]), max(stop, tiles.tile_stop[i])
         self.touch(first, stop)
         for i in range(begin, end if tiles.has_event_cells else begin):
@@ -357,11 +384,11 @@ cdef class WorkingSet:
             )
         else:
             self.add_dense(begin, rows, count)
-        for layer in range(self.cells.n_layers):
+        for layer in range(self.cells.depth if self.is_rough else self.cells.n_layers):
             for i in range(count):
                 memset(self.lines(layer) + self.touched[i] * self.block_rows, 0, line_size)
             memset(self.products(layer, 0), 0, (layer % self.cells.depth + 1) * step * line_size)
-        cdef double per_cell = (6.0 + self.projection.width) * step * step
+        cdef double per_cell = (6.0 + self.projection.width) * step * (1 if self.is_rough else step)
         return self.watch.spend(rows * per_cell * self.cells.mean_length)
 
     cdef int add_dense(self, Py_ssize_t begin, Py_ssize_t rows, Py_ssize_t count) except -1 nogil:
@@ -413,6 +440,8 @@ cdef class WorkingSet:
         for other in range(self.design.n_layers):
             first = self.layered.starts[other]
             last = self.first_new[other] if other > layer else self.layered.starts[other + 1]
+            if self.is_rough and other // self.cells.depth != layer // self.cells.depth:
+                continue
             if last > first:
                 kernels.gram(
                     self.members(block, start, stop), self.members(block, first, last),

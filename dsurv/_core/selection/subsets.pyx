@@ -8,13 +8,15 @@ operator (Goodnight 1979).
 
 cimport cython
 from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.string cimport memcpy
 
 from dsurv._core.kernels.dispatch cimport kernels
-from dsurv._core.kernels.table cimport padded
+from dsurv._core.kernels.table cimport PAD, columns_of, padded
 from dsurv._core.common.runtime cimport doubles_of
 
 cdef enum:
     PAIR_COLUMNS = 24  # larger groups move only one at a time
+    PANEL = 16  # columns that are swept at once, whose rows stay in the cache
     SCALE_ROUNDS = 20
 
 # The scale's prior is worth one standardised coefficient of this size.
@@ -27,9 +29,9 @@ cdef class Subsets:
     """`prices[k]` is for k chosen groups. A group adds its `costs`: inf bars it, and -inf keeps
     it in for free, under the prior sd `widest`. The others' sd, `scale`, is estimated.
 
-    `matrix` is [[H + ridges, r], [r', 0]] over the solver's working set, with the chosen columns
-    swept: they hold minus their covariance and their estimates, and the others what is left of
-    their information and their score.
+    `matrix` is the lower triangle of [[H + ridges, r], [r', 0]] over the solver's working set, with
+    the chosen columns swept: they hold minus their covariance and their estimates, and the others
+    what is left of their information and their score.
     """
 
     def __init__(self, Newton solver, prices, costs, double n_cells, double widest):
@@ -42,6 +44,10 @@ cdef class Subsets:
         self.chosen, self.is_frozen = arena.doubles(n_groups), <char*>arena.allocate(n_groups)
         self.target, self.ridges = arena.doubles(p), arena.doubles(p)
         self.log_ridges, self.places = arena.doubles(p), arena.indices(p + 1)
+        self.factors, self.inverses = arena.doubles(p), arena.doubles(p)
+
+    cdef double entry(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        return self.matrix[max(i, j) * self.stride + min(i, j)]
 
     cdef double prior_ridge(self, Py_ssize_t group) noexcept nogil:
         cdef double scale = self.widest if self.costs[group] == -INFINITY else self.scale
@@ -73,10 +79,10 @@ cdef class Subsets:
                 self.ridges[i] = self.prior_ridge(self.working.groups[member])
                 self.ridges[i] += self.n_cells * self.solver.least_l2[self.working.columns[i]]
                 self.log_ridges[i], row = log(self.ridges[i]), self.matrix + i * self.stride
-                for j in range(size):
+                for j in range(i + 1):
                     row[j] = self.n_cells * self.working.gram[i * self.working.gram_stride + j]
                 row[i] += self.ridges[i]
-                row[size] = self.matrix[size * self.stride + i] = self.target[i]
+                self.matrix[size * self.stride + i] = self.target[i]
         self.matrix[size * self.stride + size], self.log_det, self.n_chosen = 0.0, 0.0, 0
         for member in range(self.working.n_groups):
             group = self.working.groups[member]
@@ -89,16 +95,14 @@ cdef class Subsets:
         """MacKay's fixed point for the scale that suits the chosen groups best."""
         cdef Py_ssize_t member, group, i, _
         cdef double squares, count, scale
-        cdef const double* row
         for _ in range(SCALE_ROUNDS):
             squares, count = TYPICAL_EFFECT * TYPICAL_EFFECT, 1.0
             for member in range(self.working.n_groups):
                 group = self.working.groups[member]
                 if self.chosen[group] and self.costs[group] > -INFINITY:
                     for i in range(self.working.starts[member], self.working.starts[member + 1]):
-                        row = self.matrix + i * self.stride
-                        squares += row[self.size] * row[self.size]
-                        count += (1.0 / self.ridges[i] + row[i]) * self.prior_ridge(group)
+                        squares += self.entry(self.size, i) ** 2
+                        count += (1.0 / self.ridges[i] + self.entry(i, i)) * self.prior_ridge(group)
             scale = min(sqrt(squares / max(count, 1.0)), self.widest)
             if fabs(scale - self.scale) < 0.01 * scale:
                 break
@@ -108,15 +112,12 @@ cdef class Subsets:
 
     cdef double largest_shift(self) noexcept nogil:
         """How far the estimates lie from where the quadratic was taken, in their own sds."""
-        cdef double largest = 0.0
-        cdef const double* row
+        cdef double largest = 0.0, shift
         cdef Py_ssize_t i
         for i in range(self.size):
-            row = self.matrix + i * self.stride
-            if row[i] < 0.0:
-                largest = max(
-                    largest, fabs(row[self.size] - self.solver.descent.value[i]) / sqrt(-row[i])
-                )
+            if self.entry(i, i) < 0.0:
+                shift = self.entry(self.size, i) - self.solver.descent.value[i]
+                largest = max(largest, fabs(shift) / sqrt(-self.entry(i, i)))
         return largest
 
     cdef double value(self) noexcept nogil:
@@ -131,16 +132,34 @@ cdef class Subsets:
 
     cdef int toggle(self, Py_ssize_t member) except -1 nogil:
         """Sweep a group in or out."""
-        cdef Py_ssize_t group = self.working.groups[member], i, k
-        cdef double sign = -1.0 if self.chosen[group] else 1.0, inverse, factor
+        cdef Py_ssize_t group = self.working.groups[member], start
+        cdef Py_ssize_t stop = self.working.starts[member + 1]
+        cdef double sign = -1.0 if self.chosen[group] else 1.0
+        for start from self.working.starts[member] <= start < stop by PANEL:
+            self.working.watch.spend(<double>min(stop - start, PANEL) * self.size * self.stride)
+            self.sweep(start, min(start + PANEL, stop), sign)
+        self.chosen[group] += sign
+        if self.costs[group] > -INFINITY:
+            self.n_chosen += <Py_ssize_t>sign
+        return 0
+
+    cdef void sweep(self, Py_ssize_t start, Py_ssize_t stop, double sign) noexcept nogil:
+        """These columns: in their own rows one by one, and then in each other row at once."""
+        cdef double[PANEL] factors
+        cdef double* panel = self.matrix + start * self.stride
         cdef double* pivot
         cdef double* row
-        for i in range(self.working.starts[member], self.working.starts[member + 1]):
-            self.working.watch.spend(2.0 * self.size * self.stride)
+        cdef double inverse, factor
+        cdef Py_ssize_t i, k
+        for k in range(start + 1, self.size + 1):
+            for i in range(start, min(stop, k)):
+                self.matrix[i * self.stride + k] = self.matrix[k * self.stride + i]
+        memcpy(self.block, panel, (stop - start) * self.stride * sizeof(double))
+        for i in range(start, stop):
             pivot = self.matrix + i * self.stride
             inverse = sign / max(sign * pivot[i], 1e-300)
             self.log_det -= log(sign * inverse) + sign * self.log_ridges[i]
-            for k in range(self.size + 1):
+            for k in range(start, stop):
                 if k != i:
                     row = self.matrix + k * self.stride
                     factor = row[i] * inverse
@@ -149,15 +168,23 @@ cdef class Subsets:
             for k in range(self.size + 1):
                 pivot[k] *= sign * inverse
             pivot[i] = -inverse
-        self.chosen[group] += sign
-        if self.costs[group] > -INFINITY:
-            self.n_chosen += <Py_ssize_t>sign
-        return 0
+        for k in range(self.size + 1):
+            if start <= k < stop:
+                continue
+            row = self.matrix + k * self.stride
+            for i in range(stop - start):
+                factors[i] = -sign * self.block[i * self.stride + k]
+            kernels.combine(
+                columns_of(panel, self.stride, NULL, stop - start), factors, padded(k + 1), row
+            )
+            for i in range(stop - start if k > start else 0):
+                row[start + i] = panel[i * self.stride + k]
 
     cdef double change(self, Py_ssize_t a, Py_ssize_t b) except? -1.0 nogil:
         """What toggling the members a and b, which may be one, would do to the criterion."""
         cdef Py_ssize_t count = 0, n_chosen = self.n_chosen, member, group, i, j, k
-        cdef double total = 0.0, sign, factor, pivot
+        cdef double total = 0.0, sign
+        cdef double* row
         cdef double* block = self.block
         for k in range(1 if a == b else 2):
             member = b if k else a
@@ -171,18 +198,24 @@ cdef class Subsets:
                 count += 1
         self.working.watch.spend(100.0 + <double>count * count * count)
         self.places[count] = self.size
-        for i in range(count):
+        cdef Py_ssize_t stride = padded(count + 1), first
+        for i in range(count):  # each row takes off those before it, in one pass
+            row = block + i * stride
             for j in range(i, count + 1):
-                block[i * (count + 1) + j] = self.matrix[
-                    self.places[i] * self.stride + self.places[j]
-                ]
-        for k in range(count):
-            pivot = block[k * (count + 1) + k]
-            total += log(fabs(pivot)) - block[k * (count + 1) + count] ** 2 / pivot
-            for i in range(k + 1, count):
-                factor = block[k * (count + 1) + i] / pivot
+                row[j] = self.entry(self.places[i], self.places[j])
+            for k in range(i):
+                self.factors[k] = -block[k * stride + i] * self.inverses[k]
+            if i > PAD:
+                first = i & -PAD
+                kernels.combine(
+                    columns_of(block + first, stride, NULL, i), self.factors, stride - first,
+                    row + first,
+                )
+            for k in range(i if i <= PAD else 0):
                 for j in range(i, count + 1):
-                    block[i * (count + 1) + j] -= factor * block[k * (count + 1) + j]
+                    row[j] += self.factors[k] * block[k * stride + j]
+            self.inverses[i] = 1.0 / row[i]
+            total += log(fabs(row[i])) - row[count] ** 2 * self.inverses[i]
         return total + self.prices[n_chosen] - self.prices[self.n_chosen]
 
     cdef Py_ssize_t improve(self, Py_ssize_t most_moves) except -1 nogil:

@@ -43,5 +43,6 @@ def with_probes(problem: Problem, random_state: Seed) -> Problem:
             + tuple(replace(term, columns=term.columns + p) for term in effects.smooths),
             None if effects.layers is None else np.tile(effects.layers, 2),
             effects.profiles,
+            effects.knots,
         ),
     )

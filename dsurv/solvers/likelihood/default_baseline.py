@@ -196,4 +196,5 @@ def _assemble(
             (weights * np.sqrt(to_link / counted * precisions)[..., None]).reshape(-1, 5),
         ),
         unresolved.ravel(),
+        count,
     )

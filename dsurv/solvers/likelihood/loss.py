@@ -31,6 +31,7 @@ def make_cells(
         spells.cause,
         spells.n_causes,
         problem.n_threads,
+        (spells.times, problem.effects.knots),
     )
 
 

@@ -39,6 +39,7 @@ class TimeBasis(NamedTuple):
     n_causes: int = 1
     prior: Contrasts | None = None
     unresolved: Floats | None = None  # by cause and period: the variance of what it cannot follow
+    n_intercepts: int = 0  # the first functions, each of which is one period's own
 
     @property
     def size(self) -> int:
@@ -60,10 +61,14 @@ class TimeBasis(NamedTuple):
 
     def roughness(self) -> Floats:
         """D'D."""
-        (columns, weights), matrix = self.contrasts(), np.zeros((self.size, self.size))
-        pairs = columns[:, :, None], columns[:, None, :]
-        np.add.at(matrix, pairs, weights[:, :, None] * weights[:, None, :])
+        matrix = np.zeros((self.size, self.size))
+        self.add_roughness(matrix, 1.0)
         return matrix
+
+    def add_roughness(self, matrix: Floats, strength: float) -> None:
+        columns, weights = self.contrasts()
+        pairs = columns[:, :, None], columns[:, None, :]
+        np.add.at(matrix, pairs, strength * (weights[:, :, None] * weights[:, None, :]))
 
     def contrasts(self) -> Contrasts:
         return self.prior or _differences(self.size, self.order, self.n_causes)
@@ -110,7 +115,8 @@ def _differences(size: int, order: int, step: int) -> Contrasts:
 
 def make_basis(baseline: Baseline, n_periods: int, default_size: int) -> TimeBasis:
     if isinstance(baseline, PerPeriod):
-        return TimeBasis(np.arange(n_periods), np.ones((n_periods, 1)), n_periods, 0)
+        ones = np.ones((n_periods, 1))
+        return TimeBasis(np.arange(n_periods), ones, n_periods, 0, n_intercepts=n_periods)
     if n_periods == 1:
         return TimeBasis(np.arange(1), np.ones((1, 1)), 1, baseline.order)
     size = baseline.n_basis or default_size

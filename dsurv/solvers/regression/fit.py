@@ -17,8 +17,9 @@ from dsurv.data.covariates import column_ranges, submatrix
 from dsurv.solvers.likelihood.loss import make_cells
 from dsurv.solvers.likelihood.penalised import FINAL_PRECISION, Estimate, Likelihood
 from dsurv.solvers.likelihood.problem import ConvergenceWarning, Problem
+from dsurv.solvers.regression.arrowhead import Arrowhead, solve_definite
 from dsurv.solvers.regression.sandwich import Freedom, Sandwich
-from dsurv.solvers.regression.smoothness import Penalised, choose_strengths, solve_definite
+from dsurv.solvers.regression.smoothness import Penalised, choose_strengths
 from dsurv.spec.baselines import Baseline, PSpline
 
 MAX_COLUMNS = 2500
@@ -112,26 +113,33 @@ class _Fit:
             self.expected = Loss(
                 make_cells(problem, likelihood.spells, self.n_cells, expected=True)
             )
-        self.roughness = likelihood.basis.roughness()
+        apart = likelihood.basis.n_intercepts if problem.intercepts is None else 0
+        self.arrowhead = Arrowhead(self.p, apart, likelihood.basis.n_causes)
+        self.is_measured = False
         self.units = likelihood.design.user_units(0, len(problem.groups))
 
-    def measure(self) -> None:
+    def measure(self, *, may_be_rough: bool = False) -> None:
         """Take the gradient and the expected information at the solver's point."""
-        self.point, self.gradient, self.information = information(self.solver, self.expected)
+        measured = information(self.solver, self.expected, may_be_rough)
+        self.point, self.gradient, self.information = measured
         self.gradient *= self.n_cells
         self.information *= self.n_cells
+        self.is_measured = not may_be_rough
 
-    def penalty(self, strength: float | None = None) -> Floats:
-        likelihood, size = self.likelihood, len(self.point)
+    def penalised(self, matrix: Floats, strength: float | None = None) -> Floats:
+        """Add the penalty's Hessian to `matrix`, and return that."""
+        likelihood, diagonal = self.likelihood, np.einsum("ii->i", matrix)
         # The floor is for a basis that the periods cannot determine, and for separation.
-        diagonal = np.full(size, 1e-13 * self.scale)
+        diagonal += 1e-13 * self.scale
         diagonal[: self.p] += self.n_cells * (self.ridge + likelihood.smoothing())
-        matrix = np.diag(diagonal)
         strength = likelihood.basis.bearable(
             likelihood.strength if strength is None else strength, self.scale
         )
-        matrix[self.p :, self.p :] += strength * self.roughness
+        likelihood.basis.add_roughness(matrix[self.p :, self.p :], strength)
         return matrix
+
+    def penalty(self) -> Floats:
+        return self.penalised(np.zeros(self.information.shape))
 
     def names(self, columns: Flags) -> str:
         causes, p = self.problem.outcome.causes, len(self.problem.column_groups.order)
@@ -174,9 +182,10 @@ class _Fit:
             )
 
     def check_independence(self) -> None:
-        self.measure()
-        m = len(self.point) - self.p
-        matrix = self.information + self.penalty(min(self.likelihood.strength, self.scale))
+        self.measure(may_be_rough=True)
+        strength = min(self.likelihood.strength, self.scale)
+        matrix = self.arrowhead.eliminated(self.penalised(self.information, strength))
+        m = len(matrix) - self.p
         order = np.arange(-m, self.p)  # the basis first
         factor, failed = lapack.dpotrf(matrix[order][:, order], lower=True)
         is_dependent = np.diag(factor)[m:] ** 2 < _DEPENDENT * self.scale
@@ -197,16 +206,16 @@ class _Fit:
         is_free = np.ones(len(self.point), bool)
         is_free[: self.p] = self.likelihood.smoothing() == 0
         self._maximise(FINAL_PRECISION, is_free[: self.p])
-        penalty = self.penalty()
-        matrix = self.information + penalty
+        matrix = self.penalised(self.information.copy())
+        gradient = self.gradient + self.penalty() @ self.point
         matrix[~is_free] = matrix[:, ~is_free] = 0.0
         matrix[~is_free, ~is_free] = 1.0
-        inverse = solve_definite(matrix, np.diag(is_free * 1.0))
-        step = inverse[: self.p] @ (self.gradient + penalty @ self.point) @ self.units
+        inverse = self.arrowhead.inverse(matrix)[: self.p] * is_free
+        step = inverse @ gradient @ self.units
         X, rows = self.problem.covariates.values, self.problem.spells.rows
         ranges = column_ranges(X if len(rows) == X.shape[0] else X[rows])
         reach = (np.abs(step).reshape(self.problem.spells.n_causes, len(ranges)) * ranges).ravel()
-        is_flat = (inverse.diagonal()[: self.p] * self.scale * _FLAT > 1) @ (self.units != 0)
+        is_flat = (inverse.diagonal() * self.scale * _FLAT > 1) @ (self.units != 0)
         runaway = is_flat | (reach > max(_RUNAWAY, 0.1 * reach.max(initial=0)))
         if runaway.any():
             raise ValueError(
@@ -231,16 +240,16 @@ class _Fit:
             and np.count_nonzero(likelihood.spells.at_risk(weighted=False)) > order
             and likelihood.basis.size_by_cause > order
         ):
-            shape, rotation = np.linalg.eigh(self.roughness)
+            shape, rotation = np.linalg.eigh(likelihood.basis.roughness())
             flat = order * likelihood.basis.n_causes  # the causes share one smoothness
             terms.append(Penalised(self.p + np.arange(flat, len(shape)), shape[flat:], _WEAKEST))
             strengths = np.append(strengths, likelihood.strength)
         self._use(free, strengths := np.maximum(strengths, _WEAKEST))
         before = np.full(len(terms), np.inf)
         for round_ in range(_MAX_ROUNDS if terms else 0):
-            self._maximise(1e-3)
+            self._maximise(FINAL_PRECISION)
             self._set_strengths(free, np.zeros(len(terms)))
-            matrix = self.information + self.penalty()
+            matrix = self.penalised(self.information.copy())
             target = self.information @ self.point - self.gradient
             if rotation is not None:
                 for array in (matrix, matrix.T, target):
@@ -270,7 +279,7 @@ class _Fit:
         )
         sweeps = self.solver.n_sweeps
         self.fits = self.likelihood.solve(self.solver, support, self.ridge, precision)
-        if self.solver.n_sweeps > sweeps or not hasattr(self, "point"):
+        if self.solver.n_sweeps > sweeps or not self.is_measured:
             self.measure()
 
     def _use(self, free: list[int], strengths: Floats) -> None:
@@ -290,35 +299,39 @@ class _Fit:
         self, clusters: Clusters | None, term_sizes: list[int], allows_for_few: bool
     ) -> tuple[Estimate, Regression]:
         likelihood, p = self.likelihood, self.p
-        fits, penalty = likelihood.collect(self.fits, "regression fits"), self.penalty()
-        hessian = self.information + penalty
-        covariance = solve_definite(hessian, np.eye(len(penalty)))
-        hat = covariance @ self.information
+        fits = likelihood.collect(self.fits, "regression fits")
+        hessian = self.penalised(self.information.copy())
+        covariance = self.arrowhead.inverse(hessian)
+        hat = self.arrowhead.product(self.information, covariance)  # transposed
         df, test_df = np.diag(hat).copy(), 2 * np.diag(hat) - np.einsum("ij,ji->i", hat, hat)
         is_finite = likelihood.limits == 0
-        basis = np.zeros((len(is_finite), likelihood.basis.size))
-        whole = likelihood.basis.dense()
-        basis[is_finite] = whole if likelihood.shifts is None else whole[is_finite]
+        basis = likelihood.basis.dense()
+        if not is_finite.all():
+            basis, whole = np.zeros((len(is_finite), likelihood.basis.size)), basis
+            basis[is_finite] = whole if likelihood.shifts is None else whole[is_finite]
         estimate, sd_error, intercepts = fits.estimate(), np.nan, self.problem.intercepts
         is_estimated = intercepts is not None and intercepts.sd is None
-        drift, freedom = np.zeros_like(covariance), None
+        drift, freedom = None, None
         total_df = aic_df = float(df.sum() + likelihood.n_limits + is_estimated)
         if sd := estimate.frailty_sd:
-            hessian, covariance, drift, variance_error = self._marginal(penalty, is_estimated)
+            hessian, covariance, drift, variance_error = self._marginal(
+                self.penalty(), is_estimated
+            )
             sd_error = variance_error / (2 * sd)
         if clusters is not None:
             covariance, freedom = Sandwich(
                 likelihood, fits, self.point[p:], hessian, covariance, clusters, term_sizes
-            ).robust(penalty)
+            ).robust(self.penalty())
             if self.problem.is_sampling:
                 aic_df += float(np.vdot(covariance, hessian)) - len(hessian)
         elif intercepts is not None and is_estimated and allows_for_few:
             sharing = make_clusters(intercepts.of_row, None, self.problem.weight)
             added, freedom = Sandwich(
                 likelihood, fits, self.point[p:], hessian, covariance, sharing, term_sizes
-            ).between_clusters(penalty)
+            ).between_clusters(self.penalty())
             covariance = covariance + added
-        covariance = covariance + drift
+        if drift is not None:
+            covariance = covariance + drift
         standardised = covariance[:p, :p].copy()
         covariance[:p] = self.units.T @ covariance[:p]
         covariance[:, :p] = covariance[:, :p] @ self.units

@@ -13,7 +13,7 @@ from dsurv.solvers.likelihood.leverage import Leverage, gain
 from dsurv.solvers.likelihood.loss import make_loss
 from dsurv.solvers.likelihood.penalised import Fits, Likelihood
 from dsurv.solvers.likelihood.working import WorkingModel
-from dsurv.solvers.regression.smoothness import solve_definite
+from dsurv.solvers.regression.arrowhead import solve_definite
 
 _BATCH_NUMBERS = 2**20
 _NEGLIGIBLE = 0.02  # share of the clusters that the estimates use up

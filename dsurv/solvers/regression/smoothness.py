@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.optimize import brentq
 
 from dsurv._core.common.arrays import Floats, Indices
+from dsurv.solvers.regression.arrowhead import solve_definite
 
 _STEP = 0.25  # in log(strength)
 _STIFFEST = 1e6  # times the largest information: nothing is left to fit
@@ -48,17 +48,6 @@ def choose_strengths(
             )
             df[k] = np.sum(values / (values + strengths[k]))
     return strengths, df
-
-
-def solve_definite(matrix: Floats, right: Floats) -> Floats:
-    if not right.size:
-        return right
-    _, solution, failed = lapack.dposv(matrix, right)
-    if not failed:
-        return solution
-    # A stiff penalty's rounding outweighs what the data hold.
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors / np.maximum(values, 1e-16 * values[-1]) @ (vectors.T @ right)
 
 
 def _marginal(information: Floats, target: Floats, kept: Indices) -> tuple[Floats, Floats]:
