@@ -198,6 +198,7 @@ def with_causes(y, n_causes):
 )
 def test_causes_and_varying_effects_are_the_same(monkeypatch, n_causes, model, enters_late):
     X, y, group, _ = daily(5, 2000, 500, enters_late=enters_late)
+    group = np.arange(2000) // 4 if model.frailty else group  # large ones would have lost members
     X = X.assign(group=group) if "group" in model.get_params().values() else X
     y = with_causes(y, n_causes) if n_causes > 1 else y
 

@@ -1,10 +1,23 @@
 cimport cython
+from libc.math cimport fabs, sqrt
 
 from dsurv._core.likelihood.basis cimport Basis
 from dsurv._core.likelihood.cells cimport Cells
 from dsurv._core.likelihood.design cimport Design
 from dsurv._core.likelihood.loss cimport Loss
 from dsurv._core.common.runtime cimport Arena
+
+
+cdef inline double score_of(
+    const double* gradients, const double* kept, Py_ssize_t size
+) noexcept nogil:
+    cdef double total = 0.0
+    cdef Py_ssize_t j
+    if size == 1:
+        return fabs(gradients[0])
+    for j in range(size):
+        total += kept[j] * (2.0 - kept[j]) * gradients[j] * gradients[j]
+    return sqrt(total)
 
 
 @cython.final
@@ -51,6 +64,8 @@ cdef class Booster:
     cdef double descent
     cdef Py_ssize_t size(self, Py_ssize_t group) noexcept nogil
     cdef void set_baseline(self) noexcept nogil
+    cdef double held_out_loss(self) except? -1.0 nogil
+    cdef double roughness(self) noexcept nogil
     cdef int sweep(self) except -1 nogil
     cdef int prepare_refit(self, double* curvature) except -1 nogil
     cdef double propose_refit(self) noexcept nogil

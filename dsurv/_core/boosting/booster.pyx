@@ -20,18 +20,6 @@ cdef enum:
 cdef double SLACK = 1.0 + 1e-9
 
 
-cdef inline double score_of(
-    const double* gradients, const double* kept, Py_ssize_t size
-) noexcept nogil:
-    cdef double total = 0.0
-    cdef Py_ssize_t j
-    if size == 1:
-        return fabs(gradients[0])
-    for j in range(size):
-        total += kept[j] * (2.0 - kept[j]) * gradients[j] * gradients[j]
-    return sqrt(total)
-
-
 @cython.final
 cdef class Booster:
     """Advances `coef` (standardised) and `baseline` in place, so that a run can be resumed.
@@ -124,7 +112,7 @@ cdef class Booster:
             for i in range(count + 1):
                 if i:
                     self.advance(rate, armijo)
-                risk[i] = self.held_out.value_at(self.loss.variance, self.eta + self.design.n_rows)
+                risk[i] = self.held_out_loss()
         return risks
 
     def record(self, Py_ssize_t count, double rate, double armijo):
@@ -184,6 +172,13 @@ cdef class Booster:
         self.cells.set_baseline(self.baseline)
         if self.held_out is not None:
             self.held_out.cells.set_baseline(self.baseline)
+
+    cdef double held_out_loss(self) except? -1.0 nogil:
+        return self.held_out.value_at(self.loss.variance, self.eta + self.design.n_rows)
+
+    cdef double roughness(self) noexcept nogil:
+        """The penalty on a baseline that is refitted."""
+        return self.basis.penalize(self.basis_coef, self.last_step)
 
     cdef int sweep(self) except -1 nogil:
         self.value = self.loss.evaluate(GRADIENT, self.eta)

@@ -11,7 +11,7 @@ from dsurv._core.kernels.table cimport PAD, columns_of, padded
 
 # The least share of its diagonal that a pivot keeps, so that duplicated columns factor.
 cdef double PIVOT_FLOOR = 1e-11
-cdef Py_ssize_t PANEL = 48
+cdef Py_ssize_t PANEL = 24
 
 
 @cython.final

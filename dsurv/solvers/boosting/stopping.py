@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsurv._core.boosting.booster import Booster
+from dsurv._core.boosting.coasting import Coaster
 from dsurv._core.common.arrays import Floats
 from dsurv.data.checks import Seed, check_output_size
 from dsurv.data.resampling import Resample
@@ -28,29 +28,31 @@ class Resampled:
         self.learners, self.problem = learners, learners.problem
         self.resamples: list[Resample] = self.problem.resamples(cv, random_state, bootstrap=True)
         self.states: dict[int, State] = {}
-        self.boosters: dict[int, Booster] = {}
+        self.runs: dict[int, Coaster] = {}
+        self.done = 0
         n, p = self.problem.covariates.values.shape
-        self.keeps_boosters = 8 * n * (p + 12) * len(self.resamples) <= _KEPT_BYTES
+        self.keeps_runs = 8 * n * (p + 12) * len(self.resamples) <= _KEPT_BYTES
 
     def advance(self, count: int, n_jobs: int | None) -> Floats:
         """Each resample's held-out loss now, and after each of `count` more iterations."""
         check_output_size("cv_risk", len(self.resamples), count, "Use fewer resamples.")
 
         def run(number: int) -> Floats:
-            booster = self.boosters.get(number)
-            if booster is None:
+            coaster = self.runs.get(number)
+            if coaster is None:
                 problem, held_out = self.problem.split(self.resamples[number])
                 state = self.states.setdefault(number, self.learners.start(problem.spells))
-                booster = self.learners.booster(
-                    problem, problem.design(held_out=held_out), held_out, state
-                )
-                if self.keeps_boosters:
-                    self.boosters[number] = booster
-            risks = booster.score(count, self.learners.rate, self.learners.armijo)
-            self.states[number].variance = booster.loss.variance
+                design = problem.design(held_out=held_out)
+                coaster = Coaster(self.learners.booster(problem, design, held_out, state))
+                if self.keeps_runs:
+                    self.runs[number] = coaster
+            risks = coaster.score(self.done, count, self.learners.rate, self.learners.armijo)
+            self.states[number].variance = coaster.booster.loss.variance
             return risks
 
-        return np.array(map_threads(run, range(len(self.resamples)), n_jobs, self.problem.watch))
+        risks = map_threads(run, range(len(self.resamples)), n_jobs, self.problem.watch)
+        self.done += count
+        return np.array(risks)
 
     def search(self, limit: int, n_jobs: int | None) -> Floats:
         """Go on until the last third of the run has not improved on what came before."""
