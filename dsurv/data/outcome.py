@@ -114,7 +114,8 @@ def _checked(time: Any, event: Any, entry: Any, labels: NDArray[Any] | None, cau
         entries = as_finite("entry", entry, _AS_DURATION)
         check_length("entry", entries, "time", len(times))
     else:
-        entries = np.full(len(times), as_finite("entry", [entry], _AS_DURATION)[0])
+        (common,) = as_finite("entry", [entry], _AS_DURATION)
+        entries = np.full(len(times), common) if common else np.zeros(len(times))  # take no memory
     for name, column in (("time", times), ("entry", entries)):
         if (column < 0).any():
             row = first_row(column < 0)

@@ -29,7 +29,7 @@ class Spells:
     cause: Indices | None = None  # where several compete
     n_causes: int = 1
 
-    @cached_property
+    @property
     def cell_weight(self) -> Floats:
         return self.weight * (self.stop - self.first)
 

@@ -88,7 +88,9 @@ def test_timereg_on_untied_times(monkeypatch):
 @pytest.mark.parametrize("ties", [True, False])
 @pytest.mark.parametrize("block", [2**20, 64])
 def test_robust_variance_against_every_row_at_every_time(ties, block, monkeypatch):
-    monkeypatch.setattr("dsurv.solvers.aalen.influence._BLOCK", block)
+    monkeypatch.setattr("dsurv.solvers.aalen.inverses._BLOCK", block)
+    for name in ("_PAGE", "_KEPT"):  # the small block has several pages, and keeps two
+        monkeypatch.setattr(f"dsurv.solvers.aalen.inverses.{name}", 8 * block)
     X, y, weight = random_problem(0, n=700, ties=ties)
     cluster = np.random.default_rng(0).integers(0, 150, 700)
     shares = oracle.influences(X, y, weight)

@@ -86,7 +86,7 @@ def test_threads_change_no_bit(alpha, monkeypatch):
 @pytest.mark.parametrize("n_clusters", [3, 400])
 def test_robust_variances_over_long_intervals_and_large_clusters(n_clusters, monkeypatch):
     monkeypatch.setattr("dsurv.solvers.aalen.inference.GRID_SIZE", 4)
-    monkeypatch.setattr("dsurv.solvers.aalen.influence._BLOCK", 64)
+    monkeypatch.setattr("dsurv.solvers.aalen.inverses._BLOCK", 64)
     monkeypatch.setattr("dsurv.solvers.aalen.influence._LEAST_BATCH", 20)
     X, y, weight = random_problem(3, n=700)
     monkeypatch.setattr("dsurv.solvers.aalen.inference._MANY_CLUSTERS", 0)  # the plain sandwich

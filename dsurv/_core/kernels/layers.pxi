@@ -302,7 +302,7 @@ cdef void weigh_layers(
     const Tiles* tiles, const Sweep* state, Py_ssize_t row, const double* x, Py_ssize_t count,
     double* moments,
 ) noexcept nogil:
-    """One row's part of `weigh_terms`. Its terms are too many to keep, and are made again."""
+    """One row's part of `weigh_terms`."""
     cdef:
         const Series* series = state.series
         const Layers* layers = &series.layers

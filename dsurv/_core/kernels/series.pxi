@@ -22,10 +22,16 @@ cdef inline vec powers(double base, Py_ssize_t k) noexcept nogil:
     return result
 
 
+cdef inline vec places_of(const Series* series, vec eta) noexcept nogil:
+    """For powers, the rows' scaled odds, with a floor whose powers stay normal; or else eta."""
+    if series.size == N_NODES:
+        return eta
+    return larger(exp_clamped(eta) * series.scale, splat(1e-30))
+
+
 cdef inline void row_factors(
     const Series* series, Py_ssize_t size, double at, vec* factors
 ) noexcept nogil:
-    """`at` is the row's scaled odds for powers, or else its eta."""
     cdef vec total = splat(0.0), gap
     cdef Py_ssize_t j
     for j in range(size // LANES):
@@ -181,20 +187,18 @@ cdef bint sweep_series(
     cdef const Series* series = state.series
     cdef vec eta = load(state.eta + row)
     cdef double[PAD * N_NODES] scratch
-    cdef double* terms = &scratch[0] if by_basis else NULL
+    cdef double* terms = &scratch[0] if by_basis and not state.took_series else NULL
     if tiles.tile_stop[row // LANES] - tiles.tile_first[row // LANES] < series.shortest:
         return False
     if not max_lanes(larger(eta - series.high, series.low - eta)) <= 0.0:
         return False
-    if state.row_terms:
-        terms, state.took_series[row // LANES] = state.row_terms + row * series.size, True
+    if state.took_series:
+        state.took_series[row // LANES] = True
     if series.size == N_POWERS:
-        eta = exp_clamped(eta) * series.scale
-        # Powers of this floor stay normal numbers, which are quick.
-        sweep_terms(tiles, state, N_POWERS, want, row, larger(eta, splat(1e-30)), terms, sums)
+        sweep_terms(tiles, state, N_POWERS, want, row, places_of(series, eta), terms, sums)
     else:
         sweep_terms(tiles, state, N_NODES, want, row, eta, terms, sums)
-    if by_basis and not state.row_terms:
+    if terms:
         project_terms(tiles, state, row, terms, by_basis)
     if series.n_heavy:
         sweep_heavy(tiles, state, want, row, by_basis, sums)
@@ -271,23 +275,43 @@ cdef void sweep_heavy(
         sums[0] = sums[0] - log_positive(chance)
 
 
+cdef inline void weigh_row(
+    const Tiles* tiles, const Sweep* state, Py_ssize_t size, Py_ssize_t row, double at,
+    const double* x, Py_ssize_t count, double* moments,
+) noexcept nogil:
+    cdef Py_ssize_t length = (state.n_periods + 1) * size, j, k
+    cdef Py_ssize_t first = size * <Py_ssize_t>tiles.first[row]
+    cdef Py_ssize_t stop = size * <Py_ssize_t>tiles.stop[row]
+    cdef vec[N_NODES] factors
+    cdef vec term
+    row_factors(state.series, size, at, factors)
+    for k from 0 <= k < size by LANES:
+        term = factors[k // LANES] * load(state.series.coefs + CURVATURE * size + k)
+        term = term * state.weight[row]
+        for j in range(count):
+            add_term(moments + j * length + k, first, stop, term * x[j])
+
+
 cdef void weigh_terms(
     const Tiles* tiles, const Sweep* state, Columns columns, Py_ssize_t n_rows, double* moments
 ) noexcept nogil:
-    """The moments of a curvature's terms times each of a few columns, one after another."""
-    cdef Py_ssize_t size = state.series.size, length = (state.n_periods + 1) * size
-    cdef Py_ssize_t tile, i, j, k, first, stop
+    """The moments of a curvature's terms times each of a few columns, one after another.
+
+    The terms are too many to keep, and are made again.
+    """
+    cdef Py_ssize_t count = columns.count, begin, i, j
     cdef double[N_WEIGHED] x
-    cdef vec term
-    for tile in range(n_rows // LANES):
-        for i in range(tile * LANES, (tile + state.took_series[tile]) * LANES):
-            for j in range(columns.count):
+    cdef double[PAD] places
+    for begin from 0 <= begin < n_rows by LANES:
+        if not state.took_series[begin // LANES]:
+            continue
+        store(places, places_of(state.series, load(state.eta + begin)))
+        for i in range(begin, begin + LANES):
+            for j in range(count):
                 x[j] = column(columns, j)[i]
             if state.series.layers.count:
-                weigh_layers(tiles, state, i, x, columns.count, moments)
-                continue
-            first, stop = size * <Py_ssize_t>tiles.first[i], size * <Py_ssize_t>tiles.stop[i]
-            for k from 0 <= k < size by LANES:
-                term = load(state.row_terms + i * size + k)
-                for j in range(columns.count):
-                    add_term(moments + j * length + k, first, stop, term * x[j])
+                weigh_layers(tiles, state, i, x, count, moments)
+            elif state.series.size == N_POWERS:
+                weigh_row(tiles, state, N_POWERS, i, places[i - begin], x, count, moments)
+            else:
+                weigh_row(tiles, state, N_NODES, i, places[i - begin], x, count, moments)

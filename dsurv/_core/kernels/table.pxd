@@ -134,7 +134,6 @@ cdef struct Sweep:
     double* by_basis
     Py_ssize_t by_basis_stride
     char* took_series  # by tile, where the series leaves that to `weigh_terms`; or NULL
-    double* row_terms  # where a series of one layer then keeps its terms
     # A rough curvature has nothing between causes, and a series of layers to its first order only.
     bint is_rough
 

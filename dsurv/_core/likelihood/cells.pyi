@@ -1,4 +1,5 @@
 from dsurv._core.common.arrays import Floats, Indices
+from dsurv._core.common.runtime import Watch
 
 class Cells:
     def __init__(
@@ -14,4 +15,5 @@ class Cells:
         n_causes: int = 1,
         n_threads: int = 1,
         pieces: tuple[Indices, Floats] | None = None,
+        watch: Watch | None = None,
     ) -> None: ...

@@ -21,6 +21,7 @@ SPELL_COST, PERIOD_COST = 40, 40
 
 cdef Py_ssize_t SHARD_ROWS = 2048
 cdef Py_ssize_t MAX_SHARDS = 48
+cdef double WORK_PER_ROUND = 1e9
 
 cdef struct Job:
     void* cells
@@ -31,11 +32,10 @@ cdef struct Job:
 cdef void sweep_shard(void* context, Py_ssize_t shard) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Sweep request = (<Cells>job.cells).for_shard(job.request[0], shard)
-    cdef Py_ssize_t rows = (<Cells>job.cells).shard_rows
-    (<Cells>job.cells).shard_losses[shard] = kernels.sweep(
-        &(<Cells>job.cells).tiles, &request, job.want, shard * rows,
-        min((shard + 1) * rows, (<Cells>job.cells).n_rows),
-    )
+    cdef Py_ssize_t begin, end
+    begin, end = (<Cells>job.cells).rows_of(shard)
+    cdef double* losses = (<Cells>job.cells).shard_losses
+    losses[shard] += kernels.sweep(&(<Cells>job.cells).tiles, &request, job.want, begin, end)
 
 
 @cython.final
@@ -53,7 +53,7 @@ cdef class Cells:
 
     def __init__(
         self, first, stop, weight, event_weight, profiles, str link, bint expected=False,
-        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1, pieces=None,
+        cause=None, Py_ssize_t n_causes=1, Py_ssize_t n_threads=1, pieces=None, Watch watch=None,
     ):
         cdef:
             Py_ssize_t n = len(first), rows = padded(n), lanes = kernels.lanes, i, tile, end
@@ -105,7 +105,9 @@ cdef class Cells:
                     if self.tiles.has_event_cells:
                         end -= 1
                         tiles.event_period[i] = end
-                tiles.first[i], tiles.stop[i], kept[i] = firsts[i], end, weights[i]
+                tiles.stop[i], kept[i] = end, weights[i]
+                if firsts[i]:  # zeros that are never written take no memory
+                    tiles.first[i] = firsts[i]
                 tile = i // lanes
                 if weights[i] != tiles.common_weight:
                     tiles.common_weight = 0.0
@@ -119,7 +121,8 @@ cdef class Cells:
                         tiles.tile_first[tile] = firsts[i]
                     tiles.tile_stop[tile] = max(tiles.tile_stop[tile], end)
                 self.work += n_causes * (40.0 + cell_work * (end - firsts[i]))
-        self.pieces = pieces
+        self.pieces, self.watch = pieces, watch or Watch()
+        cdef double n_rounds = self.work / WORK_PER_ROUND  # should a series not hold
         self.plan_series(link, weight, cell_work)
         self.shard_stride = n_causes * n_slots * lanes
         self.shard_stride += (n_periods + 1) * self.series.size if self.series else 0
@@ -127,6 +130,7 @@ cdef class Cells:
         self.plain.moments = self.plain.by_period + n_causes * n_slots * lanes
         self.n_shards = max(min(rows // max(SHARD_ROWS, self.shard_stride), MAX_SHARDS), 1)
         self.shard_rows, self.n_threads = padded((rows - 1) // self.n_shards + 1), n_threads
+        self.round_rows = padded(<Py_ssize_t>(self.shard_rows / max(n_rounds, 1.0)) or 1)
         self.shard_sums = arena.doubles((self.n_shards - 1) * self.shard_stride)
         self.shard_losses = arena.doubles(self.n_shards)
 
@@ -207,34 +211,50 @@ cdef class Cells:
         request.eta, request.eta_stride = eta, stride
         return request
 
+    cdef (Py_ssize_t, Py_ssize_t) rows_of(self, Py_ssize_t shard) noexcept nogil:
+        """Where the shard's part of this round begins and ends."""
+        cdef Py_ssize_t end = min((shard + 1) * self.shard_rows, self.n_rows)
+        cdef Py_ssize_t begin = min(shard * self.shard_rows + self.round_start, end)
+        return begin, min(begin + self.round_rows, end)
+
     cdef Sweep for_shard(self, Sweep request, Py_ssize_t shard) noexcept nogil:
         if shard:
             request.by_period = self.shard_sums + (shard - 1) * self.shard_stride
             request.moments = request.by_period + (self.plain.moments - self.plain.by_period)
-            if request.by_basis:
-                request.by_basis += shard * self.shard_rows
+        if request.by_basis:
+            request.by_basis += self.rows_of(shard)[0]
         return request
 
-    cdef double merge_shards(self, int want) noexcept nogil:
-        """Leave the sums as one sweep would have, and return the shards' loss."""
-        cdef double loss = self.shard_losses[0]
-        cdef Py_ssize_t shard, i
+    cdef double run(
+        self, Task task, void* context, int want, Py_ssize_t n_threads
+    ) except? -1.0 nogil:
+        """`task` sweeps a shard's `rows_of`, and adds to its loss. Returns their total, and leaves
+        the other sums as one sweep would have.
+        """
+        cdef double loss = 0.0
+        cdef Py_ssize_t shard, i, _
         cdef double* sums = self.shard_sums
-        for shard in range(1, self.n_shards):
-            loss += self.shard_losses[shard]
-            for i in range(0 if want == LOSS else self.shard_stride):
+        self.round_start = 0
+        while self.round_start < self.shard_rows:
+            if self.round_start:
+                self.watch.spend(WORK_PER_ROUND)
+            run_tasks(task, context, self.n_shards, n_threads)
+            self.round_start += self.round_rows
+        for shard in range(self.n_shards):
+            loss, self.shard_losses[shard] = loss + self.shard_losses[shard], 0.0
+        for _ in range(1, 1 if want == LOSS else self.n_shards):
+            for i in range(self.shard_stride):
                 self.plain.by_period[i] += sums[i]
                 sums[i] = 0.0
             sums += self.shard_stride
         return loss
 
-    cdef double sweep(self, const Sweep* request, int want) noexcept nogil:
+    cdef double sweep(self, const Sweep* request, int want) except? -1.0 nogil:
         """Over all the rows. The sums by period add up until `finish`."""
         cdef Job job = Job(<void*>self, request, want)
-        if self.n_shards == 1:
+        if self.round_rows >= self.n_rows:
             return kernels.sweep(&self.tiles, request, want, 0, self.n_rows)
-        run_tasks(sweep_shard, &job, self.n_shards, threads_for(self.work, self.n_threads))
-        return self.merge_shards(want)
+        return self.run(sweep_shard, &job, want, threads_for(self.work, self.n_threads))
 
     cdef double finish(self, int want) noexcept nogil:
         """Fill `by_period`, and return the rest of the loss."""

@@ -46,13 +46,13 @@ cdef class Frailty(Loss):
     cdef void place(self, double* eta, const double* shift) noexcept nogil
     cdef void place_node(self, double* eta, Py_ssize_t node) noexcept nogil
     cdef void total(self, const double* by_row, double* out) noexcept nogil
-    cdef void add_before(self, int want, double* eta, double* out) noexcept nogil
+    cdef int add_before(self, int want, double* eta, double* out) except -1 nogil
     cdef int find_modes(self, double* eta) except -1 nogil
     cdef double weigh_nodes(self, double* eta) except? -1.0 nogil
     cdef int average_gradients(self, double* eta) except -1 nogil
-    cdef void add_gradients(
+    cdef int add_gradients(
         self, Cells cells, Sweep request, double sign, double* eta, double* out
-    ) noexcept nogil
+    ) except -1 nogil
     cdef double untruncated(self, Py_ssize_t c) noexcept nogil
     cdef double undamped(self, Py_ssize_t c) noexcept nogil
     cdef void summarise(self) noexcept nogil

@@ -48,7 +48,7 @@ cdef Cells cells_before(Cells cells, waits):
     memcpy(doubles_of(weight, n), cells.plain.weight, n * sizeof(double))
     return Cells(
         np.zeros(n, np.intp), waits, weight, np.zeros(n), cells.profiles, links[cells.tiles.link],
-        n_threads=cells.n_threads, pieces=cells.pieces,
+        n_threads=cells.n_threads, pieces=cells.pieces, watch=cells.watch,
     )
 
 
@@ -144,10 +144,10 @@ cdef class Frailty(Loss):
         for i in range(self.n_clusters):
             out[i] *= unit[i]
 
-    cdef void add_before(self, int want, double* eta, double* out) noexcept nogil:
+    cdef int add_before(self, int want, double* eta, double* out) except -1 nogil:
         """Add the cells before entry to a total by cluster."""
         if self.before is None:
-            return
+            return 0
         cdef Sweep request = self.before.request(eta, self.plain.eta_stride)
         request.row_loss = request.by_row if want == LOSS else NULL
         self.before.sweep(&request, want)
@@ -254,9 +254,9 @@ cdef class Frailty(Loss):
         memcpy(self.cells.by_row, self.gradients, size * sizeof(double))
         memcpy(eta, self.given, self.n * sizeof(double))
 
-    cdef void add_gradients(
+    cdef int add_gradients(
         self, Cells cells, Sweep request, double sign, double* eta, double* out
-    ) noexcept nogil:
+    ) except -1 nogil:
         """Sweep at each node under its posterior weights. The sums by period stay in `cells`."""
         cdef Py_ssize_t rows = cells.n_rows, j, i
         cdef const Py_ssize_t* cluster = self.cluster

@@ -14,7 +14,7 @@ from dsurv._core.kernels.table cimport GRADIENT, Sweep, columns_of, padded
 from dsurv._core.newton.penalty cimport group_penalty, group_violation, norm
 from dsurv._core.common.runtime cimport doubles_of
 from dsurv._core.newton.secant cimport next_variance, restart_secant
-from dsurv._core.common.tasks cimport run_tasks, threads_for
+from dsurv._core.common.tasks cimport threads_for
 
 import numpy as np
 
@@ -229,11 +229,11 @@ cdef class Newton:
         self.cells.set_baseline(self.baseline)
         if self.loss.is_separable and not self.design.is_sparse:
             n_shards = self.cells.n_shards
-            run_tasks(
-                evaluate_shard, <void*>self, n_shards,  # layers share the design's scratch memory
+            memset(self.scores, 0, n_shards * padded(size) * sizeof(double))
+            self.value = self.cells.run(
+                evaluate_shard, <void*>self, GRADIENT,  # layers share the design's scratch memory
                 1 if self.design.layers else threads_for(work, self.cells.n_threads),
             )
-            self.value = self.cells.merge_shards(GRADIENT)
             self.value += self.cells.finish(GRADIENT)
         else:  # a cluster's rows, and a sparse column's, lie anywhere
             self.place(0, n)
@@ -263,19 +263,17 @@ cdef class Newton:
         cdef:
             Py_ssize_t n = self.cells.n_rows
             Sweep request = self.cells.for_shard(self.cells.request(self.eta, n), shard)
-            Py_ssize_t size = self.working.size, begin = shard * self.cells.shard_rows, rows
-            Py_ssize_t end = min(begin + self.cells.shard_rows, n)
+            Py_ssize_t size = self.working.size, begin, end, rows
             Py_ssize_t block = max(padded(BLOCK_SIZE // (size + 1)), <Py_ssize_t>MIN_BLOCK_ROWS)
             double* scores = self.scores + shard * padded(size)
-            double loss = 0.0
-        memset(scores, 0, size * sizeof(double))
+            double* loss = self.cells.shard_losses + shard
+        begin, end = self.cells.rows_of(shard)
         while begin < end:
             rows = min(block, end - begin)
             self.place(begin, rows)
-            loss += kernels.sweep(&self.cells.tiles, &request, GRADIENT, begin, begin + rows)
+            loss[0] += kernels.sweep(&self.cells.tiles, &request, GRADIENT, begin, begin + rows)
             self.design.collect(self.working.columns, size, request.by_row, begin, rows, scores)
             begin += rows
-        self.cells.shard_losses[shard] = loss
 
     cdef double objective(self) noexcept nogil:
         cdef double total = self.value + self.roughness

@@ -38,8 +38,7 @@ cdef class WorkingSet:
     cdef char* is_touched  # by basis function, in a block
     cdef Py_ssize_t* touched
     cdef Py_ssize_t* own_touched
-    cdef double* row_terms  # this and the next two are for the series
-    cdef char* took_series
+    cdef char* took_series  # this and the next are for the series
     cdef double* moments
     cdef double* lifted_sums  # by member: the curvature times its column as stored
     cdef double total_curvature

@@ -307,13 +307,12 @@ cdef class WorkingSet:
         if self.source.among_basis or self.is_scattered or each > lines:
             return self.cells.prepare_projection(CURVATURE, self.basis)
         if not self.took_series:
-            self.row_terms = self.arena.doubles(n * size if self.cells.n_layers == 1 else 0)
             self.took_series = <char*>self.arena.allocate(n)
             self.moments = self.arena.doubles(
                 N_WEIGHED * (q + 1) * size + self.cells.n_slots + self.cross_stride
             )
         memset(self.took_series, 0, n)
-        self.request.row_terms, self.request.took_series = self.row_terms, self.took_series
+        self.request.took_series = self.took_series
         return 0
 
     cdef int add_series(self) except -1 nogil:

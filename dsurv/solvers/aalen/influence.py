@@ -9,13 +9,12 @@ from dsurv._core.common.arrays import Flags, Floats, Indices
 from dsurv.data.checks import check_output_size
 from dsurv.data.clusters import Clusters
 from dsurv.data.spells import Spells
+from dsurv.solvers.aalen.inverses import Inverses, block_length, blocks
 from dsurv.solvers.aalen.problem import AalenProblem
 
 _AT_RISK_PER_COLUMN = 3  # as in aareg: with fewer, an increment is far from normal
-_SINGULAR = 1e-7  # a pivot's share of its column's length
 _DIRECT_TIMES = 64
 _LEAST_BATCH = 256  # rows
-_BLOCK = 2**20  # numbers in a temporary array
 
 
 class LeastSquares:
@@ -33,7 +32,7 @@ class LeastSquares:
     solutions, leverages : (events, size) and (events,), for each event at weight one
     copies : (events,), how many independent events each stands for
     rows, fitted : (spells, size) and (K, size), the design and the increments, standardised
-    solvers : (K, size, size), inverse(Y'Y), from a standardised row to X's units
+    inverses : of each time's Y'Y
     """
 
     def __init__(
@@ -41,9 +40,6 @@ class LeastSquares:
     ) -> None:
         spells, size = problem.spells, len(problem.terms)
         self.spells, self.is_sampling = spells, problem.sample.is_sampling
-        check_output_size(
-            "Inference for Aalen's model", len(spells.times), 2 * size**2, "Use fewer columns."
-        )
         at_risk = _effective_at_risk(spells) if self.is_sampling else spells.at_risk()
         enough = at_risk * (1 + 1e-9) >= _AT_RISK_PER_COLUMN * (size - 1)
         counted = np.logical_or.accumulate(enough[::-1])[::-1]
@@ -54,29 +50,22 @@ class LeastSquares:
         self.event_weights = spells.weight[self.events]
         self.copies = np.ones(len(self.events)) if self.is_sampling else self.event_weights
         self.to_user = to_user = problem.to_user()
-
-        # The factors become inverse(Y'Y) in place, and later give their answers in X's units.
-        self.solvers = problem.core().triangles()
-        self.usable = np.repeat(counted[:, None], size, axis=1)
-        for block in _blocks(len(counted), size**2):
-            factors = self.solvers[block]
-            if ridges is not None:
-                factors = _with_ridges(problem, factors, ridges[block])
-            self.solvers[block], is_estimable = _invert(factors, to_user)
-            self.usable[block] &= is_estimable
+        self.inverses = Inverses(problem, counted, ridges)
+        diagonals = np.empty((len(counted), size))
+        self.usable = np.empty(diagonals.shape, bool)
         x = self.rows[self.events]
-        standardised = np.concatenate(
-            [
-                np.einsum("eij,ej->ei", self.solvers[self.event_times[block]], x[block])
-                for block in _blocks(len(x), size**2)
-            ]
-        )
+        standardised = np.empty_like(x)
+        for times, inverses, usable in self.inverses.in_blocks():
+            self.usable[times] = usable
+            diagonals[times] = np.einsum("kij,ij->ki", to_user @ inverses, to_user)
+            low, high = np.searchsorted(self.event_times, [times.start, times.stop])
+            for block in blocks(high - low, size**2):
+                at = np.arange(low, high)[block]
+                own = inverses[self.event_times[at] - times.start]
+                standardised[at] = np.einsum("eij,ej->ei", own, x[at])
         self.fitted, self.leverages = self.by_time(standardised), np.sum(standardised * x, axis=1)
         self.solutions = standardised @ to_user.T * self.usable[self.event_times]
         self.increments = self.by_time(self.solutions)
-        for block in _blocks(len(counted), size**2):
-            self.solvers[block] = to_user @ self.solvers[block] * self.usable[block, :, None]
-        diagonals = np.einsum("kij,ij->ki", self.solvers, to_user)
         self.precision = 1 / np.where(self.usable, diagonals, np.inf)
 
     def by_time(self, values: Floats) -> Floats:
@@ -127,6 +116,9 @@ class Influences:
                 self._subtract(out, part[(first[part] > low) | (stop[part] < high)], low, high)
         self._forms = None
         if 2 * ends[-1] > size * len(ends):  # or else a sum over times is no shorter than its terms
+            check_output_size(
+                "Robust inference", len(ends) * size, len(self._upper[0]), "Use fewer columns."
+            )
             self._forms = np.concatenate([self._form(*interval) for interval in self._intervals])
 
     def by_cluster(self, clusters: Clusters) -> Iterator[Floats]:
@@ -141,7 +133,7 @@ class Influences:
         np.maximum.at(last, clusters.of_row[spells.rows], spells.stop)
         order = np.argsort(last, kind="stable")
         clusters = Clusters(np.argsort(order)[clusters.of_row], clusters.copies[order])
-        batch = max(_BLOCK // width, _LEAST_BATCH)
+        batch = max(block_length(width), _LEAST_BATCH)
         for rows, starts, scale in clusters.batches(spells.rows, spells.weight, batch):
             count = min(int(self._last_interval[rows].max()) + 1, len(self._intervals))
             if len(starts) == len(rows):
@@ -199,7 +191,7 @@ class Influences:
         covers = (first <= low) & (stop >= high)
         if covers.any():
             form, chosen = self._form(low, high), rows[covers]
-            for block in _blocks(len(chosen), size**2):
+            for block in blocks(len(chosen), size**2):
                 out[chosen[block]] -= (form @ self._pairs(fit.rows[chosen[block]])).T
         for begin, end in pairwise([low, (low + high) // 2, high]):
             self._subtract(out, rows[~covers & (first < end) & (stop > begin)], begin, end)
@@ -207,7 +199,7 @@ class Influences:
     def _by_times(self, x: Floats, factors: Floats | Flags, low: int, high: int) -> Floats:
         """(rows, size): the sum of `factors` times inverse(Y'Y) x x' dA, term by term."""
         solvers, fitted, sums = self._solvers(low, high), self._fit.fitted[low:high], []
-        for block in _blocks(len(x), x.shape[1] ** 2):
+        for block in blocks(len(x), x.shape[1] ** 2):
             matrices = (factors[block] * (x[block] @ fitted.T)) @ solvers
             matrices = matrices.reshape(-1, x.shape[1], x.shape[1])
             sums.append(np.einsum("rij,rj->ri", matrices, x[block]))
@@ -215,8 +207,10 @@ class Influences:
 
     def _form(self, low: int, high: int) -> Floats:
         """The sum of inverse(Y'Y) x x' dA over the range is this matrix times x's `_pairs`."""
-        fitted, (a, b) = self._fit.fitted[low:high], self._upper
-        terms = (fitted.T @ self._solvers(low, high)).reshape(3 * fitted.shape[1:])
+        fitted, (a, b) = self._fit.fitted, self._upper
+        parts = self._fit.inverses.pages_of(low, high)
+        flat = sum(fitted[begin:end].T @ self._solvers(begin, end) for begin, end in parts)
+        terms = np.reshape(flat, 3 * fitted.shape[1:])
         return (terms[a, :, b] + terms[b, :, a] * (a != b)[:, None]).T
 
     def _pairs(self, x: Floats) -> Floats:
@@ -225,7 +219,7 @@ class Influences:
         return columns[self._upper[0]] * columns[self._upper[1]]
 
     def _solvers(self, low: int, high: int) -> Floats:
-        solvers = self._fit.solvers[low:high]
+        solvers = self._fit.inverses.solvers(low, high)
         if self._weights is not None:
             solvers = solvers * self._weights[low:high, :, None]
         return solvers.reshape(high - low, solvers.shape[1] ** 2)
@@ -237,34 +231,3 @@ def _effective_at_risk(spells: Spells) -> Floats:
     # The running sums leave rounding behind, where heavy rows have gone.
     effective = spells.at_risk() ** 2 / np.maximum(squares, 1e-300)
     return np.minimum(effective, spells.at_risk(weighted=False))
-
-
-def _with_ridges(problem: AalenProblem, factors: Floats, ridges: Floats) -> Floats:
-    """From the core's factors to those of the standardised Y'Y plus each ridge."""
-    if problem.standardize:
-        penalised = np.eye(factors.shape[1])[1:]
-    else:
-        penalised = problem.unscaling()
-        factors = factors @ penalised
-    stacked = np.concatenate([factors, np.sqrt(ridges)[:, None, None] * penalised], axis=1)
-    triangles = np.linalg.qr(stacked, mode="r")
-    return triangles * np.copysign(1.0, np.diagonal(triangles, axis1=1, axis2=2))[:, :, None]
-
-
-def _invert(factors: Floats, to_user: Floats) -> tuple[Floats, Flags]:
-    """The pseudo-inverse of each R'R, and which rows of `to_user` it determines."""
-    pivots = np.diagonal(factors, axis1=1, axis2=2)
-    is_regular = (pivots > _SINGULAR * pivots[:, :1]).all(axis=1)
-    halves, is_estimable = np.empty_like(factors), np.ones(pivots.shape, dtype=bool)
-    halves[is_regular] = np.linalg.inv(factors[is_regular])
-    _, values, rows = np.linalg.svd(factors[~is_regular])
-    is_null, vectors = (values <= _SINGULAR * values[:, :1])[:, None, :], rows.transpose(0, 2, 1)
-    halves[~is_regular] = vectors / np.where(is_null, np.inf, values[:, None, :])
-    directions = to_user / np.abs(to_user).max(axis=1, keepdims=True)
-    is_estimable[~is_regular] = (np.abs(directions @ vectors) * is_null).max(axis=2) < 1e-7
-    return halves @ halves.transpose(0, 2, 1), is_estimable
-
-
-def _blocks(count: int, width: int) -> list[slice]:
-    step = max(_BLOCK // width, 1)
-    return [slice(start, start + step) for start in range(0, count, step)]

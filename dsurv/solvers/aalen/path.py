@@ -190,5 +190,6 @@ def _check_counts(problem: AalenProblem) -> None:
 
 
 def ridge_curves(problem: AalenProblem, number: int) -> RidgeCurves:
-    alphas, solution, residual, curvature, gcv = problem.core(only=number).curves(_CURVE_POINTS).T
+    core = problem.core(only=slice(number, number + 1))
+    alphas, solution, residual, curvature, gcv = core.curves(_CURVE_POINTS).T
     return RidgeCurves(alphas, np.sqrt(solution), np.sqrt(residual), curvature, gcv)

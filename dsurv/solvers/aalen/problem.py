@@ -122,14 +122,16 @@ class AalenProblem:
         core.report_as(None if self.basis is None else self.to_user(), self.sample.is_sampling)
         return core
 
-    def core(self, weight: Floats | None = None, only: int | None = None) -> Aalen:
-        """With other weights on `spells`, or for the event time numbered `only`."""
+    def core(self, weight: Floats | None = None, only: slice | None = None) -> Aalen:
+        """With other weights on `spells`, or `only` for a range of the event times."""
         spells = self.spells
         first, stop, event, n_times = spells.first, spells.stop, spells.event, len(spells.times)
         weight = spells.weight if weight is None else weight
         if only is not None:
-            event = event & (stop == only + 1)
-            first, stop, n_times = np.clip(first - only, 0, 1), np.clip(stop - only, 0, 1), 1
+            n_times = only.stop - only.start
+            event = event & (only.start < stop) & (stop <= only.stop)
+            first, stop = (np.clip(side - only.start, 0, n_times) for side in (first, stop))
+            weight = weight * (first < stop)
         return Aalen(self.design, first, stop, event, weight, n_times, self.standardize)
 
     @property

@@ -32,6 +32,7 @@ def make_cells(
         spells.n_causes,
         problem.n_threads,
         (spells.times, problem.effects.knots),
+        problem.watch,
     )
 
 
