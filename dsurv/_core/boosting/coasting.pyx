@@ -113,7 +113,7 @@ cdef class Coaster:
                 self.eta + layer * n, self.booster.eta + layer * self.booster.design.n_all_rows,
                 n * sizeof(double),
             )
-        self.working.freeze(self.booster.baseline, self.eta, False)
+        self.working.freeze(self.booster.baseline, self.eta, self.working.rough_pays())
         self.travelled = 0.0
         return self.booster.sweep()
 

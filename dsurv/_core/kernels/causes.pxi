@@ -66,10 +66,11 @@ cdef inline vec sweep_causes(
                     add_to(state.by_period + ((k * n_causes + other) * q + t) * LANES, value)
                     lines = by_basis + (k * projection.plane + other) * state.by_basis_stride
                     for r in range(t * projection.width, (t + 1) * projection.width):
-                        add_to(
-                            lines + projection.lines[r] * state.by_basis_stride,
-                            value * projection.values[r],
-                        )
+                        if projection.values[r]:  # a period's own intercept fills few of the band
+                            add_to(
+                                lines + projection.lines[r] * state.by_basis_stride,
+                                value * projection.values[r],
+                            )
         loss = loss + log_positive(product)
         start += run
     for k in range(n_causes if want == GRADIENT else 0):

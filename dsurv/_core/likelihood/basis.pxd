@@ -20,6 +20,7 @@ cdef class Basis:
     cdef Py_ssize_t* row_at
     cdef Py_ssize_t n_stored
     cdef double* factor
+    cdef Py_ssize_t gap  # between its entries that are not zero: 1, or the number of causes
     cdef int lay_out(self) except -1
     cdef int widen(self) except -1
     cdef void expand(self, const double* coef, double* by_period) noexcept nogil
@@ -30,6 +31,7 @@ cdef class Basis:
         self, const double* weight, const double* extra, double* out, const Py_ssize_t* row_at
     ) noexcept nogil
     cdef void factorize(self, const double* weight, const double* extra) noexcept nogil
+    cdef Py_ssize_t first_entry(self, Py_ssize_t i, Py_ssize_t low) noexcept nogil
     cdef void forward(self, double* x) noexcept nogil
     cdef void backward(self, double* x) noexcept nogil
     cdef double log_determinant(self) noexcept nogil

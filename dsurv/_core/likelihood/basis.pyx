@@ -8,13 +8,15 @@ from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 
 
-cdef inline double dot(const double* x, const double* y, Py_ssize_t length) noexcept nogil:
+cdef inline double dot(
+    const double* x, const double* y, Py_ssize_t length, Py_ssize_t gap
+) noexcept nogil:
     """Most rows of the factor are too short to repay a call."""
     cdef double total = 0.0
     cdef Py_ssize_t i
-    if length > 12:
+    if length > 12 and gap == 1:
         return kernels.dot(x, y, length)
-    for i in range(length):
+    for i from 0 <= i < length by gap:
         total += x[i] * y[i]
     return total
 
@@ -61,6 +63,7 @@ cdef class Basis:
                 total, extent = total + given[k], extent + fabs(given[k])
             self.largest_gain = max(self.largest_gain, extent * extent)
             self.frees_level &= fabs(total) <= 1e-12 * extent
+        self.gap = 1
         self.lay_out()
 
     cdef int lay_out(self) except -1:
@@ -144,6 +147,8 @@ cdef class Basis:
         for k in range(step * step):
             a, b = k // step, k % step
             for t in range(self.n_periods):
+                if weight[k * self.n_periods + t] == 0.0:
+                    continue
                 values, low = band.values + t * band.width, band.first[t] * step
                 for i in range(band.width):
                     row = out + row_at[low + i * step + a] + low + b
@@ -161,6 +166,12 @@ cdef class Basis:
         cdef double* above
         cdef double value
         memset(self.factor, 0, self.n_stored * sizeof(double))
+        self.gap = 1 if extra else self.n_causes
+        # Unless the causes meet, each is factored by itself.
+        for k in range(self.n_causes * self.n_causes):
+            for i in range(self.n_periods if k % (self.n_causes + 1) and self.gap > 1 else 0):
+                if weight[k * self.n_periods + i]:
+                    self.gap = 1
         self.accumulate(weight, extra, self.factor, self.row_at)
         for k in range(self.n_contrasts):
             for i in range(k * self.span, (k + 1) * self.span):
@@ -169,22 +180,26 @@ cdef class Basis:
                     row[self.columns[j]] += self.strength * self.weights[i] * self.weights[j]
         for i in range(self.size):
             row = self.factor + self.row_at[i]
-            for j in range(low[i], i + 1):
+            for j from self.first_entry(i, low[i]) <= j <= i by self.gap:
                 above = self.factor + self.row_at[j]
-                k = max(low[i], low[j])
-                value = row[j] - dot(row + k, above + k, j - k)
+                k = self.first_entry(j, max(low[i], low[j]))
+                value = row[j] - dot(row + k, above + k, j - k, self.gap)
                 if j < i:
                     row[j] = value * above[j]
                 else:  # a pivot lost to rounding is floored at the rounding's size
                     row[i] = 1.0 / sqrt(max(value, 1e-15 * fabs(row[i])) + self.ridge)
+
+    cdef Py_ssize_t first_entry(self, Py_ssize_t i, Py_ssize_t low) noexcept nogil:
+        """Of the factor's row i, from column `low` on."""
+        return low if self.gap == 1 else low + (i - low) % self.gap
 
     cdef void forward(self, double* x) noexcept nogil:
         """x = inverse(L) @ x."""
         cdef Py_ssize_t i, low
         cdef const double* row
         for i in range(self.size):
-            row, low = self.factor + self.row_at[i], self.low[i]
-            x[i] = (x[i] - dot(row + low, x + low, i - low)) * row[i]
+            row, low = self.factor + self.row_at[i], self.first_entry(i, self.low[i])
+            x[i] = (x[i] - dot(row + low, x + low, i - low, self.gap)) * row[i]
 
     cdef void backward(self, double* x) noexcept nogil:
         """x = inverse(L.T) @ x."""
@@ -194,7 +209,11 @@ cdef class Basis:
         for i in range(self.size - 1, -1, -1):
             row = self.factor + self.row_at[i]
             x[i] = value = x[i] * row[i]
-            for k in range(self.low[i], i):
+            if self.gap == 1:  # which the compiler can turn into vectors
+                for k in range(self.low[i], i):
+                    x[k] -= row[k] * value
+                continue
+            for k from self.first_entry(i, self.low[i]) <= k < i by self.gap:
                 x[k] -= row[k] * value
 
     cdef double log_determinant(self) noexcept nogil:

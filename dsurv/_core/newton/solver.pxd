@@ -39,7 +39,7 @@ cdef class Newton:
     cdef double margin  # groups within this share of their l1 are kept at hand
     cdef double wasted_steps
     cdef bint is_fresh
-    cdef bint trusts_rough  # Hessians, until one has proposed a poor step
+    cdef bint trusts_rough  # Hessians, until a fit has been slow with them
     cdef readonly Py_ssize_t n_sweeps, n_hessians
     cdef int solve(self, double tolerance, double precision) except -1 nogil
     cdef double variance_distance(self) noexcept nogil

@@ -27,11 +27,11 @@ cdef enum:
     MIN_BLOCK_ROWS = 512  # shorter runs defeat the prefetcher
     MIN_ADMITTED = 64
     SCREENED_COLUMNS = 500
-    MANY_CAUSES = 4
-    ROUGH_STEPS = 4  # before that, slow progress may just be a far start
+    ROUGH_STEPS = 10  # in one fit, and two more for each cause: an exact Hessian costs as much
 
 # A step that leaves more of the violation than this calls for a new Hessian at once.
 cdef double SLOW = 0.4
+cdef double ROUGH_SLOW = 0.65  # a rough one leaves about the hazard, however fresh it is
 # Where rounding stops progress, a baseline this many standard errors off still counts.
 cdef double ROUGH_PRECISION = 0.01
 cdef double LEVEL_SLACK = 1e-7
@@ -71,9 +71,7 @@ cdef class Newton:
         self.outside = arena.indices(p)
         for j in range(design.n_groups):
             self.l1[j] = INFINITY
-        self.trusts_rough = basis.n_causes >= MANY_CAUSES or (
-            cells.series != NULL and cells.n_layers > 1 and loss.is_separable
-        )
+        self.trusts_rough = loss.is_separable and self.working.rough_pays()
         self.restart()
         self.smooth(basis.strength, smoothing)
         self.null_value = self.value
@@ -146,9 +144,9 @@ cdef class Newton:
         return fabs(self.loss.scoring_step()) / self.loss.variance_error()
 
     cdef int descend(self, double tolerance, double precision) except -1 nogil:
-        cdef double distance, previous = INFINITY, before
+        cdef double distance, previous = INFINITY, before, slow
         cdef Py_ssize_t step = 0, idle = 0
-        cdef bint was_fresh = False
+        cdef bint was_fresh
         cdef int halvings = 0
         while step < MAX_STEPS and idle < MAX_IDLE_STEPS:
             distance = self.distance(tolerance, precision)
@@ -160,16 +158,19 @@ cdef class Newton:
                 continue
             # Buy a Hessian once stale ones have cost as much in extra steps.
             self.wasted_steps += previous < INFINITY
-            if halvings or distance > SLOW * previous or self.wasted_steps > self.hessian_cost():
-                if was_fresh and step > ROUGH_STEPS and (halvings or distance > SLOW * previous):
-                    self.trusts_rough = False
+            slow = ROUGH_SLOW if self.working.is_rough else SLOW
+            if self.trusts_rough and step > ROUGH_STEPS + 2 * self.basis.n_causes:
+                self.trusts_rough, slow = False, 0.0
+            if halvings or distance > slow * previous or self.wasted_steps > self.hessian_cost():
                 self.refresh(self.trusts_rough)
             previous, was_fresh, before = distance, self.is_fresh, self.objective()
             memcpy(self.origin, self.coef, (self.p + self.m) * sizeof(double))
             self.propose(tolerance * max(0.3, 0.003 * distance))
             halvings = self.search(before, MAX_HALVINGS)
-            if halvings == MAX_HALVINGS and was_fresh and not self.working.is_rough:
-                break
+            if halvings == MAX_HALVINGS and was_fresh:
+                if not self.working.is_rough:
+                    break
+                self.trusts_rough = False
             idle = idle + 1 if before - self.objective() <= self.rounding(before) else 0
             step += 1
         if precision < ROUGH_PRECISION:

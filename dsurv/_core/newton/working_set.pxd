@@ -42,6 +42,7 @@ cdef class WorkingSet:
     cdef double* moments
     cdef double* lifted_sums  # by member: the curvature times its column as stored
     cdef double total_curvature
+    cdef bint rough_pays(self) noexcept nogil
     cdef int plan_projection(self) except -1
     cdef int lay_out(self, bint is_rough) except -1 nogil
     cdef double* lines(self, Py_ssize_t layer) noexcept nogil

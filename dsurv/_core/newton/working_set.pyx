@@ -20,11 +20,13 @@ cdef enum:
     # Past this many columns, a Gram matrix is kept only while it does not dwarf the data.
     GRAM_COLUMNS = 2500
     MAX_GRAM_COLUMNS = 20000  # where there is no doing without one
+    MANY_CAUSES = 6
     GRAM_STRIP = 256  # columns per kernel call, so that Ctrl-C gets a look in between
 
 # Below this share of non-zeros, their products one by one beat a dense kernel.
 cdef double SCATTERED_SHARE = 0.15
 cdef double WORK_PER_ROUND = 2e9
+cdef double LOW_HAZARD = 0.2  # of all causes together; above it they meet too often to be parted
 
 
 cdef void add_strip(void* working, Py_ssize_t strip) noexcept nogil:
@@ -66,6 +68,15 @@ cdef class WorkingSet:
             design.is_sparse and self.is_plain
             and design.n_stored < SCATTERED_SHARE * design.n_rows * design.n_columns
         )
+
+    cdef bint rough_pays(self) noexcept nogil:
+        cdef double hazard = 0.0  # as the weights sum to one over the cells
+        cdef Py_ssize_t slot
+        if self.cells.series and self.cells.n_layers > 1:
+            return True
+        for slot in range(self.cells.n_slots):
+            hazard += self.cells.events[slot]
+        return self.basis.n_causes >= MANY_CAUSES and hazard < LOW_HAZARD
 
     cdef int plan_projection(self) except -1:
         """A line for each profile times each basis function, then for each pair of profiles."""
