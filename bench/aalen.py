@@ -74,9 +74,9 @@ def measure(name: str) -> Iterator[Row]:
         "MB: peer; dsurv": table.megabytes(*(own["peak"] for own in both)),
     }
     before = shape | report.times(answers)
-    yield report.contest("aalen", before, peer, plain, after, goal=5 if n == 100 else 10)
+    yield report.contest("aalen", before, peer, plain, after)
     before = shape | {"Fastest least squares": table.seconds(peer["seconds"])}
-    yield report.contest("aalen-lcurve", before, peer, curved, {}, goal=1)
+    yield report.contest("aalen-lcurve", before, peer, curved, {})
 
 
 def _direct(X: np.ndarray, time: np.ndarray, event: np.ndarray, until: float) -> np.ndarray:

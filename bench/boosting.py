@@ -6,7 +6,6 @@ from bench import peers, report, table, workloads
 from bench.report import Row
 
 RESAMPLES = 25
-GOAL = 300
 # Iterations, and how many glmboost really runs. Where that is fewer, it runs on the whole sample
 # only, and the time of its iterations (not of its set-up) is scaled up to all 26 runs.
 CASES = {
@@ -29,4 +28,4 @@ def measure(name: str) -> Iterator[Row]:
     for column, seconds in report.times({"glmboost": peer}).items():
         before[column] = seconds + ", scaled" * (timed < count)
     peaks = table.megabytes(peer["peak"], ours[peers.BEST]["peak"], data.X.nbytes)
-    yield report.contest("boosting", before, peer, ours, {"MB: glmboost; dsurv; X": peaks}, GOAL)
+    yield report.contest("boosting", before, peer, ours, {"MB: glmboost; dsurv; X": peaks})

@@ -10,7 +10,7 @@ from bench import peers, report, table, workloads
 from bench.report import Row
 
 N, P, DAYS, HALF_YEAR = 40_000, 24, 2_557, 182.625
-GOAL = 3.0
+N_CAUSES = 3
 # Our call, and the peer's.
 CASES: dict[str, tuple[str, dict[str, Any], str | None]] = {
     "regression": ("HazardRegression", {}, "coxph"),
@@ -20,6 +20,9 @@ CASES: dict[str, tuple[str, dict[str, Any], str | None]] = {
     "path": ("lasso_path", {}, "cox_path"),
     "lasso": ("HazardLasso", {}, None),
     "boosting": ("HazardBoosting", {"n_estimators": 100}, None),
+    "causes": ("HazardRegression", {}, None),
+    "varying": ("HazardRegression", {"formula": ". + tv(x0) + tv(x1)"}, None),
+    "intercepts": ("HazardRegression", {"baseline": "PerPeriod"}, None),
 }
 
 
@@ -34,14 +37,17 @@ def draw() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def measure(name: str) -> Iterator[Row]:
     (call, settings, peer), (X, times, event) = CASES[name], draw()
-    ours = {}
+    ours, outcome = {}, {"event": event}
+    if name == "causes":
+        outcome["cause"] = event * (1 + np.arange(N) % N_CAUSES)
     for width in (1, HALF_YEAR):
-        with peers.shared(X=X, time=np.ceil(times / width), event=event) as folder:
+        with peers.shared(X=X, time=np.ceil(times / width), **outcome) as folder:
             (ours[width],) = peers.run("ours", "estimators", folder, calls=[(call, settings)])[
                 "costs"
             ]
     arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
-    cells = {"Call": f"`{call}({arguments})`"}
+    arguments = arguments.replace("'PerPeriod'", "PerPeriod()")
+    cells = {"Call": f"`{call}({arguments})`" + f", {N_CAUSES} causes" * (name == "causes")}
     by_day, by_half_year = (cost["seconds"] for cost in ours.values())
     widths = {"By the half-year": table.timed_ratio(by_half_year, by_day / by_half_year)}
     if peer is None:
@@ -59,4 +65,4 @@ def measure(name: str) -> Iterator[Row]:
     package = "survival's `coxph`" if peer == "coxph" else "glmnet's Cox path"
     cells |= {"Peer": f"{package} {answer['version']}", "Seconds": table.seconds(answer["seconds"])}
     after = {"Difference": f"{np.abs(coefs - answer['coefs']).max():.0e}"} | widths
-    yield report.contest("daily", cells, answer, {peers.BEST: ours[1]}, after, GOAL)
+    yield report.contest("daily", cells, answer, {peers.BEST: ours[1]}, after)

@@ -38,14 +38,12 @@ def measure(name: str) -> Iterator[Row]:
     if name == "study":
         one, two = _study_seconds(1), _study_seconds(2)
         cells = {"Command": "`dsurv reproduce lasso-vs-boosting`", "One worker": table.seconds(one)}
-        cells |= {"Two": table.timed_ratio(two, one / two), "Goal": table.timed_ratio(30, 1.8)}
+        cells |= {"Two": table.timed_ratio(two, one / two)}
         yield Row("reproduce", cells)
         return
-    # Boosting takes minutes on tall data; its own suite has a fixed count.
-    calls = {key: own for key, own in CALLS.items() if (name, own[0]) != ("tall", "HazardBoosting")}
     cells = {
         label: table.timed_ratio(cost["seconds"], speed_up)
-        for label, (cost, speed_up) in one_and_two(workloads.draw(name), calls).items()
+        for label, (cost, speed_up) in one_and_two(workloads.draw(name), CALLS).items()
     }
     yield Row("workers", {"Workload": name} | cells)
 

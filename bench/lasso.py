@@ -11,8 +11,9 @@ from bench.peers import Answer
 from bench.report import Row
 from bench.workloads import Table
 
-CASES = {"paper20": 5, "paper100": 5, "cohort": 30, "wide": 15, "tall": 100}  # and their goals
+CASES = workloads.SHAPES
 PEERS = {"glmnet": "r", "adelie": "adelie", "glum": "glum"}
+_SHARE = 0.8  # of a peer's violation, as the harness measures the baseline's in another basis
 
 
 def _slopes(link: str, eta: np.ndarray, event: np.ndarray) -> np.ndarray:
@@ -57,9 +58,12 @@ def grid(cells: Table, link: str = "logit") -> np.ndarray:
 
 
 def race(
-    cells: Table, names: Iterable[str], link: str = "logit"
+    cells: Table, names: Iterable[str], link: str = "logit", *, also_loosely: bool = False
 ) -> tuple[dict[str, Answer], dict[str, Answer]]:
-    """The answers of these peers and of our builds, each with its violation."""
+    """The answers of these peers and of our builds, each with its violation.
+
+    `also_loosely` adds ours as "loose", with no more accuracy than the best peer has.
+    """
     alphas, answers = grid(cells, link), {}
     settings = {"link": link, "group_size": cells.roots.shape[1]}
     with peers.shared(alphas=alphas, **cells.arrays()) as folder:
@@ -75,7 +79,11 @@ def race(
             )
         # The default tolerance, unless the fastest peer is more accurate than that.
         tol = min(1e-4, report.fastest(answers.values())["error"])
-        ours = peers.ours("lasso", folder, n_basis=cells.n_splines + 1, tol=tol, **settings)
+        settings["n_basis"] = cells.n_splines + 1
+        ours = peers.ours("lasso", folder, tol=tol, **settings)
+        if also_loosely:
+            tol = min(answer["error"] for answer in answers.values())
+            ours["loose"] = peers.run("ours", "lasso", folder, tol=_SHARE * tol, **settings)
     for answer in ours.values():
         coefs, baselines = np.array(answer["coefs"]), np.array(answer["baselines"])
         grouped = coefs.reshape(len(coefs), *cells.roots.shape[:2])
@@ -93,7 +101,9 @@ def measure(name: str) -> Iterator[Row]:
     data = workloads.draw(name)
     # On wide data glum takes ten times as long as the others.
     names = [peer for peer in PEERS if (name, peer) != ("wide", "glum")]
-    answers, ours = race(workloads.expand(data.X, data.y, workloads.n_basis(name)), names)
+    cells = workloads.expand(data.X, data.y, workloads.n_basis(name))
+    answers, ours = race(cells, names, also_loosely=True)
+    loose = ours.pop("loose")
     errors = min(own["error"] for own in answers.values()), max(o["error"] for o in ours.values())
     peaks = min(own["peak"] for own in answers.values()), ours[peers.BEST]["peak"], data.X.nbytes
     after = {
@@ -101,6 +111,8 @@ def measure(name: str) -> Iterator[Row]:
         "MB: least peer; dsurv; X": table.megabytes(*peaks),
     }
     before = {"Workload": name} | report.times(answers)
-    yield report.contest(
-        "lasso", before, report.fastest(answers.values()), ours, after, CASES[name]
-    )
+    yield report.contest("lasso", before, report.fastest(answers.values()), ours, after)
+    equal = {"Workload": name, "dsurv": table.seconds(loose["seconds"])}
+    for peer, answer in answers.items():
+        equal[f"Against {peer}"] = table.ratio(answer["seconds"] / loose["seconds"])
+    yield Row("lasso-equal", equal | {"Violation": f"{loose['error']:.0e}"})

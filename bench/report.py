@@ -45,15 +45,12 @@ def contest(
     peer: Answer,
     ours: dict[str, Answer],
     after: dict[str, str],
-    goal: float | None = None,
 ) -> Row:
     """A row of table `name` with our time and speed-up in each build, the best build first."""
     speed_ups = {build: peer["seconds"] / answer["seconds"] for build, answer in ours.items()}
     best, *others = ours
     cells = {"dsurv": table.seconds(ours[best]["seconds"])}
     cells["Speed-up"] = table.ratio(speed_ups[best])
-    if goal is not None:
-        cells["Goal"] = table.ratio(goal)
     for build in others:
         cells[BUILD_NAMES[build]] = table.timed_ratio(ours[build]["seconds"], speed_ups[build])
     return Row(name, before | cells | after, speed_ups)

@@ -16,10 +16,10 @@ def target() -> np.ndarray:
     return dsurv.make_target(time, event, **fields)
 
 
-def frame() -> Any:
+def frame(values: Any = X) -> Any:
     import pandas as pd
 
-    return pd.DataFrame(X).add_prefix("x")
+    return pd.DataFrame(values).add_prefix("x")
 
 
 def free_spline(n_basis: int = 8) -> dsurv.PSpline:
@@ -148,10 +148,16 @@ def estimators(calls: list[tuple[str, dict[str, Any]]]) -> None:
     """Several calls in one process, as a large X is slow to load."""
 
     def cost(name: str, settings: dict[str, Any]) -> dict[str, float]:
-        call = getattr(dsurv, name)
+        call, data, first = getattr(dsurv, name), X, small.X
+        if "baseline" in settings:
+            settings["baseline"] = getattr(dsurv, settings["baseline"])()
+        if "formula" in settings:
+            data, first = frame(), frame(small.X[:, -2:])
+        elif name == "HazardRegression":  # its few subjects cannot bear all the columns
+            first = small.X[:, -2:]
         fit = call(**settings).fit if isinstance(call, type) else partial(call, **settings)
-        fit(small.X, small.y)
-        return measure(lambda: fit(X, target()))[1]
+        fit(first, small.y)
+        return measure(lambda: fit(data, target()))[1]
 
     answer(costs=[cost(*call) for call in calls])
 

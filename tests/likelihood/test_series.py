@@ -234,3 +234,25 @@ def test_threads_change_no_bit(monkeypatch):
     X, y, _, weight = daily(3, 30_000, 150)
     one, three = (HazardRegression(n_jobs=count).fit(X, y, weight) for count in (1, 3))
     assert np.array_equal(one.covariance_, three.covariance_)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_sweep_in_several_rounds_is_the_sum_of_its_parts(n_threads):
+    """So many plain cells are swept in rounds, to let Ctrl-C through. A tenth of them are not."""
+    rng, n, q = np.random.default_rng(0), 60_000, 1000
+    stop, event = np.sort(rng.integers(q // 2, q + 1, n)), 1.0 * (rng.random(n) < 0.5)
+    eta, baseline = rng.normal(0, 3, (1, n)), np.linspace(-4, -3, q)
+
+    def sweep(rows):
+        spells = 0 * stop[rows], stop[rows], np.ones(n)[rows], event[rows], np.empty((q, 0))
+        loss = Loss(cells.Cells(*spells, "probit", n_threads=n_threads))
+        return loss.gradients(baseline, eta[:, rows])
+
+    value, by_period, by_row = sweep(slice(None))
+    values, periods, rows = zip(
+        *(sweep(slice(k, k + 6000)) for k in range(0, n, 6000)), strict=True
+    )
+    assert_allclose(value, sum(values), rtol=1e-12)
+    assert_allclose(by_period, sum(periods), rtol=1e-10)
+    assert_allclose(by_row, np.hstack(rows), rtol=1e-10)

@@ -23,6 +23,7 @@ DEFAULT_BASIS_SIZE = 10
 DEFAULT_PENALTY = 15.0  # Bere et al., after Groll and Tutz
 DEFAULT_PRIOR_SCALE = 2.5
 FINAL_PRECISION = 1e-6  # in standard errors
+CRITERION_PRECISION = 1e-2
 
 # A ridge on everything, far too weak to see: it keeps separated estimates finite.
 _ANCHOR = 1e-8
@@ -202,16 +203,12 @@ class Likelihood:
         supports: Flags,
         prior_scale: float,
         *,
-        to_compare: bool = False,
+        precision: float = FINAL_PRECISION,
         with_df: bool = False,
     ) -> Fits:
-        """Fit each row of `supports` with a normal prior on the standardised coefficients.
-
-        Fits `to_compare` are only as precise as a criterion needs.
-        """
-        ridge = self.prior_ridge(prior_scale)
+        """Fit each row of `supports` with a normal prior on the standardised coefficients."""
         fits = self.solve(
-            self.solver(), supports, ridge, 1e-2 if to_compare else FINAL_PRECISION, with_df
+            self.solver(), supports, self.prior_ridge(prior_scale), precision, with_df
         )
         return self.collect(fits, "refits")
 
