@@ -191,6 +191,9 @@ def with_causes(y, n_causes):
         (1, HazardRegression(formula="x0 + tv(x1)", link="cloglog", cluster="group")),
         (1, HazardRegression(formula="x0 + tv(x1, df=3)", baseline=PerPeriod(penalty=0.01))),
         (1, HazardRegression(formula="x0 + tv(x1, df=3)", frailty="group", frailty_at="origin")),
+        (2, HazardRegression(formula="x0 + tv(x1, df=3)")),
+        (2, HazardRegression(formula="x0 + tv(x1, df=3)", baseline=PSpline(df=5), cluster="group")),
+        (2, HazardLasso(formula="x0 + tv(x1)")),
         (1, HazardLasso(formula="x0 + tv(x0) + tv(x1)")),
         (1, HazardBoosting(formula="x0 + tv(x0) + tv(x1)", n_estimators=50, baseline=PSpline())),
     ],
@@ -201,6 +204,7 @@ def test_causes_and_varying_effects_are_the_same(monkeypatch, n_causes, model, e
     group = np.arange(2000) // 4 if model.frailty else group  # large ones would have lost members
     X = X.assign(group=group) if "group" in model.get_params().values() else X
     y = with_causes(y, n_causes) if n_causes > 1 else y
+    monkeypatch.setattr(cells, "SPELL_COST", 10)  # so that the longest series is taken too
 
     def fit():
         model.fit(X, y)

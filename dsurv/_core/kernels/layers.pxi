@@ -62,33 +62,32 @@ cdef bint layers_hold(const Tiles* tiles, const Sweep* state, Py_ssize_t row) no
     cdef:
         const Layers* layers = &state.series.layers
         Py_ssize_t first = tiles.tile_first[row // LANES], stop = tiles.tile_stop[row // LANES]
-        Py_ssize_t piece, layer, c, d
-        const double* etas = state.eta + row
+        Py_ssize_t depth = state.n_profiles + 1, piece, r, c, d
+        const double* etas
         vec odds, top, wildness, value
     if stop - first < state.series.shortest:
         return False
     for piece in range(layers.piece_of[first], layers.piece_of[stop - 1] + 1):
-        odds = top = wildness = splat(0.0)
-        for d in range(4 if state.n_profiles else 0):
-            value = splat(0.0)
-            for layer in range(1, layers.count):
-                value = value + load(etas + layer * state.eta_stride) * (
-                    layers.cubics[(piece * 4 + d) * layers.count + layer]
-                )
-            top = top + (magnitude(value) if d else value)
-            wildness = wildness + magnitude(value) * ON_ELLIPSE[d]
+        odds = splat(0.0)
         for c in range(tiles.n_causes):
-            value = load(etas + c * state.eta_stride) + layers.tops[piece * tiles.n_causes + c]
-            odds = odds + exp_clamped(value + top)
-        if not max_lanes(larger(odds - state.series.limit, wildness - WILDEST)) <= 0.0:
-            return False
+            etas = state.eta + c * depth * state.eta_stride + row
+            top, wildness = load(etas) + layers.tops[piece * tiles.n_causes + c], splat(0.0)
+            for d in range(4 if depth > 1 else 0):
+                value = splat(0.0)
+                for r in range(1, depth):
+                    value = value + load(etas + r * state.eta_stride) * (
+                        layers.cubics[(piece * 4 + d) * depth + r]
+                    )
+                top = top + (magnitude(value) if d else value)
+                wildness = wildness + magnitude(value) * ON_ELLIPSE[d]
+            odds = odds + exp_clamped(top)
+            if not max_lanes(larger(odds - state.series.limit, wildness - WILDEST)) <= 0.0:
+                return False
     return True
 
 
 cdef inline Py_ssize_t width_used(const Sweep* state) noexcept nogil:
-    """Terms for causes come in order of their degree."""
-    cdef const Layers* layers = &state.series.layers
-    return padded(layers.n_causes) if state.is_rough and layers.n_causes > 1 else layers.width
+    return state.series.layers.rough_width if state.is_rough else state.series.layers.width
 
 
 cdef inline Py_ssize_t terms_used(const Sweep* state, Py_ssize_t width) noexcept nogil:
@@ -101,13 +100,14 @@ cdef inline void row_bases(
 ) noexcept nogil:
     """The row's factors at the first power."""
     cdef const Layers* layers = &state.series.layers
-    cdef Py_ssize_t layer, j
+    cdef Py_ssize_t cause = 0, layer, j
     cdef double eta
     cdef vec term
     for layer in range(layers.count):
         eta = state.eta[layer * state.eta_stride + row]
-        if layer < n_causes:
-            eta += layers.tops[piece * n_causes + layer]
+        if layer == cause * (state.n_profiles + 1):
+            eta += layers.tops[piece * n_causes + cause]
+            cause += 1
         for j from 0 <= j < width by LANES:
             term = load(loadings_of(layers, piece, layer) + j) * eta
             store(bases + j, term + load(bases + j) if layer else term)
@@ -125,31 +125,30 @@ cdef inline double weighed(
     return sum_lanes(total)
 
 
-cdef inline void add_outputs(
-    const Sweep* state, Py_ssize_t n_causes, Py_ssize_t width, int want, const double* loadings,
-    const double* totals, double* line,
+cdef inline void add_lines(
+    const Sweep* state, Py_ssize_t n_causes, Py_ssize_t width, const double* loadings,
+    const double* totals, bint of_pairs, double* lines,
 ) noexcept nogil:
-    """Add a row's derivatives in a basis function, from its sums by term, as `Projection` says."""
+    """Add a row's curvature, from its sums by term, where `Projection` has it.
+
+    That is between each layer and one basis function, or else between the pairs of layers.
+    """
     cdef:
-        const Layers* layers = &state.series.layers
-        Py_ssize_t stride = state.by_basis_stride, plane = state.projection.plane, k, other, j
+        Py_ssize_t whole = state.series.layers.width, depth = state.n_profiles + 1
+        Py_ssize_t step = depth * n_causes if of_pairs else state.projection.size
+        Py_ssize_t k, r, other, s, j, at
         double[MAX_TERMS] scaled
-        double value
-    if n_causes == 1:
-        for k in range(layers.count if want == CURVATURE else 1):
-            line[k * state.projection.size * stride] += weighed(totals, loadings + k * width, width)
-        return
+        const double* own
     for k in range(n_causes):
-        if want != CURVATURE:
-            line[k * stride] += weighed(totals, loadings + k * layers.width, width)
-            continue
-        for j from 0 <= j < width by LANES:
-            store(scaled + j, load(totals + j) * load(loadings + k * layers.width + j))
-        for other in range(k * state.is_rough, k + 1):
-            value = weighed(scaled, loadings + other * layers.width, width)
-            line[(k * plane + other) * stride] += value
-            if other < k:
-                line[(other * plane + k) * stride] += value
+        for r in range(of_pairs and n_causes == 1, depth):
+            own, at = loadings + (k * depth + r) * whole, k * state.projection.plane + r * step
+            for j from 0 <= j < width by LANES:
+                store(scaled + j, load(totals + j) * load(own + j))
+            for other in range(k * state.is_rough, k + 1 if state.is_rough else n_causes):
+                for s in range(r + 1 if of_pairs else 1):
+                    lines[(at + s * n_causes + other) * state.by_basis_stride] += weighed(
+                        scaled, loadings + (other * depth + s) * whole, width
+                    )
 
 
 cdef inline void project_row(
@@ -161,6 +160,7 @@ cdef inline void project_row(
         Py_ssize_t size = series.size, line, low, high, j, at
         double[MAX_TERMS] totals
         const double* sums
+        double* lines
         vec total
     for line in range(series.n_lines):
         low, high = max(series.line_first[line], first), min(series.line_stop[line], stop)
@@ -174,26 +174,12 @@ cdef inline void project_row(
                     load(sums + (high - low) * size + at) - load(sums + at)
                 )
             store(totals + j, total)
-        add_outputs(
-            state, n_causes, width, want, loadings, totals,
-            by_basis + line * n_causes * state.by_basis_stride,
-        )
-
-
-cdef inline void add_pairs(
-    const Sweep* state, Py_ssize_t width, Py_ssize_t row, const double* loadings,
-    const double* totals, double* by_basis,
-) noexcept nogil:
-    """Add a row's curvature between each two of one cause's layers."""
-    cdef Py_ssize_t depth = state.n_profiles + 1, stride = state.by_basis_stride, a, b, j
-    cdef double[N_TIME_NODES] scaled
-    state.by_row[row] += weighed(totals, loadings, width)
-    for a in range(1, depth if by_basis else 0):
-        for j from 0 <= j < width by LANES:
-            store(scaled + j, load(totals + j) * load(loadings + a * width + j))
-        for b in range(a + 1):
-            by_basis[(depth * (state.projection.size + a) + b) * stride] += weighed(
-                scaled, loadings + b * width, width
+        lines = by_basis + line * n_causes * state.by_basis_stride
+        if want == CURVATURE:
+            add_lines(state, n_causes, width, loadings, totals, False, lines)
+        for j in range(0 if want == CURVATURE else n_causes):
+            lines[j * state.by_basis_stride] += weighed(
+                totals, loadings + j * (state.n_profiles + 1) * series.layers.width, width
             )
 
 
@@ -207,7 +193,8 @@ cdef inline double sweep_piece(
         const Layers* layers = &series.layers
         Py_ssize_t size = series.size, layer, j, k, at
         const double* loadings = loadings_of(layers, piece, 0)
-        const double* coefs = series.coefs + (CURVATURE if want == CURVATURE else GRADIENT) * PAD
+        int order = CURVATURE if want == CURVATURE else GRADIENT
+        const double* coefs = series.coefs + order * N_POWERS
         const double* at_first = series.sums[LOSS] + first * size
         const double* at_stop = series.sums[LOSS] + stop * size
         bint has_loss = want == LOSS or want == GRADIENT
@@ -233,12 +220,10 @@ cdef inline double sweep_piece(
                     store(terms + at, term)
         store(totals + j, total)
     if want == CURVATURE and n_causes == 1:
-        add_pairs(state, width, row, loadings, totals, by_basis)
-    elif want == CURVATURE and by_basis:
-        add_outputs(
-            state, n_causes, width, want, loadings, totals,
-            by_basis + state.projection.size * state.by_basis_stride,
-        )
+        state.by_row[row] += weighed(totals, loadings, width)
+    if want == CURVATURE and by_basis:
+        at = (state.n_profiles + 1) * state.projection.size * state.by_basis_stride
+        add_lines(state, n_causes, width, loadings, totals, True, by_basis + at)
     for layer in range(layers.count if want == GRADIENT or want == GRADIENT_ONLY else 0):
         state.by_row[layer * state.by_row_stride + row] += weighed(
             totals, loadings + layer * layers.width, width
@@ -321,7 +306,7 @@ cdef void weigh_layers(
             power = splat(state.weight[row])
             for k in range(1 if state.is_rough else layers.n_powers):
                 power = power * load(bases + j)
-                term = power * series.coefs[CURVATURE * PAD + k]
+                term = power * series.coefs[CURVATURE * N_POWERS + k]
                 for c in range(count):
                     add_term(moments + c * length + k * width + j, low, high, term * x[c])
 
@@ -333,6 +318,8 @@ cdef void sum_layer_moments(
         const Layers* layers = &state.series.layers
         Py_ssize_t size = state.series.size, width = width_used(state), n_causes = layers.n_causes
         Py_ssize_t used = terms_used(state, width), q = state.n_periods, piece, t, j, k, other, at
+        Py_ssize_t depth = state.n_profiles + 1
+        const double* own
         double[MAX_TERMS] running, totals, scaled
         vec total, value, zero = splat(0.0)
     for piece in range(layers.n_pieces):
@@ -349,14 +336,13 @@ cdef void sum_layer_moments(
                     total = total * load(loadings_of(layers, piece, layer) + j)
                 store(totals + j, total)
             for k in range(n_causes):
+                own = loadings_of(layers, piece, k * depth)
                 if layer >= 0 or want != CURVATURE:
-                    if k == layer or n_causes == 1 or not state.is_rough:
-                        by_period[k * q + t] += weighed(
-                            totals, loadings_of(layers, piece, k), width
-                        )
+                    if not state.is_rough or k == layer // depth:
+                        by_period[k * q + t] += weighed(totals, own, width)
                     continue
-                multiply(totals, loadings_of(layers, piece, k), scaled, width)
+                multiply(totals, own, scaled, width)
                 for other in range(k * state.is_rough, k + 1 if state.is_rough else n_causes):
                     by_period[(k * n_causes + other) * q + t] += weighed(
-                        scaled, loadings_of(layers, piece, other), width
+                        scaled, loadings_of(layers, piece, other * depth), width
                     )

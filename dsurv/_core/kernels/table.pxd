@@ -55,6 +55,7 @@ cdef struct Layers:
     Py_ssize_t count  # or 0 for a series of one layer
     Py_ssize_t n_causes
     Py_ssize_t width
+    Py_ssize_t rough_width  # up to which the terms are of the first degree
     Py_ssize_t n_powers
     Py_ssize_t n_pieces
     const Py_ssize_t* starts

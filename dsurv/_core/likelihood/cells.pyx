@@ -5,13 +5,14 @@ from libc.string cimport memcpy
 
 from dsurv._core.kernels.dispatch cimport kernels
 from dsurv._core.kernels.table cimport (
-    CLOGLOG, CURVATURE, GRADIENT, LOGIT, LOSS, MAX_CAUSES, PAD, PROBIT, padded,
+    CLOGLOG, CURVATURE, GRADIENT, LOGIT, LOSS, MAX_CAUSES, MAX_TERMS, N_TIME_NODES, PAD, PROBIT,
+    padded,
 )
 from dsurv._core.likelihood.series cimport find_lines, make_layers, make_series, set_range
 from dsurv._core.common.runtime cimport doubles_of, indices_of
 from dsurv._core.common.tasks cimport run_tasks, threads_for
 
-from dsurv._core.likelihood.expansions import cause_terms, degree_for, time_terms
+from dsurv._core.likelihood.expansions import cause_terms, degree_for, product_terms, time_terms
 from dsurv._core.likelihood.series import SERIES_LINKS
 
 LINKS = {"logit": LOGIT, "cloglog": CLOGLOG, "probit": PROBIT}
@@ -148,7 +149,9 @@ cdef class Cells:
             self.terms = self.expand_layers(link)
             if self.terms is None:
                 return 0
-            shortest = SPELL_COST * max(self.terms.loadings.shape[2], 48) // 32
+            # A profile makes plain cells dear too, but a spell may cover several pieces.
+            shortest = max(self.terms.loadings.shape[2] // min(self.depth, 2), 48)
+            shortest = SPELL_COST * shortest // 32
             period_cost = 2 * shortest
         for tile in range(n_tiles):
             length = self.tiles.tile_stop[tile] - self.tiles.tile_first[tile]
@@ -178,12 +181,16 @@ cdef class Cells:
         for i in range(self.n_rows):
             events += self.plain.event_weight[i]
             cells += self.plain.weight[i] * (self.tiles.stop[i] - self.tiles.first[i])
-        degree = degree_for(events / cells)
+        degree, n_causes, q = degree_for(events / cells), self.tiles.n_causes, self.n_periods
         if self.depth == 1:
-            return cause_terms(self.tiles.n_causes, degree, self.n_periods, PAD)
-        if self.tiles.n_causes > 1 or self.pieces is None:
-            return None
-        return time_terms(link, self.tiles.is_expected, degree, self.profiles, *self.pieces)
+            return cause_terms(n_causes, degree, q, MAX_TERMS, PAD)
+        in_time = self.pieces and time_terms(
+            link, self.tiles.is_expected, degree, self.profiles, *self.pieces, N_TIME_NODES
+        )
+        if n_causes == 1 or in_time is None:
+            return in_time
+        of_causes = cause_terms(n_causes, degree, q, MAX_TERMS // N_TIME_NODES, 1)
+        return of_causes and product_terms(of_causes, in_time)
 
     cdef void set_baseline(self, const double* baseline) noexcept nogil:
         memcpy(self.plain.baseline, baseline, self.n_slots * sizeof(double))

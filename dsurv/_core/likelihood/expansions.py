@@ -17,8 +17,6 @@ from dsurv._core.common.arrays import Floats, Indices
 # to 2e-11, which a frailty needs, as its variance can magnify the error.
 LIMITS = {3: 0.0025, 4: 0.015, 5: 0.044, 6: 0.09, 7: 0.125}
 _HEADROOM = 32.0  # the odds that a degree should reach, over the mean hazard
-_MOST_TERMS = 512
-_TIME_NODES = 16
 _SHORTEST_PIECE = 30  # periods, on average: below that the plain sweep is as quick
 
 # A survived cell's curvature over its odds, by link and by whether it is the expected one.
@@ -34,7 +32,8 @@ class Terms(NamedTuple):
 
     coefs[0, k - 1] * weights[t, j] * exp(k * layers @ loadings[piece, :, j]),
 
-    where each cause's baseline at t is counted into its first layer.
+    where each cause's baseline at t is counted into its first layer. `cubics` are in Chebyshev's
+    basis.
     """
 
     limit: float
@@ -42,7 +41,7 @@ class Terms(NamedTuple):
     starts: Indices  # of the pieces, and their end
     loadings: Floats  # (pieces, layers, terms)
     weights: Floats  # (periods, terms), or one row for all
-    cubics: Floats  # (pieces, 4, layers): each layer's function of time, in Chebyshev's basis
+    cubics: Floats  # (pieces, 4, depth): each of a cause's layers as a function of time
 
 
 @cache
@@ -59,9 +58,9 @@ def degree_for(hazard: float) -> int:
 
 
 @lru_cache(maxsize=32)
-def cause_terms(n_causes: int, degree: int, n_periods: int, pad: int) -> Terms | None:
+def cause_terms(n_causes: int, degree: int, n_periods: int, most: int, pad: int) -> Terms | None:
     """The powers of the sum of the causes' odds, by the multinomial theorem."""
-    degrees = [d for d in LIMITS if d <= degree and comb(n_causes + d, d) <= _MOST_TERMS]
+    degrees = [d for d in LIMITS if d <= degree and comb(n_causes + d, d) - 1 <= most]
     if not degrees:
         return None
     degree = max(degrees)
@@ -87,18 +86,24 @@ def cause_terms(n_causes: int, degree: int, n_periods: int, pad: int) -> Terms |
 
 
 def time_terms(
-    link: str, is_expected: bool, degree: int, profiles: Floats, times: Indices, knots: Floats
+    link: str,
+    is_expected: bool,
+    degree: int,
+    profiles: Floats,
+    times: Indices,
+    knots: Floats,
+    n_nodes: int,
 ) -> Terms | None:
     """Between knots a row's predictor is a cubic in time, and its powers' exp is interpolated."""
     starts = np.union1d(np.searchsorted(times, knots), [0, len(times)])
     if (link, is_expected) not in CURVATURES or len(times) < _SHORTEST_PIECE * (len(starts) - 1):
         return None
-    at_nodes = chebvander(chebpts1(_TIME_NODES), _TIME_NODES - 1)
+    at_nodes = chebvander(chebpts1(n_nodes), n_nodes - 1)
     functions = np.column_stack([np.ones(len(times)), profiles])
     cubics, at_periods = [], []
     for start, stop in pairwise(starts):
         places = np.interp(times[start:stop], times[[start, stop - 1]], [-1, 1])
-        at_periods.append(chebvander(places, _TIME_NODES - 1))
+        at_periods.append(chebvander(places, n_nodes - 1))
         cubics.append(np.linalg.lstsq(at_periods[-1][:, :4], functions[start:stop])[0])
         cubics[-1][:, 0] = 1, 0, 0, 0
     return Terms(
@@ -108,4 +113,17 @@ def time_terms(
         np.ascontiguousarray((at_nodes[:, :4] @ cubics).mT),
         np.vstack(at_periods) @ np.linalg.inv(at_nodes),
         np.array(cubics),
+    )
+
+
+def product_terms(causes: Terms, time: Terms) -> Terms:
+    """For causes whose effects vary: each of their terms at each node in time."""
+    loadings = np.einsum("cm,prj->pcrmj", causes.loadings[0], time.loadings)
+    weights = np.einsum("m,tj->tmj", causes.weights[0], time.weights).reshape(len(time.weights), -1)
+    shape = len(loadings), -1, weights.shape[1]
+    return causes._replace(
+        starts=time.starts,
+        loadings=np.ascontiguousarray(loadings).reshape(shape),
+        weights=np.ascontiguousarray(weights),
+        cubics=time.cubics,
     )

@@ -36,14 +36,14 @@ def as_indicators(columns: Any, weight: Floats, rotate: bool) -> Indicators | No
     if len(present) < 2:
         return None
     # A level that the fit does not see has no coefficient, and so acts as the reference.
-    reference = present[-1]
+    reference = present[-1] if rotate else size
     level[shares[level] == 0] = reference
     scale = np.sqrt(shares * np.maximum(1 - shares, 1e-16))[:size]
     if rotate:
         values = _reflected(shares, present, np.bincount(level, minlength=size + 1))
     else:
         values = np.eye(size + 1, size) * (scale > 0) / scale.max()
-    rotation = (values[:size] - values[reference] * rotate).T * scale
+    rotation = (values[:size] - values[reference]).T * scale
     marks = csc_array((np.ones(n), (np.arange(n), level)), (n, size + 1))
     lifted = marks @ csc_array(values)
     lifted.sort_indices()

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, cos, exp, log, pi, sin
 from libc.string cimport memcpy
 
 from dsurv._core.common.runtime cimport doubles_of, indices_of
-from dsurv._core.kernels.table cimport N_NODES, N_POWERS, Layers
+from dsurv._core.kernels.table cimport N_NODES, N_POWERS, N_TIME_NODES, Layers, padded
 
 import numpy as np
 
@@ -59,6 +59,7 @@ cdef Series* make_layers(Arena arena, object terms, Py_ssize_t n_causes) except 
     cdef Py_ssize_t q = terms.starts[len(terms.starts) - 1], piece, t
     layers.n_pieces, layers.count, layers.width = terms.loadings.shape
     layers.n_causes, layers.n_powers = n_causes, terms.coefs.shape[1]
+    layers.rough_width = padded(n_causes * (N_TIME_NODES if layers.count > n_causes else 1))
     series.size, series.limit = layers.n_powers * layers.width, terms.limit
     set_coefs(series, terms.coefs, N_POWERS)
     layers.starts = indices_of(terms.starts, layers.n_pieces + 1)

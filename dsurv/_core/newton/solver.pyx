@@ -391,7 +391,7 @@ cdef class Newton:
     cdef int refresh(self, bint is_rough) except -1 nogil:
         """Take the Hessian at the current point, and let go of groups far from entering."""
         cdef Py_ssize_t i, g, j, size
-        if self.is_fresh and is_rough >= self.working.is_rough:
+        if self.is_fresh and (is_rough or not self.working.is_rough):
             return 0
         for i in range(self.working.n_groups):
             g = self.working.groups[i]

@@ -28,8 +28,9 @@ class Inverses:
 
     def in_blocks(self) -> Iterator[tuple[slice, Floats, Flags]]:
         """Yield some times, their standardised inverses, and the terms for which they count."""
+        all_fit = len(self._counted) <= self._room * self._length
         for low, high in self.pages_of(0, len(self._counted)):
-            yield from self._compute(low, high, keeps=high - low == len(self._counted))
+            yield from self._compute(low, high, keeps=all_fit)
 
     def pages_of(self, low: int, high: int) -> Iterator[tuple[int, int]]:
         """The range of times, cut where a page ends."""
