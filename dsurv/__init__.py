@@ -21,6 +21,7 @@ lazy from dsurv.solvers.likelihood.problem import ConvergenceWarning
 lazy from dsurv.spec.baselines import PerPeriod, PSpline
 lazy from dsurv.study.definition import Study
 lazy from dsurv.study.merge import merge_results
+lazy from dsurv.study.power import SampleSize, sample_size
 lazy from dsurv.study.replicate import After
 lazy from dsurv.study.results import Results
 lazy from dsurv.study.study_file import read_study
@@ -48,6 +49,7 @@ __all__ = [
     "PSpline",
     "PerPeriod",
     "Results",
+    "SampleSize",
     "Stability",
     "Study",
     "aalen_path",
@@ -63,6 +65,7 @@ __all__ = [
     "metrics",
     "plot",
     "read_study",
+    "sample_size",
     "show_config",
     "simulate",
     "stability_selection",

@@ -16,7 +16,7 @@ lazy from dsurv.study.definition import Study
 lazy from dsurv.study.folder import FIGURE, MANIFEST
 lazy from dsurv.study.merge import merge_results
 lazy from dsurv.study.results import Results
-lazy from dsurv.study.study_file import read_study
+lazy from dsurv.study.study_file import read_study, run_power_file
 
 _PAPERS = {
     "lasso-vs-boosting": "the simulation of Bere et al.: Tables 1 to 4 and Figure 1",
@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--replicates", type=int, metavar="R", help="per scenario (default: the study's own)")
     option("--jobs", type=int, default=-1, metavar="J", help="processes (default -1: every core)")
     option("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler")
+    option("--timeout", type=float, metavar="S", help="stop a fit after this many seconds")
     option("--shard", type=_shard, metavar="I/K", help="do the I-th of K parts, to be merged later")
 
     parser = argparse.ArgumentParser(prog="dsurv", description="Regularised survival models.")
@@ -55,6 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     reproduce.add_argument("--seed", type=int, default=0, metavar="S", help="(default 0)")
     reproduce.set_defaults(command=_reproduce)
+    power = commands.add_parser("power", help="find a sample size, from a TOML file")
+    power.add_argument("file", type=Path, metavar="FILE")
+    power.add_argument("--jobs", type=int, default=-1, metavar="J", help="processes (default -1)")
+    power.set_defaults(command=_power, out=None)
     merge = commands.add_parser("merge", help="gather a study's shards")
     merge.add_argument(
         "out", type=Path, metavar="DIR", help="the folder that the shards were given"
@@ -62,39 +67,50 @@ def _parser() -> argparse.ArgumentParser:
     merge.add_argument(
         "others", nargs="*", type=Path, metavar="OTHER", help="further folders to copy from"
     )
-    merge.set_defaults(command=_merge, shard=None)
+    merge.set_defaults(command=_merge)
     return parser
+
+
+def _jobs(options: argparse.Namespace) -> int:
+    if options.jobs != -1:
+        check_count("--jobs", options.jobs, 1, 4096)
+    return int(min(options.jobs, cpu_count()))
 
 
 def _run(study: Study, options: argparse.Namespace) -> Results:
     if options.replicates is not None:
         check_count("--replicates", options.replicates, 1, MAX_OUTPUT)
-    if options.jobs != -1:
-        check_count("--jobs", options.jobs, 1, 4096)
-    n_jobs = min(options.jobs, cpu_count())
     return study.run(
         options.out,
         options.replicates,
-        n_jobs=n_jobs,
+        n_jobs=_jobs(options),
         scheduler=options.scheduler,
         shard=options.shard,
+        timeout=options.timeout,
         verbose=True,
     )
 
 
-def _study(options: argparse.Namespace) -> Results:
+def _study(options: argparse.Namespace) -> int:
     results = _run(read_study(options.file), options)
     print(results.table().to_string())
-    return results
+    return _report(results, options.shard is not None)
 
 
-def _merge(options: argparse.Namespace) -> Results:
+def _merge(options: argparse.Namespace) -> int:
     results = merge_results(options.out, options.others)
     print(results.table().to_string())
-    return results
+    return _report(results, is_shard=False)
 
 
-def _reproduce(options: argparse.Namespace) -> Results:
+def _power(options: argparse.Namespace) -> int:
+    found = run_power_file(options.file, _jobs(options))
+    print(found.curve.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+    print(f"\n{found}")
+    return 0
+
+
+def _reproduce(options: argparse.Namespace) -> int:
     paper = import_module(f"dsurv.study.papers.{options.paper.replace('-', '_')}")
     results = _run(paper.study(check_count("--seed", options.seed, 0, 2**64 - 1)), options)
     if options.shard is None:
@@ -111,7 +127,7 @@ def _reproduce(options: argparse.Namespace) -> Results:
                 "No figure was drawn: it needs matplotlib (pip install matplotlib).",
                 file=sys.stderr,
             )
-    return results
+    return _report(results, options.shard is not None)
 
 
 def _report(results: Results, is_shard: bool) -> int:
@@ -136,14 +152,14 @@ def _report(results: Results, is_shard: bool) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return _report(options.command(options), options.shard is not None)
+        return int(options.command(options))
     except ValueError as error:
         print(f"dsurv: {error}", file=sys.stderr)
         return 2
     except OSError as error:
-        has_results = (options.out / MANIFEST).is_file()
+        has_results = options.out is not None and (options.out / MANIFEST).is_file()
         print(f"dsurv: {error}. {_KEPT * has_results}".rstrip(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(f"dsurv: interrupted. {_KEPT}", file=sys.stderr)
+        print(f"dsurv: interrupted. {_KEPT * (options.out is not None)}".rstrip(), file=sys.stderr)
         return 130

@@ -5,7 +5,7 @@ from dsurv.plot.checks import calibration, residuals
 from dsurv.plot.curves import hazard, incidence, life_table, survival
 from dsurv.plot.effects import baseline, cluster_effects, coefficients, effect
 from dsurv.plot.selection import importance, stability
-from dsurv.plot.studies import boxes, by_scenario, estimates
+from dsurv.plot.studies import boxes, by_scenario, estimates, nested_loop, power, zipper
 from dsurv.plot.tuning import cv_risk, path
 
 __all__ = [
@@ -25,9 +25,12 @@ __all__ = [
     "incidence",
     "l_curve",
     "life_table",
+    "nested_loop",
     "path",
+    "power",
     "residuals",
     "ridge",
     "stability",
     "survival",
+    "zipper",
 ]

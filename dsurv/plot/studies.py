@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dsurv.data.checks import check_choice, listed
-from dsurv.plot.style import COLOURS, legend_above, literal, pen, prepare
+from dsurv.plot.style import COLOURS, GREY, legend_above, literal, pen, prepare
 
 MAX_BOXES = 300
+_MOST_VALUES = 8  # of a key, in a nested-loop plot's labels
 
 
 def boxes(
@@ -69,6 +70,99 @@ def by_scenario(
         ax.set_xticks(table[x].unique())
     ax.set(xlabel=literal(x), ylabel=literal(f"Mean {measure}"))
     legend_above(ax, handles, labels)
+    return ax
+
+
+def nested_loop(
+    results: Any, measure: str, *, where: Mapping[str, Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each method's mean over many scenarios, in nested order (Rücker and Schwarzer 2014).
+
+    The steps below the curves show each key's values; the first key changes slowest.
+    """
+    check_choice("measure", measure, results.measures)
+    table = results.matching(results.summary(), where)
+    table = table[table["measure"] == measure]
+    keys = [key for key in results.keys if table[key].nunique(dropna=False) > 1]
+    if not keys:
+        raise ValueError("There is only one scenario to show. Use boxes for it.")
+    levels = [table[key].factorize(table[key].dtype.kind in "iuf", False) for key in keys]
+    steps, places = np.unique([codes for codes, _ in levels], axis=1, return_inverse=True)
+    ax, handles, labels, edges = prepare(ax), [], [], np.arange(steps.shape[1] + 1)
+    for number, (method, rows) in enumerate(
+        table.assign(_place=places).groupby("method", sort=False)
+    ):
+        means = np.full(steps.shape[1], np.nan)
+        means[rows["_place"]] = rows["mean"].where(np.isfinite(rows["mean"]))
+        handles += ax.step(edges, np.append(means, means[-1]), where="post", **pen(number))
+        labels.append(_with_failures(method, rows["failures"].sum()))
+    low, high = ax.get_ylim()
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+    band = 0.13 * (high - low)
+    for depth, (key, codes, (_, values)) in enumerate(zip(keys, steps, levels, strict=True), 1):
+        heights = low - band * (depth - 0.4 * codes / codes.max())
+        ax.step(edges, np.append(heights, heights[-1]), where="post", color=GREY, linewidth=0.9)
+        shown = ", ".join(map(str, values[:_MOST_VALUES])) + ", ..." * (len(values) > _MOST_VALUES)
+        ax.text(0.05, low - band * (depth - 0.5), literal(f"{key}: {shown}"), fontsize=8)
+    ax.set(xticks=[], xlim=edges[[0, -1]], ylim=(low - band * (len(keys) + 0.2), high))
+    ax.set(xlabel=f"{steps.shape[1]:,} scenarios", ylabel=literal(f"Mean {measure}"))
+    legend_above(ax, handles, labels)
+    return ax
+
+
+def zipper(
+    results: Any,
+    method: str,
+    coefficient: int = 0,
+    *,
+    where: Mapping[str, Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The zip plot of Morris, White and Crowther (2019): one method's intervals in one scenario.
+
+    They are drawn around the truth, and ranked by how far they are from covering it. If coverage
+    is right, those that miss begin at the 95th centile.
+    """
+    check_choice("method", method, results.methods)
+    fits = results.matching(results.estimates(coefficient), where)
+    if fits["scenario"].nunique() > 1:
+        loose = [key for key in results.keys if fits[key].nunique(dropna=False) > 1]
+        raise ValueError(f"The scenarios vary in {listed(loose)}. Choose one with where.")
+    fits = fits[fits["method"] == method]
+    n_failed, fits = (fits["error"] != "").sum(), fits.dropna(subset=["bias", "lower", "upper"])
+    if fits.empty:
+        raise ValueError(f"The method {method!r} gave no interval in this scenario.")
+    error, truth = fits["bias"].to_numpy(), (fits["estimate"] - fits["bias"]).to_numpy()
+    lower, upper = fits["lower"].to_numpy() - truth, fits["upper"].to_numpy() - truth
+    reach = np.where(error > 0, error - lower, upper - error)
+    order = np.argsort(np.abs(error) / np.maximum(reach, 1e-300), kind="stable")
+    lower, upper, centiles = lower[order], upper[order], np.arange(1, len(order) + 1) / len(order)
+    covers, ax = (lower <= 0) & (upper >= 0), prepare(ax)
+    handles = [
+        ax.hlines(100 * centiles[own], lower[own], upper[own], color=colour, linewidth=0.8)
+        for own, colour in zip((covers, ~covers), COLOURS, strict=False)
+    ]
+    ax.axvline(0, color="black", linewidth=0.9)
+    ax.axhline(95, color=GREY, linestyle="dashed", linewidth=0.9)
+    ax.set(ylim=(0, 100), ylabel="Centile of the distance from the truth")
+    ax.set_xlabel(literal(f"95% intervals less the truth: {_with_failures(method, n_failed)}"))
+    legend_above(ax, handles, [f"cover ({covers.mean():.1%})", "miss"])
+    return ax
+
+
+def power(found: Any, *, ax: Axes | None = None) -> Axes:
+    """The result of `sample_size`: the simulated powers, the fitted curve, and the size found."""
+    ax, curve = prepare(ax), found.curve.dropna(subset="fitted")
+    points: dict[str, Any] = {"fmt": "o", "markersize": 4, "capsize": 2, "color": COLOURS[0]}
+    handles = [
+        ax.errorbar(curve["n"], curve["power"], 1.96 * curve["mcse"], **points),
+        *ax.plot(curve["n"], curve["fitted"], color=COLOURS[0], linewidth=1),
+        ax.axvspan(found.lower, min(found.upper, curve["n"].max()), color=COLOURS[1], alpha=0.25),
+    ]
+    ax.axvline(found.n, color=COLOURS[1], linewidth=1)
+    ax.axhline(found.power, color=GREY, linestyle="dashed", linewidth=0.9)
+    ax.set(xlabel="Subjects", ylabel="Power", ylim=(0, 1))
+    legend_above(ax, handles, ["simulated", "fitted", f"n = {found.n:,}"])
     return ax
 
 

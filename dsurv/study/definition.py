@@ -3,24 +3,25 @@
 import inspect
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dsurv.data.checks import check_choice, check_count, listed
+from dsurv.data.checks import MAX_OUTPUT, check_choice, check_count, check_number, listed
 from dsurv.simulate import design as default_generator
-from dsurv.study.identity import describe, digest, label
-from dsurv.study.manifest import RESERVED, Manifest
-from dsurv.study.measures import Measure, built_in
+from dsurv.study.identity import describe, label, scenario_id
+from dsurv.study.manifest import BUILT_IN, RESERVED, Manifest
+from dsurv.study.measures import Measure, built_in, spelt_out
 from dsurv.study.replicate import After, Method, Plan, Replicate, Scenario
 from dsurv.study.results import Results
-from dsurv.study.runner import run_study
+from dsurv.study.runner import Extent, run_study
 from dsurv.study.trial import Trial
 
 MAX_SCENARIOS = 10_000
-_BUILT_IN = "built in"
 DEFAULT_MEASURES = ("mse_beta", "fp", "fn", "seconds")
 _READ_AS_MISSING = r"NA|N/A|n/a|NaN|nan|None|NULL|null|<NA>|#NA|#N/A( N/A)?|1\.#(IND|QNAN)"
 
@@ -45,6 +46,8 @@ class Study:
     seed : int
     replicates : int
         How many `run` does by default.
+    timeout, mcse, max_replicates : optional
+        The defaults of `run`.
     """
 
     def __init__(
@@ -57,19 +60,24 @@ class Study:
         fixed: Mapping[str, Any] | None = None,
         seed: int = 0,
         replicates: int = 100,
+        timeout: float | None = None,
+        mcse: Mapping[str, float] | None = None,
+        max_replicates: int = 100_000,
     ) -> None:
         if not callable(generator):
             raise TypeError(f"generator must be a function, not {generator!r}.")
         self.fixed, self.replicates = dict(_mapping("fixed", fixed or {})), replicates
-        self.scenarios = _expand(scenarios)
+        self.scenarios, self.timeout = _expand(scenarios), _check_timeout(timeout)
+        self._namesakes = _Namesakes()
+        shown = [self._namesakes.told_apart(varied) for varied in self.scenarios]
         functions, described = _read_measures(measures)
         self._plan = Plan(
             check_count("seed", seed, 0, 2**64 - 1),
             generator,
-            [self._scenario(generator, varied) for varied in self.scenarios],
+            [self._scenario(generator, *both) for both in zip(self.scenarios, shown, strict=True)],
             _read_methods(methods),
             functions,
-            any(description != _BUILT_IN for description in described.values()),
+            any(description != BUILT_IN for description in described.values()),
         )
         keys = list(dict.fromkeys(key for varied in self.scenarios for key in varied))
         for name in (*keys, *described):
@@ -80,7 +88,7 @@ class Study:
                 )
         labels = {
             scenario.id: [_label(key, varied.get(key)) for key in keys]
-            for scenario, varied in zip(self._plan.scenarios, self.scenarios, strict=True)
+            for scenario, varied in zip(self._plan.scenarios, shown, strict=True)
         }
         if len(labels) < len(self.scenarios):
             raise ValueError("scenarios holds one scenario twice. Remove the repeat.")
@@ -93,6 +101,7 @@ class Study:
             methods={name: describe(method) for name, method in methods.items()},
             measures=described,
         )
+        self.mcse, self.max_replicates = self._check_targets(mcse), _check_most(max_replicates)
 
     def run(
         self,
@@ -102,6 +111,9 @@ class Study:
         n_jobs: int | None = -1,
         scheduler: str | None = None,
         shard: tuple[int, int] | None = None,
+        timeout: float | None = None,
+        mcse: Mapping[str, float] | None = None,
+        max_replicates: int | None = None,
         verbose: bool = False,
     ) -> Results:
         """Do whatever of the first `replicates` the folder `out` lacks, and return all it holds.
@@ -115,13 +127,22 @@ class Study:
             The address of a Dask scheduler, whose workers are used instead.
         shard : (i, k), optional
             Do only the i-th of k parts, from 1, in the subfolder `shard-i-of-k`.
+        timeout : float, optional
+            A fit that takes more seconds, with its measures, is stopped and counts as a failure.
+            Fits then run in a child process, even with `n_jobs=None`.
+        mcse : dict, optional
+            By measure, the Monte Carlo standard error that each of its means must reach. The run
+            goes on past `replicates` until they do, or warns at `max_replicates`.
         verbose : bool
             Show progress and the time left.
         """
-        count = self.replicates if replicates is None else replicates
-        return run_study(
-            self._plan, self._manifest, Path(out), count, n_jobs, scheduler, shard, verbose
+        extent = Extent(
+            self.replicates if replicates is None else replicates,
+            self.mcse if mcse is None else self._check_targets(mcse),
+            self.max_replicates if max_replicates is None else _check_most(max_replicates),
         )
+        plan = replace(self._plan, timeout=_check_timeout(timeout) or self.timeout)
+        return run_study(plan, self._manifest, Path(out), extent, n_jobs, scheduler, shard, verbose)
 
     def draw(self, scenario: Mapping[str, Any], replicate: int) -> Any:
         """A replicate's data again. `scenario` holds its arguments, or is a row of the results."""
@@ -132,18 +153,32 @@ class Study:
         check_choice("method", method, self._plan.methods)
         return self._replicate(scenario, replicate).trial(method)
 
+    def _check_targets(self, mcse: Any) -> dict[str, float]:
+        targets = {} if mcse is None else _mapping("mcse", mcse)
+        for name in targets:
+            check_choice("A key of mcse", name, self._manifest.measures)
+        return {key: check_number(f"mcse.{key}", mcse[key], 0, above=True) for key in targets}
+
     def _replicate(self, given: Any, number: int) -> Replicate:
-        wanted = (
-            given["scenario"]
-            if "scenario" in given
-            else self._scenario(self._plan.generator, dict(given)).id
-        )
+        count = check_count("replicate", number, 0, 2**62)
+        if "scenario" not in given:
+            shown = self._namesakes.told_apart(dict(given))
+            wanted = self._scenario(self._plan.generator, dict(given), shown).id
+        else:
+            wanted = given["scenario"]
         for scenario in self._plan.scenarios:
             if scenario.id == wanted:
-                return Replicate(self._plan, scenario, check_count("replicate", number, 0, 2**62))
+                return Replicate(self._plan, scenario, count)
+        if "scenario" in given:  # a folder may know it by an earlier id
+            labels = {wanted: [given[key] for key in self._manifest.keys]}
+            found = replace(self._manifest, scenarios=labels).stored_ids(self._manifest)
+            for scenario in (own for own in self._plan.scenarios if own.id in found):
+                return Replicate(self._plan, scenario._replace(id=wanted), count)
         raise ValueError(f"The study has no scenario {dict(given)!r}.")
 
-    def _scenario(self, generator: Callable[..., Any], varied: dict[str, Any]) -> Scenario:
+    def _scenario(
+        self, generator: Callable[..., Any], varied: dict[str, Any], shown: dict[str, Any]
+    ) -> Scenario:
         for key in varied:
             if key in self.fixed:
                 raise ValueError(f"scenarios.{key} is in fixed too. Keep one.")
@@ -160,7 +195,36 @@ class Study:
             raise TypeError(
                 f"The generator cannot be called with fixed, scenarios and random_state: {error}."
             ) from None
-        return Scenario(f"s{digest(describe(arguments))}", arguments)
+        return Scenario(scenario_id(self.fixed | shown), arguments)
+
+
+class _Namesakes:
+    """Numbers the functions that only their code tells apart, such as two lambdas."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str, str, Any], int] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def told_apart(self, varied: dict[str, Any]) -> dict[str, Any]:
+        """With each such function after the first as its name and number."""
+        shown = dict(varied)
+        for key, value in varied.items():
+            if inspect.isfunction(value):
+                kind = key, label(value)
+                if (known := (*kind, value.__code__)) not in self._numbers:
+                    self._counts[kind] += 1
+                    self._numbers[known] = self._counts[kind]
+                if (number := self._numbers[known]) > 1:
+                    shown[key] = f"{kind[1]} {number}"
+        return shown
+
+
+def _check_most(count: Any) -> int:
+    return check_count("max_replicates", count, 1, MAX_OUTPUT)
+
+
+def _check_timeout(timeout: Any) -> float | None:
+    return None if timeout is None else check_number("timeout", timeout, 0, 1e9, above=True)
 
 
 def check_arguments(
@@ -242,7 +306,7 @@ def _read_measures(measures: Any) -> tuple[list[tuple[int, str, Measure]], dict[
             f"measures must be a list of names, such as ['mse_beta'], not {measures!r}."
         )
     functions, described = [], {}
-    for item in [measures] if isinstance(measures, Mapping) else measures:
+    for item in [measures] if isinstance(measures, Mapping) else spelt_out(measures):
         is_custom = isinstance(item, Mapping)
         for key, function in item.items() if is_custom else [(item, built_in(item))]:
             if not callable(function):
@@ -252,5 +316,5 @@ def _read_measures(measures: Any) -> tuple[list[tuple[int, str, Measure]], dict[
             for name in names:
                 if check_name("measures", name) in described:
                     raise ValueError(f"measures holds {name!r} twice.")
-                described[name] = describe(function) if is_custom else _BUILT_IN
+                described[name] = describe(function) if is_custom else BUILT_IN
     return functions, described

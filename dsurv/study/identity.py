@@ -1,4 +1,7 @@
-"""Describes scenarios and methods as plain values, so that equal ones are known as equal."""
+"""Describes scenarios and methods as plain values, which are the same on every Python.
+
+Code is known only by its name. Whether it has changed shows in its results: see `verification`.
+"""
 
 import hashlib
 import inspect
@@ -11,29 +14,50 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date
-from functools import cached_property, partial
+from functools import partial
 from logging import Logger
 from pathlib import PurePath
-from types import CodeType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 _LONG = 200  # items; more are stored as a digest
+_FITTED = ("coef_", "baseline_")
 
 
 def digest(plain: Any) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def scenario_id(arguments: Mapping[str, Any]) -> str:
+    return f"s{digest(describe(arguments))}"
+
+
 def label(value: Any) -> Any:
     """What stands for a scenario's value in the results."""
     plain = describe(value)
+    if isinstance(plain, dict) and inspect.isfunction(value):
+        return f"{plain['function']}() {plain.get('holds', '')[:8]}".strip()
     if isinstance(plain, list | dict):
         text = str(plain)
         return text if len(text) <= 60 else f"{type(value).__name__} {digest(plain)[:8]}"
     return plain
+
+
+def outline(plain: Any) -> Any:
+    """A description without what only results can judge: what code holds, and fitted values.
+
+    Format 1 also had digests of the code itself.
+    """
+    if isinstance(plain, dict):
+        if "function" in plain:
+            return plain["function"]
+        fitted = _FITTED if "use" in plain else ()
+        return {key: outline(item) for key, item in plain.items() if key not in fitted}
+    if isinstance(plain, list):
+        return list(map(outline, plain))
+    return re.sub(r"^(\w+\.\w+) [0-9a-f]{16}$", r"\1", plain) if isinstance(plain, str) else plain
 
 
 def is_ours(named: Any) -> bool:
@@ -91,8 +115,6 @@ def _column(values: Any) -> str:
 
 
 def _describe_object(value: Any, inner: Any) -> Any:
-    if isinstance(value, CodeType):
-        return digest([value.co_code.hex(), value.co_names, inner(value.co_consts)])
     if inspect.ismethod(value):
         return {"method": value.__name__, "of": inner(value.__self__)}
     if inspect.isfunction(value) and not is_ours(value):
@@ -100,11 +122,9 @@ def _describe_object(value: Any, inner: Any) -> Any:
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # a variable that is not assigned yet
                 held.append(cell.cell_contents)
-        parts = value.__code__, value.__defaults__, value.__kwdefaults__, held
-        return {"function": value.__name__, "code": digest(inner(parts))}
-    if isinstance(value, type) and _is_users(value):
-        bodies = [_body(base) for base in value.__mro__ if _is_users(base)]
-        return f"{_name(value)} {digest(inner(bodies))}"
+        parts = value.__defaults__, value.__kwdefaults__, held
+        holds = {"holds": digest(inner(parts))} if any(parts) else {}
+        return {"function": value.__name__, **holds}
     if hasattr(value, "__name__"):
         return _name(value)
     return {"use": inner(type(value)), **inner(_settings(value, inner))}
@@ -118,7 +138,7 @@ def _settings(value: Any, inner: Any) -> dict[str, Any]:
             for name, given in value.get_params(deep=False).items()
             if name not in declared or inner(given) != inner(declared[name].default)
         }
-        fitted = [name for name in ("coef_", "baseline_") if hasattr(value, name)]
+        fitted = [name for name in _FITTED if hasattr(value, name)]
         return changed | {name: getattr(value, name) for name in fitted}
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
@@ -137,21 +157,6 @@ def _is_users(kind: type) -> bool:
         return False
     file = PurePath(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
     return not any(map(file.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()]))
-
-
-def _body(kind: type) -> dict[str, Any]:
-    """A class's own methods and constants."""
-    body: dict[str, Any] = {}
-    for name, member in vars(kind).items():
-        if isinstance(member, staticmethod | classmethod):
-            body[name] = member.__func__
-        elif isinstance(member, property | cached_property):
-            body[name] = member.fget if isinstance(member, property) else member.func
-        elif inspect.isfunction(member) or (
-            isinstance(member, str | numbers.Real | tuple) and not name.startswith("__")
-        ):
-            body[name] = member
-    return body
 
 
 def _name(named: Any) -> str:

@@ -2,15 +2,20 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from dsurv import __version__
 from dsurv.data.checks import MAX_OUTPUT
+from dsurv.study.identity import outline
 
-FORMAT = 1
-_FIT_COLUMNS = ("scenario", "replicate", "method", "error", "warning")
+FORMAT = 2  # format 1 lacks `unsteady`, and the results' column of evidence
+BUILT_IN = "built in"
+EVIDENCE = "dsurv_evidence"  # a column, which a user's own must not clash with
+_FIT_COLUMNS = ("scenario", "replicate", "method", "error", "warning", EVIDENCE)
 RESERVED = (*_FIT_COLUMNS, "measure", "mean", "sd", "mcse", "replicates", "failures", "reference")
 
 
@@ -24,11 +29,18 @@ class Manifest:
     methods: dict[str, Any]
     measures: dict[str, Any]
     replicates: int = 0  # the most that any run has asked for
-    version: str = __version__
+    version: str = __version__  # that last ran it
+    unsteady: list[str] = field(default_factory=list)  # users' measures that never repeat
 
     @property
     def columns(self) -> list[str]:
-        return ["scenario", *self.keys, "replicate", "method", *self.measures, "error", "warning"]
+        fit = "scenario", *self.keys, "replicate", "method"
+        return [*fit, *self.measures, "error", "warning", EVIDENCE]
+
+    @property
+    def steady_measures(self) -> list[str]:
+        """Those that a fit must give again."""
+        return [name for name in self.measures if name not in (*self.unsteady, "seconds")]
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -41,19 +53,19 @@ class Manifest:
     def read(cls, path: Path) -> Self:
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
-            if (found := stored.pop("format")) == FORMAT:
+            if (found := stored.pop("format")) in (1, FORMAT):
                 manifest = cls(**stored)
                 manifest._check()
                 return manifest
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged, or is not dsurv's ({error}).") from error
         raise ValueError(
-            f"{path} has format {found!r}, but this dsurv reads {FORMAT}. Upgrade dsurv."
+            f"{path} has format {found!r}, but this dsurv reads up to {FORMAT}. Upgrade dsurv."
         )
 
     def _check(self) -> None:
-        for name in ("keys", "scenarios", "methods", "measures", "replicates"):
-            kind = {"keys": list, "replicates": int}.get(name, dict)
+        for name in ("keys", "scenarios", "methods", "measures", "replicates", "unsteady"):
+            kind = {"keys": list, "unsteady": list, "replicates": int}.get(name, dict)
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} is not a {kind.__name__}")
         if any(len(values) != len(self.keys) for values in self.scenarios.values()):
@@ -61,30 +73,61 @@ class Manifest:
         if not 0 <= math.prod(self.shape) <= MAX_OUTPUT:
             raise ValueError("replicates is out of range")
 
+    def stored_ids(self, other: Self) -> dict[str, str]:
+        """For the other's scenarios that are ours under another id, ours.
+
+        An id changes with what a function holds or a fit's last digits, and did so with the code.
+        """
+        if set(self.keys) != set(other.keys):
+            return {}
+        unclaimed = defaultdict(list)
+        for name, labels in self.scenarios.items():
+            if name not in other.scenarios:
+                unclaimed[_likeness(self.keys, labels)].append(name)
+        found = {}
+        for name, labels in other.scenarios.items():
+            as_format_1 = [re.sub(r"^(.*)\(\).*", r"code of \1", str(label)) for label in labels]
+            alike = unclaimed.get(_likeness(other.keys, labels))
+            alike = alike or unclaimed.get(_likeness(other.keys, as_format_1))
+            if alike and name not in self.scenarios:
+                found[name] = alike.pop(0)
+        return found
+
     def extended(self, other: Self, folder: Path) -> Self:
-        """With the other's further scenarios, methods and replicates, if nothing else differs."""
+        """With the other's further scenarios, methods and replicates, if they can share a table.
+
+        Whether the generator, methods and measures are the same is for their results to show.
+        """
         if set(self.keys) == set(other.keys):
             order = [other.keys.index(key) for key in self.keys]
             scenarios = {name: [row[k] for k in order] for name, row in other.scenarios.items()}
             other = replace(other, keys=self.keys, scenarios=scenarios)
         agrees = {
             "seed": self.seed == other.seed,
-            "generator": self.generator == other.generator,
-            "fixed arguments": self.fixed == other.fixed,
+            "fixed arguments": outline(self.fixed) == outline(other.fixed)
+            and not self.stored_ids(other),
             "scenarios' keys": self.keys == other.keys,
-            "measures": list(self.measures.items()) == list(other.measures.items()),
-            "version of dsurv": self.version == other.version,
+            "measures": list(self.measures) == list(other.measures),
         }
-        for name, method in other.methods.items():
-            agrees[f"method {name!r}"] = self.methods.get(name, method) == method
         if differences := [what for what, is_same in agrees.items() if not is_same]:
-            raise ValueError(
-                f"{folder} holds a different study: it differs in its {' and '.join(differences)}. "
-                "Choose another folder. A changed method can join this one under a new name."
-            )
+            raise refusal(folder, " and ".join(differences))
         return replace(
-            self,
-            scenarios=self.scenarios | other.scenarios,
+            other,
+            scenarios=self.scenarios | other.scenarios | self.scenarios,  # our order and labels
             methods=self.methods | other.methods,
             replicates=max(self.replicates, other.replicates),
+            unsteady=sorted({*self.unsteady, *other.unsteady}),
         )
+
+
+def _likeness(keys: list[str], labels: list[Any]) -> frozenset[tuple[str, str]]:
+    """Format 1 showed a function by its name and a digest of its code."""
+    shown = (re.sub(r"^\{'function': '(.*?)', 'code'.*", r"code of \1", str(x)) for x in labels)
+    return frozenset(zip(keys, shown, strict=True))
+
+
+def refusal(folder: Path, difference: str) -> ValueError:
+    return ValueError(
+        f"{folder} holds a different study: it differs in its {difference}. Choose another folder. "
+        "A changed method can join this one under a new name."
+    )

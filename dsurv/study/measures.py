@@ -1,7 +1,7 @@
 """The built-in measures of a trial."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from dsurv.data.checks import listed
 from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
 from dsurv.metrics.scoring import as_checked, final_model
+from dsurv.study.performance import measure_names
 from dsurv.study.trial import NotApplicable, Trial, has_causes, without_nan
 
 Measure = Callable[[Trial], Any]
@@ -108,6 +109,9 @@ BY_COEFFICIENT: dict[str, Measure] = {
     "bias": _error,
     "coverage": _covered,
     "selected": lambda trial: trial.coef != 0,
+    "std_error": lambda trial: trial.std_error,
+    "lower": lambda trial: trial.interval[0],
+    "upper": lambda trial: trial.interval[1],
 }
 
 
@@ -122,6 +126,15 @@ def _built_in(name: str, trial: Trial) -> Any:
     return MEASURES[name](trial)
 
 
+def spelt_out(measures: Sequence[Any]) -> Iterator[Any]:
+    """With "performance_0" as those of its parts that are not listed by themselves."""
+    for item in measures:
+        if isinstance(item, str) and (match := re.fullmatch(r"performance_(\d+)", item)):
+            yield from (name for name in measure_names(int(match[1])) if name not in measures)
+        else:
+            yield item
+
+
 def built_in(name: Any) -> Measure:
     """Found again by its name in a worker, as the lambdas above cannot be pickled."""
     if isinstance(name, str):
@@ -129,5 +142,5 @@ def built_in(name: Any) -> Measure:
             return partial(_built_in, name)
         if (match := re.fullmatch(r"(\w+)_(\d+)", name)) and match[1] in BY_COEFFICIENT:
             return partial(_of_coefficient, match[1], int(match[2]))
-    choices = [*MEASURES, *(f"{kind}_0" for kind in BY_COEFFICIENT)]
+    choices = [*MEASURES, *(f"{kind}_0" for kind in [*BY_COEFFICIENT, "performance"])]
     raise ValueError(f"measures holds {name!r}, which is none of {listed(choices, 30)}.")

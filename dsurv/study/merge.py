@@ -7,14 +7,22 @@ from itertools import compress
 from os import PathLike
 from pathlib import Path
 
-from dsurv.study import folder
+import pandas as pd
+
+from dsurv.study import evidence, folder
+from dsurv.study.evidence import Row
+from dsurv.study.manifest import Manifest, refusal
 from dsurv.study.results import Results
+from dsurv.study.verification import describe_change, was_stopped
+
+_SHARED_REPLICATES = 3  # the first ones, which any whole run has, and a shard's witnesses
 
 
 def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]] = ()) -> Results:
     """Copy into `out` what it lacks from its own shards, and from the folders `others` and theirs.
 
-    Nothing is removed, so it can be repeated as more shards finish.
+    Nothing is removed, so it can be repeated as more shards finish. Folders that disagree on a fit
+    that both have run are refused.
     """
     target = Path(out)
     given = [Path(others)] if isinstance(others, str | PathLike) else list(map(Path, others))
@@ -35,7 +43,10 @@ def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]
     whole = next(iter(manifests.values()))
     for source, manifest in manifests.items():
         whole = whole.extended(manifest, source)
-    with folder.writing(target, whole) as writer:
+    checked, whole = folder.stamp(target), folder.joined(target, whole)
+    own = {target: folder.read_manifest(target)} if (target / folder.MANIFEST).exists() else {}
+    _check_agreement(own | manifests, whole)
+    with folder.writing(target, whole, checked) as writer:
         for source, manifest in manifests.items():
             stored = replace(writer.manifest, keys=manifest.keys)  # which may be in another order
             order = [stored.columns.index(name) for name in writer.manifest.columns]
@@ -47,3 +58,43 @@ def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]
         results = Results(target)
         results.write_summary()
     return results
+
+
+def _check_agreement(manifests: dict[Path, Manifest], whole: Manifest) -> None:
+    """Each folder must agree with those before it, on the fits of each method that they share."""
+    seen: dict[tuple[int, int, int], Row] = {}
+    holders: dict[int, Manifest] = {}  # by method: the first folder with results of it
+    for source, manifest in manifests.items():
+        table, methods = _early_fits(source, replace(whole, keys=manifest.keys))
+        compared, new = set(), {}
+        for place, rows in table.groupby("method"):
+            name, sizes = list(whole.methods)[place], evidence.usual_sizes(rows, whole.measures)
+            for row in rows.to_dict("records"):
+                if (earlier := seen.get(key := (row["scenario"], row["replicate"], place))) is None:
+                    new[key] = row
+                elif found := evidence.differences(earlier, row, whole.steady_measures, sizes):
+                    raise refusal(source, describe_change(name, earlier, row, found))
+                else:
+                    compared.add(place)
+        seen |= new
+        for place in methods - compared:  # with nothing to go by but what the folders say
+            name, first = list(whole.methods)[place], holders.setdefault(place, manifest)
+            said = [
+                (own.methods[name], own.generator, own.measures, own.version)
+                for own in (first, manifest)
+            ]
+            if said[0] != said[1]:
+                parts = f"method {name!r}", "generator", "measures", "version of dsurv"
+                differing = (part for part, a, b in zip(parts, *said, strict=True) if a != b)
+                raise refusal(source, f"{' and '.join(differing)}, and shares no fit to compare")
+
+
+def _early_fits(source: Path, manifest: Manifest) -> tuple[pd.DataFrame, set[int]]:
+    """Those that other folders are likely to have run too; and the methods that have any rows."""
+    tables, methods = [folder.parse([], manifest)], set()
+    for name in (folder.RESULTS, folder.WITNESSES):
+        for _, table in folder.read_chunks(source, manifest, name):
+            methods |= set(table["method"].tolist())
+            is_early = table["replicate"] < _SHARED_REPLICATES
+            tables.append(table[is_early & ~table["error"].map(was_stopped)])
+    return pd.concat(tables), methods

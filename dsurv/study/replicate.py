@@ -19,12 +19,14 @@ import numpy as np
 from dsurv.data.checks import listed
 from dsurv.models.base import SurvivalModel
 from dsurv.simulate import Draw
+from dsurv.study import evidence
 from dsurv.study.identity import digest, is_ours
 from dsurv.study.measures import Measure
 from dsurv.study.trial import OUTPUTS, NotApplicable, Trial
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500
+DEATH = "the worker died, from a crash or for lack of memory."
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,16 @@ class After:
 class Scenario(NamedTuple):
     id: str
     arguments: dict[str, Any]
+
+
+class Job(NamedTuple):
+    scenario: Scenario
+    labels: list[Any]
+    number: int
+    methods: list[str]
+
+    def row(self, method: str, values: list[Any]) -> list[Any]:
+        return [self.scenario.id, *self.labels, self.number, method, *values]
 
 
 class Method:
@@ -103,9 +115,10 @@ class Plan:
     methods: dict[str, Method]
     measures: list[tuple[int, str, Measure]]
     has_custom_measures: bool
+    timeout: float | None = None  # seconds for a fit and its measures
 
     def failure(self, message: str) -> list[Any]:
-        return [math.nan] * sum(count for count, _, _ in self.measures) + [message, ""]
+        return [math.nan] * sum(count for count, _, _ in self.measures) + [message, "", ""]
 
 
 class Replicate:
@@ -125,6 +138,10 @@ class Replicate:
     @cached_property
     def test(self) -> Any:
         return self.plan.generator(**self.scenario.arguments, random_state=self.generator(_TEST))
+
+    @cached_property
+    def draw_evidence(self) -> str:
+        return evidence.of_draw(self.draw)
 
     def trial(self, name: str) -> Trial:
         method = first = self.plan.methods[name]
@@ -163,12 +180,13 @@ class Replicate:
             raise ValueError(f"The function returned a dict with none of {listed(OUTPUTS)}.")
 
     def measure(self, name: str, caught: list[warnings.WarningMessage]) -> list[Any]:
-        """The measures' values, then the first error and the first warning, or blanks."""
+        """The measures' values, the first error and warning if any, and the evidence."""
         values: list[float] = []
         problem = ""
         caught.clear()
         try:
             trial = self.trial(name)
+            seen = evidence.joined(self.draw_evidence, evidence.of_fit(trial.model))
         except (Exception, SystemExit) as error:
             return self.plan.failure(message_of(error))
         for count, measure, function in self.plan.measures:
@@ -182,7 +200,7 @@ class Replicate:
                 if not isinstance(error, NotApplicable):
                     problem = problem or f"In {measure}: {message_of(error)}"
             values += numbers
-        return [*values, problem, message_of(caught[0].message) if caught else ""]
+        return [*values, problem, message_of(caught[0].message) if caught else "", seen]
 
 
 def _is_unseeded(splitter: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from os import PathLike
@@ -16,6 +16,7 @@ from dsurv._core.common.arrays import Flags, Floats
 from dsurv.data.checks import check_choice, check_count, listed
 from dsurv.study import folder
 from dsurv.study.identity import label
+from dsurv.study.performance import PARTS, measure_names, performance
 
 _LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -90,6 +91,43 @@ class Results:
         table.insert(len(self.keys) + 1, "reference", reference)
         return table
 
+    def performance(self, coefficient: int = 0, *, reference: str | None = None) -> pd.DataFrame:
+        """A row per scenario, method and performance measure, with its `value` and `mcse`.
+
+        The study must have measured "performance_0" for coefficient 0, and so on. Precision is
+        relative to the method `reference`, by default the first.
+        """
+        reference = check_choice("reference", reference or self.methods[0], self.methods)
+        fits, lines = self.estimates(coefficient).set_index("replicate"), []
+        for _, scenario in fits.groupby("scenario", sort=False):
+            base = scenario[scenario["method"] == reference]
+            for method in (name for name in self.methods if name in set(scenario["method"])):
+                own = scenario[scenario["method"] == method]
+                head = [*own[self.keys].iloc[0], method]
+                measured = performance(own, None if method == reference else base)
+                lines += [[*head, *line, int((own["error"] != "").sum())] for line in measured]
+        columns = ["method", "measure", "value", "mcse", "replicates", "failures"]
+        return pd.DataFrame(lines, columns=[*self.keys, *columns])
+
+    def estimates(self, coefficient: int = 0) -> pd.DataFrame:
+        """`replicates()` with one coefficient's `estimate`, `bias`, `std_error` and limits."""
+        names = measure_names(check_count("coefficient", coefficient, 0, 10**9))
+        if not set(names) <= set(self.measures):
+            raise ValueError(f"The study's measures must include 'performance_{coefficient}'.")
+        return self.replicates(names).rename(columns=dict(zip(names, PARTS, strict=True)))
+
+    def of_first(self, count: int, ids: Collection[str], methods: Collection[str]) -> pd.DataFrame:
+        """`summary()` over the first `count` replicates of these scenarios and methods."""
+        scenarios = np.isin(list(self._manifest.scenarios), list(ids))
+        named = np.isin(self.methods, list(methods))
+
+        def chunks() -> Iterator[pd.DataFrame]:
+            for table in self._chunks():
+                is_ours = scenarios[table["scenario"]] & named[table["method"]]
+                yield table[is_ours & (table["replicate"] < count)]
+
+        return self._labelled(_summarize(chunks, self.measures).summary.drop(columns="done"))
+
     def table(
         self, measures: Sequence[str] | None = None, *, spread: str = "mcse", digits: int = 3
     ) -> pd.DataFrame:
@@ -151,9 +189,7 @@ class Results:
     def _overview(self) -> _Overview:
         """Read again only if the files have changed: a run ends with several summaries."""
         self._refresh()
-        file = self.path / folder.RESULTS
-        state = file.stat() if file.exists() else None
-        stamp = self._manifest.text(), state and (state.st_ino, state.st_size, state.st_mtime_ns)
+        stamp = self._manifest.text(), folder.stamp(self.path)
         if stamp != self._stamp:
             self._last, self._stamp = _summarize(self._chunks, self.measures), stamp
         return self._last
@@ -163,9 +199,7 @@ class Results:
         return (table for _, table in folder.read_chunks(self.path, self._manifest))
 
     def _empty(self) -> pd.DataFrame:
-        places = dict.fromkeys(["scenario", "replicate", "method"], np.int64)
-        types = places | dict.fromkeys(self.measures, float)
-        return pd.DataFrame(columns=self._manifest.columns, dtype=str).astype(types)
+        return folder.parse([], self._manifest)
 
     def _chosen(self, measures: Sequence[str] | None) -> list[str]:
         if measures is None:

@@ -1,7 +1,8 @@
-"""Reads a study from a TOML file."""
+"""Reads a study, or a search for a sample size, from a TOML file."""
 
 import sys
 import tomllib
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from os import PathLike
@@ -13,21 +14,31 @@ import pandas as pd
 import dsurv
 from dsurv.data.checks import MAX_OUTPUT, check_count, listed
 from dsurv.study.definition import Study, check_arguments
+from dsurv.study.input_tables import read_table
+from dsurv.study.power import SampleSize, sample_size
 
 _MAX_BYTES = 10**7
-_PLAIN_KEYS = ("seed", "replicates", "generator", "measures")
+_PLAIN_KEYS = ("seed", "replicates", "max_replicates", "timeout", "generator", "measures")
 
 
 def read_study(path: str | PathLike[str]) -> Study:
     """Read a study file. It can run any code, so take it only from someone you trust."""
-    file = Path(path)
+    return _read(Path(path), _Reader.study)
+
+
+def run_power_file(path: Path, n_jobs: int) -> SampleSize:
+    """Its keys are the arguments of `sample_size`."""
+    return _read(path, partial(_Reader.sample_size, n_jobs=n_jobs))
+
+
+def _read[Made](file: Path, make: Callable[[_Reader, dict[str, Any]], Made]) -> Made:
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise ValueError(
                 f"It is past the limit of {_MAX_BYTES:,} bytes. Put data in a CSV file."
             )
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        return _Reader(file.resolve().parent).study(settings)
+        return make(_Reader(file.resolve().parent), settings)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{file} is not UTF-8 text, which TOML must be. Save it as UTF-8."
@@ -59,6 +70,19 @@ class _Reader:
         for key in {"fixed", "scenarios"} & set(settings):
             settings[key] = self.value(key, settings[key])
         return Study(**settings)
+
+    def sample_size(self, settings: dict[str, Any], n_jobs: int) -> SampleSize:
+        check_arguments(sample_size, settings, "")
+        if "generator" in settings:
+            settings["generator"] = self.find("generator", settings["generator"], dsurv.simulate)
+        if "method" in settings:
+            settings["method"] = self.method("method", settings["method"])
+        if "pilot" in settings:
+            if not isinstance(settings["pilot"], str):
+                raise TypeError("pilot must be a saved model's file name, in quotes.")
+            settings["pilot"] = dsurv.load(self.folder / settings["pilot"])
+        settings["fixed"] = self.value("fixed", settings.get("fixed"))
+        return sample_size(**{"n_jobs": n_jobs} | settings)
 
     def method(self, key: str, given: Any) -> Any:
         if "use" not in _table(given):
@@ -97,10 +121,7 @@ class _Reader:
             raise TypeError(f"csv must be a file's name in quotes, not {name!r}.")
         if in_parts := sorted({"chunksize", "iterator"} & set(options)):
             raise ValueError(f"The table is read whole, so leave out {listed(in_parts)}.")
-        try:
-            return pd.read_csv(self.folder / name, **options)
-        except Exception as error:  # a wrong option can raise nearly anything
-            raise ValueError(f"pandas cannot read {name!r}: {error}") from error
+        return read_table(self.folder / name, options)
 
     def find(self, key: str, name: Any, home: Any) -> Any:
         """One of `home`'s names, or else "module:name", whose module may lie beside the file."""

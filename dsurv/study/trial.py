@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from dsurv._core.common.arrays import Floats
+from dsurv.metrics.scoring import final_model
 
-OUTPUTS = ("coef", "baseline", "lower", "upper", "frailty_sd")  # what is read from a dict
+OUTPUTS = ("coef", "baseline", "lower", "upper", "std_error", "frailty_sd")  # read from a dict
+_NORMAL_LIMIT = 1.959963984540054
+_PROBED_ROWS = 50
 
 
 class NotApplicable(Exception):
@@ -39,6 +42,8 @@ class Trial:
     def coef(self) -> Floats:
         """The estimates, in the order and the shape of the truth."""
         given = getattr(self._chosen, "coef_", None)
+        if given is None and hasattr(self._chosen, "named_steps"):
+            given = _through_pipeline(self._chosen, self.draw)
         if given is None:
             is_plain = isinstance(self.model, np.ndarray | list | tuple | pd.Series | pd.DataFrame)
             given = self.model if is_plain else self.output("coef")
@@ -54,14 +59,26 @@ class Trial:
 
     @cached_property
     def interval(self) -> tuple[Floats, Floats]:
-        """The lower and upper 95% limits."""
+        """The lower and upper 95% limits; normal ones if the method gives only standard errors."""
+        try:
+            return self._reported("lower"), self._reported("upper")
+        except NotApplicable:
+            half = _NORMAL_LIMIT * self.std_error
+            return self.coef - half, self.coef + half
+
+    @cached_property
+    def std_error(self) -> Floats:
+        return self._reported("std_error")
+
+    @cached_property
+    def _summary(self) -> Any:
         model = self._chosen
-        if callable(getattr(model, "summary", None)) and hasattr(model, "coef_names_"):
-            table = model.summary()
-            if "lower" in table:
-                return self._aligned(table["lower"], np.nan), self._aligned(table["upper"], np.nan)
-        lower = self._aligned(self.output("lower"), np.nan)
-        return lower, self._aligned(self.output("upper"), np.nan)
+        has_one = callable(getattr(model, "summary", None)) and hasattr(model, "coef_names_")
+        return model.summary() if has_one else {}
+
+    def _reported(self, name: str) -> Floats:
+        given = self._summary[name] if name in self._summary else self.output(name)
+        return self._aligned(given, np.nan)
 
     def output(self, name: str) -> Any:
         """The model's attribute `name_`, or a returned dict's entry `name`."""
@@ -101,6 +118,28 @@ class Trial:
         if len(values) != (count := self.truth.shape[-1]):
             raise ValueError(f"The method gave {len(values)} coefficients, but there are {count}.")
         return values
+
+
+def _through_pipeline(pipeline: Any, draw: Any) -> Floats:
+    """The last step's coefficients in the units of X, if the steps before it are linear."""
+    model, prepare = final_model(pipeline)
+    try:
+        X = np.asarray(draw.X, dtype=np.float64)
+        steps = np.where(X.std(axis=0) > 0, X.std(axis=0), 1.0)
+        probes = np.vstack([X[0] + np.diag(steps), X[:_PROBED_ROWS]])
+        is_frame = isinstance(draw.X, pd.DataFrame)
+        images = np.asarray(
+            prepare(pd.DataFrame(probes, columns=draw.X.columns) if is_frame else probes), float
+        )
+    except TypeError, ValueError:  # X holds factors, or a step takes only values that it has seen
+        raise NotApplicable from None
+    changes = images - images[len(steps)]
+    slopes = changes[: len(steps)] / steps[:, None]
+    if not np.allclose((probes - X[0]) @ slopes, changes, 1e-6, 1e-6 * np.abs(changes).max()):
+        raise NotApplicable
+    if np.shape(coef := getattr(model, "coef_", None))[-1:] != slopes.shape[1:]:
+        raise NotApplicable
+    return np.asarray(coef @ slopes.T)
 
 
 def has_causes(y: Any) -> bool:

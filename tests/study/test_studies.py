@@ -20,9 +20,10 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import dsurv
 from dsurv import After, HazardBoosting, HazardLasso, HazardRegression, Results, Study, metrics
@@ -214,16 +215,11 @@ def test_a_folder_with_another_study_is_refused(expected, change, message):
     assert before == {path: path.read_bytes() for path in expected.path.iterdir()}
 
 
-def test_an_edited_function_is_another_method(tmp_path):
-    small(methods={"own": lambda X, y: np.zeros(5)}).run(tmp_path, 1, n_jobs=None)
-    small(methods={"own": lambda X, y: np.zeros(5)}).run(tmp_path, 2, n_jobs=None)
-    with pytest.raises(ValueError, match="method 'own'"):
-        small(methods={"own": lambda X, y: np.ones(5)}).run(tmp_path, 3, n_jobs=None)
-
-
 @pytest.mark.slow
 def test_a_folder_that_is_being_written_is_refused(expected, toml):
-    with folder.writing(expected.path, folder.read_manifest(expected.path)):
+    with folder.writing(
+        expected.path, folder.read_manifest(expected.path), folder.stamp(expected.path)
+    ):
         run = subprocess.run(
             command("study", toml, "--out", expected.path), capture_output=True, text=True
         )
@@ -239,8 +235,8 @@ def test_damage_is_reported(expected, tmp_path):
         small().run(out)
     (out / "replicates.csv").write_text("".join([*lines[:3], *lines[9:], lines[3][:20]]))
     assert_same(small().run(out, n_jobs=None), expected)
-    (out / "study.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match="has format 2"):
+    (out / "study.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match="has format 3"):
         Results(out)
 
 
@@ -320,7 +316,9 @@ def test_each_measure_by_hand(tmp_path):
         0.8,
         study.trial({"n": 90}, 0, "guess").coef[1],
     ]
-    assert rows.loc["piped", ["mse_beta", "brier"]].isna().tolist() == [True, False]
+    lasso = HazardLasso().fit(draw.X, draw.y)  # whose fit does not depend on the columns' scale
+    assert rows.loc["piped", "mse_beta"] == pytest.approx(np.sum((lasso.coef_ - draw.coef) ** 2))
+    assert rows.loc["piped", "selected"] == np.count_nonzero(lasso.coef_)
 
 
 def test_a_method_cannot_spoil_the_draw_for_the_next(expected, tmp_path):
@@ -399,34 +397,6 @@ class Own:
     def fit(self, X, y):
         self.coef_ = np.full(5, self._level) * 1
 """
-
-
-def own_estimator(level, source=OWN_CLASS):
-    exec(source, names := {"__name__": "script"})
-    return names["Own"](level)
-
-
-def wrapped(held):
-    return lambda X, y: np.zeros(5) if held is not None else None
-
-
-@pytest.mark.parametrize(
-    ("make", "first", "second"),
-    [
-        (wrapped, HazardLasso(), HazardLasso(alpha="bic")),
-        (wrapped, [1], [2]),
-        (wrapped, np.random.default_rng(1), np.random.default_rng(2)),
-        (wrapped, 1j, 2j),
-        (wrapped, Path("a"), Path("b")),
-        (own_estimator, 1, 2),
-        (partial(own_estimator, 1), OWN_CLASS, OWN_CLASS.replace("* 1", "* 2")),
-    ],
-)
-def test_what_a_method_holds_is_part_of_it(tmp_path, make, first, second):
-    for count in (1, 2):
-        small(methods={"own": make(first)}).run(tmp_path, count, n_jobs=None)
-    with pytest.raises(ValueError, match="method 'own'"):
-        small(methods={"own": make(second)}).run(tmp_path, 3, n_jobs=None)
 
 
 @pytest.mark.slow
@@ -556,6 +526,40 @@ def test_a_censored_share_out_of_reach_is_reported(tmp_path):
         small(scenarios={"n": [200], "censored_share": [0.05]}).run(tmp_path, 1, n_jobs=None)
 
 
+@pytest.mark.slow
+@posix
+def test_shards_killed_at_random_moments_merge_into_the_unbroken_study(toml, tmp_path):
+    out, rng, count = tmp_path / "out", np.random.default_rng(0), 60
+    for part in (1, 2):
+        arguments = ["study", toml, "--out", out, "--replicates", count, "--shard", f"{part}/2"]
+        file = out / f"shard-{part}-of-2/replicates.csv"
+        for size in np.sort(rng.integers(0, 12_000, 2)):
+            with subprocess.Popen(
+                command(*arguments, "--jobs", 1), stderr=subprocess.DEVNULL
+            ) as run:
+                while run.poll() is None and not (file.exists() and file.stat().st_size > size):
+                    time.sleep(0.002)
+                run.kill()
+        small().run(out, count, n_jobs=None, shard=(part, 2))
+    assert_same(dsurv.merge_results(out), small().run(tmp_path / "whole", count, n_jobs=None))
+
+
+def test_a_pipeline_is_measured_in_the_units_of_x_if_it_is_linear():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 3)) * [1, 50, 1e-3] + 1e4)
+    methods = {
+        "plain": HazardRegression(),
+        "turned": make_pipeline(StandardScaler(), PCA(), HazardRegression()),
+        "bent": make_pipeline(StandardScaler(), FunctionTransformer(np.tanh), HazardRegression()),
+    }
+    fixed = {"coef": [0.5, -0.01], "data": data.add_prefix("x"), "baseline": -4902.0}
+    plain, turned, bent = (
+        small(fixed=fixed, methods=methods).trial({"n": 90}, 0, x) for x in methods
+    )
+    assert_allclose(turned.coef, plain.coef, rtol=1e-5)
+    with pytest.raises(dsurv.study.trial.NotApplicable):
+        _ = bent.coef
+
+
 def test_a_search_gives_its_best_estimates():
     search = GridSearchCV(HazardLasso(), {"alpha": [0.01, 0.1]}, cv=2)
     trial = small(methods={"search": search}).trial({"n": 90}, 0, "search")
@@ -618,6 +622,6 @@ def test_the_order_of_the_keys_changes_nothing(tmp_path):
 @pytest.mark.slow
 @posix
 def test_a_worker_whose_parent_died_while_it_started_ends():
-    script = "import time; from dsurv.study.workers import _follow; _follow(-1); time.sleep(20)"
+    script = "import time; from dsurv.study.timeouts import follow; follow(-1); time.sleep(20)"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (run.returncode, run.stderr) == (1, b"")

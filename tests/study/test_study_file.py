@@ -170,6 +170,53 @@ def test_the_command_says_what_is_wrong(tmp_path, capsys, value, message):
     assert not (tmp_path / "out").exists()
 
 
+ROWS = [f"{k / 4},{k % 3:02}" for k in range(12)]
+
+
+def read_table(folder, lines, options=""):
+    (folder / "x.csv").write_text("\n".join(lines))
+    (folder / "study.toml").write_text(
+        TEXT.replace("p = 3", f'data = {{ csv = "x.csv"{options} }}')
+    )
+    return dsurv.read_study(folder / "study.toml").fixed["data"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options"),
+    [
+        ("age,site", "{1}", ""),
+        (",age,site", "{0},{1}", ""),  # pandas
+        ('"","age","site"', '"{0}0",{1}', ""),  # R, of a subset
+        ("age,site", "r{0},{1}", ""),  # R's write.table
+        ("rownames,age,site", "{0},{1}", ""),
+        ("age,site,", "{1},", ""),
+        ("id,age,site", "{0},{1}", ', index_col = "id"'),
+    ],
+)
+def test_a_table_is_read_as_it_was_meant(tmp_path, header, row, options):
+    table = read_table(
+        tmp_path, [header, *(row.format(*pair) for pair in enumerate(ROWS))], options
+    )
+    assert list(table) == ["age", "site"]
+    assert table["age"].tolist() == [k / 4 for k in range(12)]
+    assert table["site"].cat.categories.tolist() == ["00", "01", "02"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["age;site", *(row.replace(",", ";").replace(".", ",") for row in ROWS)], 'sep = ";"'),
+        (["age;site", "1;2", "1,5;2,5"], 'sep = ";"'),
+        (["age\tsite", *(row.replace(",", "\t") for row in ROWS)], "Add sep"),
+        (["id,age,site", *(f"{k},{row}" for k, row in enumerate(ROWS, 1))], "numbers the rows"),
+        ([",age", "a,1", "a,2"], "has no name"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_by_its_cause(tmp_path, lines, message):
+    with pytest.raises(ValueError, match=f"fixed.data: .*{message}"):
+        read_table(tmp_path, lines)
+
+
 def test_a_study_is_summarised_once_until_its_results_change(tmp_path, monkeypatch):
     (tmp_path / "study.toml").write_text(TEXT)
     study = dsurv.read_study(tmp_path / "study.toml")
