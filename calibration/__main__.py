@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibration import real_data, suite
+from calibration import real_data, suite, threats
 
+PARTS = ["simulated", "real", "threats"]
+THREAT_REPLICATES = 2000
 REPLICATES = {"regression": 400, "aalen": 200, "lasso": 100, "boosting": 12}
 # A title, the method, the measures that it pools, and which end is the bad one.
 COLUMNS = [
@@ -46,20 +48,25 @@ def markdown(table: pd.DataFrame) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=["simulated", "real"], help="both by default")
+    parser.add_argument("parts", nargs="*", choices=PARTS, help="all by default")
     parser.add_argument("--out", type=Path, default=Path("results/calibration"))
     parser.add_argument("--share", type=float, default=1.0, help="of the usual replicates")
     options, broken = parser.parse_args(), pd.DataFrame()
-    parts = options.parts or ["simulated", "real"]
+    parts = options.parts or PARTS
     if "real" in parts:
         print(*map(markdown, real_data.tables()), sep="\n", flush=True)
+    if "threats" in parts:
+        table = threats.run(options.out / "threats", ceil(THREAT_REPLICATES * options.share))
+        print(markdown(threats.overview(table)), flush=True)
+        broken = threats.breaches(table)
     if "simulated" in parts:
         counts = {name: ceil(count * options.share) for name, count in REPLICATES.items()}
         cells = suite.run(options.out, counts)
         cells.to_csv(options.out / "cells.csv", index=False)
         views = [overview(cells, ["baseline", "periods"]), overview(cells, ["sample"]), gaps(cells)]
         print(*map(markdown, views), sep="\n")
-        broken = suite.breaches(cells)
+        broken = pd.concat([broken, suite.breaches(cells)])
+    if set(parts) != {"real"}:
         print(markdown(broken.set_index("method")) if len(broken) else "No cell breaks a bound.")
     return int(len(broken) > 0)
 

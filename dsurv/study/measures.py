@@ -13,7 +13,7 @@ from dsurv.data.outcome import make_target
 from dsurv.metrics import concordance_index, scorer
 from dsurv.metrics.scoring import as_checked, final_model
 from dsurv.study.performance import measure_names
-from dsurv.study.trial import NotApplicable, Trial, has_causes, without_nan
+from dsurv.study.trial import NotApplicable, Trial, has_causes, weights_of, without_nan
 
 Measure = Callable[[Trial], Any]
 
@@ -75,7 +75,7 @@ def _c_index(trial: Trial) -> float:
         risk = np.asarray(X, float) @ trial.coef
     else:  # the causes' effects alone do not order the risk of any event
         raise NotApplicable
-    return concordance_index(_any_event(test.y), risk)
+    return concordance_index(_any_event(test.y), risk, **weights_of(test))
 
 
 def _held_out(name: str, trial: Trial) -> float:
@@ -84,7 +84,7 @@ def _held_out(name: str, trial: Trial) -> float:
         raise NotApplicable
     test = trial.test
     y = test.y if name == "neg_deviance" else _any_event(test.y)
-    return -scorer(name)(model, prepare(test.X), y)
+    return -scorer(name)(model, prepare(test.X), y, **weights_of(test))
 
 
 MEASURES: dict[str, Measure] = {

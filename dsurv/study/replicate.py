@@ -22,7 +22,7 @@ from dsurv.simulate import Draw
 from dsurv.study import evidence
 from dsurv.study.identity import digest, is_ours
 from dsurv.study.measures import Measure
-from dsurv.study.trial import OUTPUTS, NotApplicable, Trial
+from dsurv.study.trial import OUTPUTS, NotApplicable, Trial, weights_of
 
 _DATA, _TEST, _METHOD = range(3)  # a replicate's random streams
 _MESSAGE_LENGTH = 500
@@ -98,7 +98,8 @@ class Method:
                 model.set_params(**dict.fromkeys(self.extras, seed))
                 for key in self.unseeded_splitters:
                     model.get_params()[key].random_state = seed
-            return lambda X, y: (model.fit(X, y), model)[1]
+            weights = deepcopy(weights_of(replicate.draw))
+            return lambda X, y: (model.fit(X, y, **weights), model)[1]
         extras: dict[str, Any] = {"draw": deepcopy(replicate.draw)} if "draw" in self.extras else {}
         if "random_state" in self.extras:
             extras["random_state"] = replicate.generator(_METHOD, self.stream)

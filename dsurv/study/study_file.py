@@ -82,7 +82,8 @@ class _Reader:
                 raise TypeError("pilot must be a saved model's file name, in quotes.")
             settings["pilot"] = dsurv.load(self.folder / settings["pilot"])
         settings["fixed"] = self.value("fixed", settings.get("fixed"))
-        return sample_size(**{"n_jobs": n_jobs} | settings)
+        settings.setdefault("n_jobs", n_jobs)
+        return sample_size(**settings)
 
     def method(self, key: str, given: Any) -> Any:
         if "use" not in _table(given):

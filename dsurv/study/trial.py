@@ -9,6 +9,7 @@ import pandas as pd
 
 from dsurv._core.common.arrays import Floats
 from dsurv.metrics.scoring import final_model
+from dsurv.simulate import SurveyDraw
 
 OUTPUTS = ("coef", "baseline", "lower", "upper", "std_error", "frailty_sd")  # read from a dict
 _NORMAL_LIMIT = 1.959963984540054
@@ -137,9 +138,15 @@ def _through_pipeline(pipeline: Any, draw: Any) -> Floats:
     slopes = changes[: len(steps)] / steps[:, None]
     if not np.allclose((probes - X[0]) @ slopes, changes, 1e-6, 1e-6 * np.abs(changes).max()):
         raise NotApplicable
-    if np.shape(coef := getattr(model, "coef_", None))[-1:] != slopes.shape[1:]:
+    coef = np.asarray(getattr(model, "coef_", np.nan))
+    if coef.shape[-1:] != slopes.shape[1:]:
         raise NotApplicable
     return np.asarray(coef @ slopes.T)
+
+
+def weights_of(draw: Any) -> dict[str, Any]:
+    """The argument that a fit or a metric needs for this draw, if any."""
+    return {"sample_weight": draw.weight} if isinstance(draw, SurveyDraw) else {}
 
 
 def has_causes(y: Any) -> bool:

@@ -144,7 +144,7 @@ class Encoder:
                     "formula has s() or tv(), which are for discrete-time models. Here every "
                     "effect varies with time already; for a curve, use bs(x, df=4)."
                 )
-            values = dense(values)
+            values = np.asarray(values, np.float64)
             self.curves = Curves.fit(specials, self.terms, values, make_spells(outcome, weight))
             self._set_terms(self.terms + self.curves.terms)
             values = self.curves.extend(values)
@@ -176,7 +176,7 @@ class Encoder:
         values = self.formula.leanest_matrix(columns, len(X))
         check_magnitudes(values, self.names)
         if self.curves is not None:
-            values = self.curves.extend(dense(values))
+            values = self.curves.extend(np.asarray(dense(values), np.float64))
             check_magnitudes(values, self.names)  # a loaded curve may go on past its data
         return values
 
