@@ -20,11 +20,11 @@ def fits(estimates, errors):
 
 
 def test_a_table_worked_by_hand():
-    """The truth is 1. The intervals are (-1, 1), (-1, 3), (2.5, 3.5) and (2, 6)."""
-    own, reference = fits([0, 1, 3, 4], [0.5, 1, 0.25, 1]), fits([0, 4, 2, 10], [1, 1, 1, 1])
+    """The truth is 1. The intervals are (-1, 1), (-1, 3), (1.5, 4.5) and (2, 6)."""
+    own, reference = fits([0, 1, 3, 4], [0.5, 1, 0.75, 1]), fits([0, 4, 2, 10], [1, 1, 1, 1])
     found = {name: (value, mcse) for name, value, mcse, _ in performance(own, reference)}
-    empirical, mean_variance = (10 / 3) ** 0.5, 37 / 64
-    spread = (21**2 + 2 * 27**2 + 33**2) / 64**2 / 3  # the variance of the squared errors
+    empirical, mean_variance = (10 / 3) ** 0.5, 45 / 64
+    spread = (29**2 + 2 * 19**2 + 9**2) / 64**2 / 3  # the variance of the squared errors
     ratio = mean_variance**0.5 / empirical
     assert found == {
         name: pytest.approx(pair)
@@ -39,7 +39,7 @@ def test_a_table_worked_by_hand():
                 100 * ratio * (spread / 16 / mean_variance**2 + 1 / 6) ** 0.5,
             ),
             "coverage": (0.5, 0.25),
-            "bias_eliminated_coverage": (0.5, 0.25),
+            "bias_eliminated_coverage": (0.75, 3**0.5 / 8),
             "rejection": (0.5, 0.25),
         }.items()
     }

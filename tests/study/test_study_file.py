@@ -190,6 +190,7 @@ def read_table(folder, lines, options=""):
         ("age,site", "r{0},{1}", ""),  # R's write.table
         ("rownames,age,site", "{0},{1}", ""),
         ("age,site,", "{1},", ""),
+        ("age, site", "{1}", ""),
         ("id,age,site", "{0},{1}", ', index_col = "id"'),
     ],
 )
