@@ -11,8 +11,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dsurv.data.checks import MAX_OUTPUT, check_choice, check_count, check_number, listed
 from dsurv.simulate import design as default_generator
+from dsurv.study.folder import read_manifest
 from dsurv.study.identity import describe, label, scenario_id
 from dsurv.study.manifest import BUILT_IN, RESERVED, Manifest
 from dsurv.study.measures import Measure, built_in, spelt_out
@@ -39,6 +42,8 @@ class Study:
     measures : list
         Names of built-in measures, and dicts of your own: {name: function of a `Trial`}. A key may
         be a tuple of names, for a function that returns as many numbers.
+    unchecked : list
+        Measures that cannot repeat, such as your own timings. The rest must, for a run to resume.
     generator : function
         Called with a scenario's arguments and `random_state`; returns `X`, `y` and the truth.
     fixed : dict, optional
@@ -56,6 +61,7 @@ class Study:
         scenarios: Mapping[str, Any] | Sequence[Mapping[str, Any]] = ({},),
         methods: Mapping[str, Any],
         measures: Any = DEFAULT_MEASURES,
+        unchecked: Sequence[str] = (),
         generator: Callable[..., Any] = default_generator,
         fixed: Mapping[str, Any] | None = None,
         seed: int = 0,
@@ -100,7 +106,12 @@ class Study:
             scenarios=labels,
             methods={name: describe(method) for name, method in methods.items()},
             measures=described,
+            unchecked=[
+                check_choice("Each of unchecked", name, described)
+                for name in np.atleast_1d(unchecked).tolist()
+            ],
         )
+        self._stored_ids: dict[str, str] = {}  # by which the last run's folder knows any scenario
         self.mcse, self.max_replicates = self._check_targets(mcse), _check_most(max_replicates)
 
     def run(
@@ -142,7 +153,11 @@ class Study:
             self.max_replicates if max_replicates is None else _check_most(max_replicates),
         )
         plan = replace(self._plan, timeout=_check_timeout(timeout) or self.timeout)
-        return run_study(plan, self._manifest, Path(out), extent, n_jobs, scheduler, shard, verbose)
+        results = run_study(
+            plan, self._manifest, Path(out), extent, n_jobs, scheduler, shard, verbose
+        )
+        self._stored_ids = read_manifest(results.path).stored_ids(self._manifest)
+        return results
 
     def draw(self, scenario: Mapping[str, Any], replicate: int) -> Any:
         """A replicate's data again. `scenario` holds its arguments, or is a row of the results."""
@@ -161,19 +176,21 @@ class Study:
 
     def _replicate(self, given: Any, number: int) -> Replicate:
         count = check_count("replicate", number, 0, 2**62)
-        if "scenario" not in given:
+        if "scenario" in given:  # a folder may know it by another id
+            name = given["scenario"]
+            labels = {name: [given.get(key) for key in self._manifest.keys]}
+            stored = replace(self._manifest, scenarios=labels, old_ids=[name])
+            ids = self._stored_ids
+            if name not in [*self._manifest.scenarios, *ids.values()]:
+                ids = stored.stored_ids(self._manifest)
+            wanted = next((ours for ours, theirs in ids.items() if theirs == name), name)
+        else:
             shown = self._namesakes.told_apart(dict(given))
             wanted = self._scenario(self._plan.generator, dict(given), shown).id
-        else:
-            wanted = given["scenario"]
+            name = self._stored_ids.get(wanted, wanted)
         for scenario in self._plan.scenarios:
             if scenario.id == wanted:
-                return Replicate(self._plan, scenario, count)
-        if "scenario" in given:  # a folder may know it by an earlier id
-            labels = {wanted: [given[key] for key in self._manifest.keys]}
-            found = replace(self._manifest, scenarios=labels).stored_ids(self._manifest)
-            for scenario in (own for own in self._plan.scenarios if own.id in found):
-                return Replicate(self._plan, scenario._replace(id=wanted), count)
+                return Replicate(self._plan, scenario._replace(id=name), count)
         raise ValueError(f"The study has no scenario {dict(given)!r}.")
 
     def _scenario(

@@ -29,15 +29,15 @@ def of_draw(draw: Any) -> str:
 
 
 def of_fit(result: Any) -> str:
-    """Empty if the result has none of the usual estimates. Its measures then speak for it."""
+    """Of its coefficients, and of its other usual estimates. Either may be empty."""
     if isinstance(result, np.ndarray | list | tuple | pd.Series | pd.DataFrame):
-        return _summary(result)
+        return f"{_summary(result)}/"
     if isinstance(result, Mapping):
-        parts = [result.get(name) for name in OUTPUTS]
+        coef, *others = (result.get(name) for name in OUTPUTS)
     else:
         model = final_model(result)[0]
-        parts = [getattr(model, f"{name}_", None) for name in OUTPUTS]
-    return _summary(*parts)
+        coef, *others = (getattr(model, f"{name}_", None) for name in OUTPUTS)
+    return f"{_summary(coef)}/{_summary(*others)}"
 
 
 def _summary(*things: Any) -> str:
@@ -69,14 +69,9 @@ def _numbers(thing: Any) -> Iterator[Any]:
                     yield part
 
 
-def joined(draw: str, fit: str) -> str:
-    return f"{draw}/{fit}"
-
-
-def parts(row: Row) -> tuple[str, str]:
-    """Of the draw, and of the fit. Rows from format 1 have neither."""
-    draw, _, fit = row[EVIDENCE].partition("/")
-    return draw, fit
+def parts(row: Row) -> list[str]:
+    """Of the draw, and then of the fit. A failure, or a row from format 1, has an empty one."""
+    return str(row[EVIDENCE]).split("/")
 
 
 def agree(one: str, other: str) -> bool:
@@ -93,10 +88,8 @@ def differences(
 
     `sizes` are the measures' usual ones, as a value may be close to zero by chance.
     """
-    found = []
-    if stored[EVIDENCE] and repeated[EVIDENCE]:
-        pairs = zip((DRAW, FIT), parts(stored), parts(repeated), strict=True)
-        found = [name for name, one, other in pairs if not agree(one, other)]
+    pairs = zip((DRAW, FIT, FIT), parts(stored), parts(repeated), strict=False)
+    found = [name for name, one, other in pairs if one and other and not agree(one, other)]
     if bool(stored["error"]) != bool(repeated["error"]):
         found.append(OUTCOME)
     for name in measures:

@@ -45,6 +45,11 @@ def label(value: Any) -> Any:
     return plain
 
 
+def is_opaque(shown: Any) -> bool:
+    """Whether a label may stand for code or an object, and not spell its value."""
+    return isinstance(shown, str) and bool(re.search(r"\(\)|\{'| [0-9a-f]{8}$", shown))
+
+
 def outline(plain: Any) -> Any:
     """A description without what only results can judge: what code holds, and fitted values.
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Any, Self
 
 from dsurv import __version__
 from dsurv.data.checks import MAX_OUTPUT
-from dsurv.study.identity import outline
+from dsurv.study.identity import is_opaque, outline
 
-FORMAT = 2  # format 1 lacks `unsteady`, and the results' column of evidence
+FORMAT = 2  # format 1 lacks the last two fields, and the results' column of evidence
 BUILT_IN = "built in"
 EVIDENCE = "dsurv_evidence"  # a column, which a user's own must not clash with
 _FIT_COLUMNS = ("scenario", "replicate", "method", "error", "warning", EVIDENCE)
@@ -30,7 +29,8 @@ class Manifest:
     measures: dict[str, Any]
     replicates: int = 0  # the most that any run has asked for
     version: str = __version__  # that last ran it
-    unsteady: list[str] = field(default_factory=list)  # users' measures that never repeat
+    unchecked: list[str] = field(default_factory=list)  # users' measures that need not repeat
+    old_ids: list[str] = field(default_factory=list)  # of scenarios from format 1
 
     @property
     def columns(self) -> list[str]:
@@ -40,7 +40,7 @@ class Manifest:
     @property
     def steady_measures(self) -> list[str]:
         """Those that a fit must give again."""
-        return [name for name in self.measures if name not in (*self.unsteady, "seconds")]
+        return [name for name in self.measures if name not in (*self.unchecked, "seconds")]
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -54,6 +54,8 @@ class Manifest:
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             if (found := stored.pop("format")) in (1, FORMAT):
+                if found == 1:
+                    stored["old_ids"] = list(stored["scenarios"])
                 manifest = cls(**stored)
                 manifest._check()
                 return manifest
@@ -64,8 +66,10 @@ class Manifest:
         )
 
     def _check(self) -> None:
-        for name in ("keys", "scenarios", "methods", "measures", "replicates", "unsteady"):
-            kind = {"keys": list, "unsteady": list, "replicates": int}.get(name, dict)
+        kinds = dict.fromkeys(["keys", "unchecked", "old_ids"], list) | {"replicates": int}
+        for name, kind in (
+            kinds | dict.fromkeys(["scenarios", "methods", "measures"], dict)
+        ).items():
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} is not a {kind.__name__}")
         if any(len(values) != len(self.keys) for values in self.scenarios.values()):
@@ -77,18 +81,17 @@ class Manifest:
         """For the other's scenarios that are ours under another id, ours.
 
         An id changes with what a function holds or a fit's last digits, and did so with the code.
+        In format 1 its labels did too, so those scenarios are matched in their order.
         """
         if set(self.keys) != set(other.keys):
             return {}
-        unclaimed = defaultdict(list)
+        unclaimed, old_ids, found = defaultdict(list), set(self.old_ids), {}
         for name, labels in self.scenarios.items():
             if name not in other.scenarios:
-                unclaimed[_likeness(self.keys, labels)].append(name)
-        found = {}
+                unclaimed[_likeness(self.keys, labels, name in old_ids)].append(name)
         for name, labels in other.scenarios.items():
-            as_format_1 = [re.sub(r"^(.*)\(\).*", r"code of \1", str(label)) for label in labels]
-            alike = unclaimed.get(_likeness(other.keys, labels))
-            alike = alike or unclaimed.get(_likeness(other.keys, as_format_1))
+            exactly, loosely = (_likeness(other.keys, labels, is_old) for is_old in (False, True))
+            alike = unclaimed.get(exactly) or unclaimed.get(loosely)
             if alike and name not in self.scenarios:
                 found[name] = alike.pop(0)
         return found
@@ -116,13 +119,13 @@ class Manifest:
             scenarios=self.scenarios | other.scenarios | self.scenarios,  # our order and labels
             methods=self.methods | other.methods,
             replicates=max(self.replicates, other.replicates),
-            unsteady=sorted({*self.unsteady, *other.unsteady}),
+            unchecked=sorted({*self.unchecked, *other.unchecked}),
+            old_ids=sorted({*self.old_ids, *other.old_ids}),
         )
 
 
-def _likeness(keys: list[str], labels: list[Any]) -> frozenset[tuple[str, str]]:
-    """Format 1 showed a function by its name and a digest of its code."""
-    shown = (re.sub(r"^\{'function': '(.*?)', 'code'.*", r"code of \1", str(x)) for x in labels)
+def _likeness(keys: list[str], labels: list[Any], is_old: bool) -> frozenset[tuple[str, Any]]:
+    shown = (None if is_old and is_opaque(label) else str(label) for label in labels)
     return frozenset(zip(keys, shown, strict=True))
 
 

@@ -17,6 +17,8 @@ from dsurv.study.verification import describe_change, was_stopped
 
 _SHARED_REPLICATES = 3  # the first ones, which any whole run has, and a shard's witnesses
 
+type Cell = tuple[int, int]  # a scenario and a method, whose replicates are averaged
+
 
 def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]] = ()) -> Results:
     """Copy into `out` what it lacks from its own shards, and from the folders `others` and theirs.
@@ -63,9 +65,10 @@ def merge_results(out: str | PathLike[str], others: Iterable[str | PathLike[str]
 def _check_agreement(manifests: dict[Path, Manifest], whole: Manifest) -> None:
     """Each folder must agree with those before it, on the fits of each method that they share."""
     seen: dict[tuple[int, int, int], Row] = {}
-    holders: dict[int, Manifest] = {}  # by method: the first folder with results of it
+    holders: dict[Cell, Manifest] = {}  # the first folder with results in each
+    by_method: dict[int, Manifest] = {}
     for source, manifest in manifests.items():
-        table, methods = _early_fits(source, replace(whole, keys=manifest.keys))
+        table, cells = _early_fits(source, replace(whole, keys=manifest.keys))
         compared, new = set(), {}
         for place, rows in table.groupby("method"):
             name, sizes = list(whole.methods)[place], evidence.usual_sizes(rows, whole.measures)
@@ -75,26 +78,40 @@ def _check_agreement(manifests: dict[Path, Manifest], whole: Manifest) -> None:
                 elif found := evidence.differences(earlier, row, whole.steady_measures, sizes):
                     raise refusal(source, describe_change(name, earlier, row, found))
                 else:
-                    compared.add(place)
+                    compared.add(key[::2])
         seen |= new
-        for place in methods - compared:  # with nothing to go by but what the folders say
-            name, first = list(whole.methods)[place], holders.setdefault(place, manifest)
+        checked = {method for _, method in compared}
+        for cell in cells:
+            # A method that is new to a scenario answers to where it has been run before.
+            first = holders.get(cell) or (cell[1] not in checked and by_method.get(cell[1]))
+            holders.setdefault(cell, manifest)
+            by_method.setdefault(cell[1], manifest)
+            if not first or cell in compared:
+                continue
+            name = list(whole.methods)[cell[1]]
+            # There is nothing to go by but what the folders say.
             said = [
-                (own.methods[name], own.generator, own.measures, own.version)
-                for own in (first, manifest)
+                (x.methods[name], x.generator, x.fixed, x.measures, x.version)
+                for x in (first, manifest)
             ]
             if said[0] != said[1]:
-                parts = f"method {name!r}", "generator", "measures", "version of dsurv"
+                parts = (
+                    f"method {name!r}",
+                    "generator",
+                    "fixed arguments",
+                    "measures",
+                    "version of dsurv",
+                )
                 differing = (part for part, a, b in zip(parts, *said, strict=True) if a != b)
                 raise refusal(source, f"{' and '.join(differing)}, and shares no fit to compare")
 
 
-def _early_fits(source: Path, manifest: Manifest) -> tuple[pd.DataFrame, set[int]]:
-    """Those that other folders are likely to have run too; and the methods that have any rows."""
-    tables, methods = [folder.parse([], manifest)], set()
+def _early_fits(source: Path, manifest: Manifest) -> tuple[pd.DataFrame, set[Cell]]:
+    """Those that other folders are likely to have run too; and the cells that have any rows."""
+    tables, cells = [folder.parse([], manifest)], set()
     for name in (folder.RESULTS, folder.WITNESSES):
         for _, table in folder.read_chunks(source, manifest, name):
-            methods |= set(table["method"].tolist())
+            cells |= set(zip(table["scenario"].tolist(), table["method"].tolist(), strict=True))
             is_early = table["replicate"] < _SHARED_REPLICATES
             tables.append(table[is_early & ~table["error"].map(was_stopped)])
-    return pd.concat(tables), methods
+    return pd.concat(tables), cells

@@ -83,7 +83,8 @@ def sample_size(
     fixed : dict
         The generator's arguments, other than `n`.
     generator : function, optional
-        By default `simulate.design`, or with a `pilot` `simulate.from_model`, which needs `data`.
+        By default `simulate.design`, or with a `pilot` `simulate.from_model`, which needs `data`,
+        and `censoring` or `censored_share`.
     pilot : a fitted model, optional
         It is taken as the truth.
     method : HazardRegression, or a function of (X, y) that returns a p-value
@@ -131,6 +132,11 @@ class _Simulation:
         if pilot is not None:
             if generator is not None or not hasattr(pilot, "coef_"):
                 raise ValueError("pilot must be a fitted model, and takes the place of generator.")
+            if not {"censoring", "censored_share"} & set(fixed or {}):
+                raise ValueError(
+                    "A pilot does not know how its subjects were censored. Give fixed the "
+                    "censored_share to expect, such as the pilot's own, or censoring=0."
+                )
             generator, fixed = from_model, {**(fixed or {}), "model": pilot}
         if method is None:
             if not isinstance(pilot, HazardRegression | None):

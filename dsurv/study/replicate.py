@@ -99,6 +99,8 @@ class Method:
                 for key in self.unseeded_splitters:
                     model.get_params()[key].random_state = seed
             weights = deepcopy(weights_of(replicate.draw))
+            if hasattr(model, "named_steps"):  # a pipeline's are for its last step
+                weights = {f"{model.steps[-1][0]}__{key}": own for key, own in weights.items()}
             return lambda X, y: (model.fit(X, y, **weights), model)[1]
         extras: dict[str, Any] = {"draw": deepcopy(replicate.draw)} if "draw" in self.extras else {}
         if "random_state" in self.extras:
@@ -187,7 +189,7 @@ class Replicate:
         caught.clear()
         try:
             trial = self.trial(name)
-            seen = evidence.joined(self.draw_evidence, evidence.of_fit(trial.model))
+            seen = f"{self.draw_evidence}/{evidence.of_fit(trial.model)}"
         except (Exception, SystemExit) as error:
             return self.plan.failure(message_of(error))
         for count, measure, function in self.plan.measures:

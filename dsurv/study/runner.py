@@ -62,19 +62,21 @@ def run_study(
             raise TypeError(f"shard must be a pair such as (1, 10), not {shard!r}.")
         n_shards = check_count("The number of shards", shard[1], 1, 10**6)
         part = check_count("The shard's number", shard[0], 1, n_shards)
-        plan, manifest = _as_stored(plan, manifest, out)
-        folder.joined(out, manifest)  # or the merge would be refused in the end
+        for stored in [*out.glob(f"shard-*/{folder.MANIFEST}"), out / folder.MANIFEST]:
+            plan, manifest = _as_stored(plan, manifest, stored.parent)
+        merged = out, folder.joined(out, manifest)  # or the merge would be refused in the end
         numbers, out = numbers[part - 1 :: n_shards], out / f"shard-{part}-of-{n_shards}"
     plan, manifest = _as_stored(plan, manifest, out)
     checked, whole = folder.stamp(out), folder.joined(out, manifest)
     check_plan(plan)
     with open_pool(plan, n_jobs, scheduler) as pool:
+        if shard is not None:
+            Verifier(pool, plan, merged[1]).check_folder(merged[0])
         verifier, witnesses = Verifier(pool, plan, whole), b""
         verifier.check_folder(out)
         is_large = len(numbers) * len(plan.scenarios) >= _WORTH_A_WARNING
         if shard is not None or (is_large and checked is None):
             witnesses = verifier.witnesses(is_shard=shard is not None)
-        manifest = replace(manifest, unsteady=sorted(verifier.unsteady))
         while True:
             with folder.writing(out, manifest, checked) as writer:
                 if shard is not None:
@@ -116,10 +118,12 @@ def _as_stored(plan: Plan, manifest: Manifest, out: Path) -> tuple[Plan, Manifes
     """Both with the folder's ids for their scenarios, and so with its seeds."""
     if not (out / folder.MANIFEST).exists():
         return plan, manifest
-    ids = folder.read_manifest(out).stored_ids(manifest)
+    stored = folder.read_manifest(out)
+    ids = stored.stored_ids(manifest)
+    old_ids = [*manifest.old_ids, *set(ids.values()) & set(stored.old_ids)]
     scenarios = [own._replace(id=ids.get(own.id, own.id)) for own in plan.scenarios]
     labels = {ids.get(name, name): own for name, own in manifest.scenarios.items()}
-    return replace(plan, scenarios=scenarios), replace(manifest, scenarios=labels)
+    return replace(plan, scenarios=scenarios), replace(manifest, scenarios=labels, old_ids=old_ids)
 
 
 def _fill(pool: Pool, plan: Plan, writer: folder.Writer, numbers: range, verbose: bool) -> None:

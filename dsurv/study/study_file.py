@@ -18,7 +18,15 @@ from dsurv.study.input_tables import read_table
 from dsurv.study.power import SampleSize, sample_size
 
 _MAX_BYTES = 10**7
-_PLAIN_KEYS = ("seed", "replicates", "max_replicates", "timeout", "generator", "measures")
+_PLAIN_KEYS = (
+    "seed",
+    "replicates",
+    "max_replicates",
+    "timeout",
+    "generator",
+    "measures",
+    "unchecked",
+)
 
 
 def read_study(path: str | PathLike[str]) -> Study:

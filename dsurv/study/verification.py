@@ -4,7 +4,6 @@ import warnings
 from ast import literal_eval
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,18 @@ import pandas as pd
 
 from dsurv.study import evidence, folder
 from dsurv.study.evidence import DRAW, FIT, OUTCOME, Row
-from dsurv.study.identity import outline, scenario_id
+from dsurv.study.identity import is_opaque, outline, scenario_id
 from dsurv.study.manifest import BUILT_IN, EVIDENCE, Manifest, refusal
 from dsurv.study.replicate import Job, Plan, Replicate, Scenario
 from dsurv.study.workers import Pool, run_jobs
 
-# Fits of each method that are repeated: always; and where its settings or dsurv's version have
-# changed, or the first ones were quick. A change may show in only some replicates.
+# The least numbers of a method's fits that are repeated: always; and where its settings or dsurv's
+# version have changed, or the first were quick. A change may show in only some replicates.
 _FEW, _MANY = 6, 60
+_FAILURES = 2  # that are among the first
 _QUICK = 0.3  # seconds
-_N_WITNESSES = 3
+_FEWEST_WITNESSES = 3
+_DRAWN = "generator or its arguments"
 
 
 class Verifier:
@@ -34,7 +35,6 @@ class Verifier:
         self._scenarios = {scenario.id: scenario for scenario in plan.scenarios}
         self._scenarios |= {scenario.id: scenario for scenario in self._others()}
         self._seconds = 0.0
-        self.unsteady = set(manifest.unsteady)
 
     def check_folder(self, path: Path) -> None:
         """Refuse it unless its stored fits come out the same again."""
@@ -45,6 +45,8 @@ class Verifier:
         is_renamed = outline(stored.generator) != outline(self._manifest.generator)
         if sample.empty and has_rows and is_renamed:
             raise refusal(path, "generator")
+        if sample.empty and has_rows and stored.fixed != self._manifest.fixed:
+            raise refusal(path, "fixed arguments")
         is_checked = any(self._names[place] in self._plan.methods for place in has_rows)
         if has_rows and not is_checked and self._plan.has_custom_measures:
             raise ValueError(
@@ -57,25 +59,25 @@ class Verifier:
             if name not in self._plan.methods or place not in has_rows:
                 continue
             rows = sample[sample["method"] == place]
-            is_same = outline(stored.methods[name]) == outline(self._manifest.methods[name])
-            if rows.empty and not is_same:  # none of its scenarios is this run's
+            few, self._seconds = max(_FEW, rows["scenario"].nunique() + _FAILURES + 1), 0.0
+            compared = self._check_fits(path, rows, slice(few))
+            before, now = stored.methods[name], self._manifest.methods[name]
+            if before != now or stored.version != self._manifest.version or self._seconds < _QUICK:
+                compared += self._check_fits(path, rows, slice(few, None))
+            if not compared and outline(before) != outline(now):
                 raise refusal(path, f"method {name!r}")
-            self._seconds = 0.0
-            self._check_fits(path, rows, slice(_FEW))
-            is_same &= stored.methods[name] == self._manifest.methods[name]
-            if not is_same or stored.version != self._manifest.version or self._seconds < _QUICK:
-                self._check_fits(path, rows, slice(_FEW, _MANY))
 
     def witnesses(self, *, is_shard: bool) -> bytes:
-        """The lines of some fits that all shards share. One of each method is run twice.
+        """The lines of fits that all shards share, in every scenario. The first is run twice.
 
         A method that is not reproducible is told so: a shard of it could never be merged.
         """
-        numbers = range(min(self._manifest.replicates, _N_WITNESSES))
+        numbers = range(min(self._manifest.replicates, _FEWEST_WITNESSES))
+        wanted = max(len(self._plan.scenarios), _FEWEST_WITNESSES) if is_shard else 1
         places = ((number, scenario) for number in numbers for scenario in self._plan.scenarios)
         jobs = [
             Job(scenario, self._manifest.scenarios[scenario.id], number, list(self._plan.methods))
-            for number, scenario in islice(places, _N_WITNESSES if is_shard else 1)
+            for number, scenario in islice(places, wanted)
         ]
         lines = self._lines([jobs[0], *jobs])
         rows, count = self._rows(lines), len(self._plan.methods)
@@ -87,15 +89,25 @@ class Verifier:
         return b"".join(lines[count:])
 
     def _others(self) -> Iterator[Scenario]:
-        """The folder's scenarios that this run leaves out, where their labels spell them."""
-        keys, arguments = self._manifest.keys, self._plan.scenarios[0].arguments
-        fixed = {key: value for key, value in arguments.items() if key not in keys}
-        for name, labels in self._manifest.scenarios.items():
-            if name not in self._scenarios:
-                given = zip(keys, map(_spelt, labels), strict=True)
-                arguments = fixed | {key: value for key, value in given if value is not None}
-                if scenario_id(arguments) == name:
-                    yield Scenario(name, arguments)
+        """The folder's scenarios that this run leaves out, where their labels tell their values."""
+        keys, labels = self._manifest.keys, self._manifest.scenarios
+        fixed = {
+            k: value for k, value in self._plan.scenarios[0].arguments.items() if k not in keys
+        }
+        known = {
+            (key, repr(label)): scenario.arguments.get(key)
+            for scenario in self._plan.scenarios
+            for key, label in zip(keys, labels[scenario.id], strict=True)
+        }
+        for name in labels.keys() - self._scenarios.keys():
+            pairs = list(zip(keys, labels[name], strict=True))
+            new = [label for key, label in pairs if (key, repr(label)) not in known]
+            values = {key: known.get((key, repr(label)), _spelt(label)) for key, label in pairs}
+            arguments = fixed | {key: value for key, value in values.items() if value is not None}
+            # Text may stand for a path or a date, which only the id can rule out.
+            is_sure = not any(isinstance(_spelt(label), str) for label in new)
+            if is_sure or (not any(map(is_opaque, new)) and scenario_id(arguments) == name):
+                yield Scenario(name, arguments)
 
     def _sample(self, path: Path) -> tuple[pd.DataFrame, pd.DataFrame, set[int]]:
         """Each method's fits to repeat, the most telling first; a row for each scenario's draw;
@@ -121,36 +133,36 @@ class Verifier:
         if not evidence.agree(evidence.parts(row)[0], first := draw()):
             if not evidence.agree(first, draw()):
                 raise ValueError(f"{_not_reproducible('The generator')} {_unchecked(path)}")
-            raise refusal(path, f"generator: replicate {row['replicate']} now has other data")
+            raise refusal(path, f"{_DRAWN}: replicate {row['replicate']} now has other data")
 
-    def _check_fits(self, path: Path, table: pd.DataFrame, part: slice) -> None:
-        sizes = evidence.usual_sizes(table, self._manifest.measures)
+    def _check_fits(self, path: Path, table: pd.DataFrame, part: slice) -> int:
+        """Return how many could be compared."""
+        measures, compared = self._manifest.steady_measures, 0
+        sizes = evidence.usual_sizes(table, measures)
         rows: list[Row] = list(table[part].to_dict("records"))
         for stored, repeated in zip(rows, self._repeat(rows), strict=True):
-            if not evidence.differences(stored, repeated, self._measures(), sizes):
+            if was_stopped(repeated["error"]):
                 continue
-            if (problem := self._unrepeatable(repeated, self._repeat([stored])[0])) is not None:
-                raise ValueError(f"{problem} {_unchecked(path)}")
-            if found := evidence.differences(stored, repeated, self._measures(), sizes):
+            compared += 1
+            if found := evidence.differences(stored, repeated, measures, sizes):
+                if (problem := self._unrepeatable(repeated, *self._repeat([stored]))) is not None:
+                    raise ValueError(f"{problem} {_unchecked(path)}")
                 name = self._names[stored["method"]]
                 raise refusal(path, describe_change(name, stored, repeated, found))
+        return compared
 
     def _unrepeatable(self, first: Row, second: Row) -> str | None:
-        """Say so if two runs of a fit differ, other than in a measure such as a user's timing."""
-        if was_stopped(first["error"]) or was_stopped(second["error"]):
+        """Say why, if two runs of a fit differ."""
+        found = evidence.differences(first, second, self._manifest.steady_measures, {})
+        if not found or was_stopped(first["error"]) or was_stopped(second["error"]):
             return None
-        found = set(evidence.differences(first, second, self._measures(), {}))
         if DRAW in found:
             return _not_reproducible("The generator")
-        own = {name for name, kind in self._manifest.measures.items() if kind != BUILT_IN}
-        steady = [name for name in self._measures() if name not in found and pd.notna(first[name])]
-        if found - own or (found and not steady and not evidence.parts(first)[1]):
-            return _not_reproducible(f"The method {self._names[first['method']]!r}")
-        self.unsteady |= found
-        return None
-
-    def _measures(self) -> list[str]:
-        return replace(self._manifest, unsteady=list(self.unsteady)).steady_measures
+        method = f"The method {self._names[first['method']]!r}"
+        if any(self._manifest.measures.get(name, BUILT_IN) == BUILT_IN for name in found):
+            return _not_reproducible(method)
+        problem = _not_reproducible(f"{method}, or the measure {found[0]!r},")
+        return f"{problem} If that measure is a timing, give the study unchecked={found}."
 
     def _repeat(self, rows: list[Row]) -> list[Row]:
         jobs = []
@@ -178,7 +190,7 @@ def describe_change(method: str, stored: Row, repeated: Row, found: list[str]) -
     """The end of the sentence "It differs in its ..."."""
     where = f"replicate {stored['replicate']}"
     if DRAW in found:
-        return f"generator: {where} has other data"
+        return f"{_DRAWN}: {where} has other data"
     if OUTCOME in found:
         if repeated["error"]:
             return f"method {method!r}: {where} now fails, with {repeated['error'].rstrip('.')}"
@@ -191,20 +203,24 @@ def describe_change(method: str, stored: Row, repeated: Row, found: list[str]) -
 
 
 def _spread(table: pd.DataFrame) -> pd.DataFrame:
-    """By method: its successes if it has any, the latest and then a scenario after another."""
-    has_failed = table["error"] != ""
-    table = table[~has_failed | has_failed.groupby(table["method"]).transform("all")]
-    is_older = table.duplicated("method", keep="last")
-    shuffled = table.assign(
-        _is_older=is_older, _lot=pd.util.hash_pandas_object(table[["scenario", "replicate"]], False)
-    ).sort_values("_lot")
-    shuffled["_turn"] = shuffled.groupby(["method", "scenario"]).cumcount()
-    kept = shuffled.sort_values(["_is_older", "_turn", "_lot"]).groupby("method").head(_MANY)
-    return table.loc[kept.index]
+    """By method: its latest fit, a few failures, and then one scenario after another."""
+    lots = pd.util.hash_pandas_object(table[["scenario", "replicate"]], index=False)
+    order = table[["method", "scenario"]].assign(
+        is_older=table.duplicated("method", keep="last"), has_failed=table["error"] != "", lot=lots
+    )
+    order = order.sort_values(["has_failed", "lot"])
+    is_early = order["has_failed"] & (
+        order.groupby(["method", "has_failed"]).cumcount() < _FAILURES
+    )
+    order["turn"] = order.groupby(["method", "scenario"]).cumcount().where(~is_early, -1)
+    order = order.sort_values(["is_older", "turn", "lot"])
+    return table.loc[
+        order.index[(order.groupby("method").cumcount() < _MANY) | (order["turn"] <= 0)]
+    ]
 
 
 def _spelt(label: Any) -> Any:
-    if isinstance(label, str) and label.startswith(("[", "{")):
+    if isinstance(label, str) and label.startswith("[") and not is_opaque(label):
         with suppress(ValueError, SyntaxError):
             return literal_eval(label)
     return label

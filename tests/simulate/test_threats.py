@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dsurv
 from dsurv import HazardRegression, life_table
@@ -49,10 +51,14 @@ def test_a_survey_needs_its_weights_and_a_study_passes_them():
     assert len(draw.y) == pytest.approx(N, rel=0.02)
     assert estimate(draw.X, draw.y, draw.weight)[0] == pytest.approx(0.5, abs=0.025)
     assert estimate(draw.X, draw.y)[0] > 0.55  # six standard errors off
-    methods = {"ml": HazardRegression()}
+    methods = {
+        "ml": HazardRegression(),
+        "piped": make_pipeline(StandardScaler(), HazardRegression()),
+    }
     study = dsurv.Study(generator=survey, fixed={"n": 500, "coef": [0.5]}, methods=methods)
     trial = study.trial({}, 0, "ml")
     assert trial.coef == estimate(trial.draw.X, trial.draw.y, trial.draw.weight)
+    assert_allclose(study.trial({}, 0, "piped").coef, trial.coef)
     test = trial.test
     assert dsurv.study.measures.MEASURES["c_index"](trial) == trial.model.score(
         test.X, test.y, test.weight

@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,7 @@ def test_a_change_outside_a_methods_own_code_is_refused(tmp_path):
     [
         (HazardLasso(), HazardLasso(n_jobs=2)),
         (HazardLasso(), lambda X, y: HazardLasso().fit(X, y)),
+        (lambda X, y: HazardLasso().fit(X, y).coef_, HazardLasso()),
         (lambda X, y: X[0] * 2, lambda X, y: X[0] + X[0]),
     ],
 )
@@ -96,7 +98,7 @@ def test_a_changed_generator_is_refused_even_for_a_new_method_or_scenario(tmp_pa
     shift[0] = 0.5
     for change in ({}, {"methods": {"new": HazardLasso()}}, {"scenarios": {"n": [70]}}):
         one = study(generator=generator, **change)
-        assert_refused(lambda one=one: run(one, tmp_path), tmp_path, "its generator: replicate")
+        assert_refused(lambda one=one: run(one, tmp_path), tmp_path, "its generator or")
 
 
 def test_a_changed_method_is_refused_in_a_run_of_new_scenarios(tmp_path):
@@ -106,7 +108,7 @@ def test_a_changed_method_is_refused_in_a_run_of_new_scenarios(tmp_path):
     assert_refused(lambda: run(other, tmp_path), tmp_path, "method 'own'")
 
 
-def test_a_changed_measure_is_refused_and_a_timing_is_not(tmp_path):
+def test_a_changed_measure_is_refused_and_a_timing_can_be_left_out(tmp_path):
     def measured(power, **changes):
         own = {
             "size": lambda t: np.sum(t.coef**power),
@@ -115,7 +117,8 @@ def test_a_changed_measure_is_refused_and_a_timing_is_not(tmp_path):
         return study(measures=[own], **changes)
 
     run(measured(2), tmp_path)
-    assert run(measured(2), tmp_path, 6).counts()["done"] == 12
+    assert_refused(lambda: run(measured(2), tmp_path, 6), tmp_path, r"unchecked=\['clock'\]")
+    assert run(measured(2, unchecked=["clock"]), tmp_path, 6).counts()["done"] == 12
     assert_refused(lambda: run(measured(4), tmp_path, 8), tmp_path, "its measure 'size'")
     alone = measured(4, methods={"new": HazardLasso()})
     assert_refused(lambda: run(alone, tmp_path), tmp_path, "List 'own' too")
@@ -126,7 +129,7 @@ def test_a_method_that_is_not_reproducible_is_told_so(tmp_path):
     with pytest.warns(UserWarning, match="'own' is not reproducible.*cannot be resumed"):
         run(one, tmp_path, 25)
     assert_refused(lambda: run(one, tmp_path, 30), tmp_path, "'own' is not reproducible")
-    assert_refused(lambda: run(one, tmp_path, shard=(1, 2)), tmp_path, "could not be merged")
+    assert_refused(lambda: run(one, tmp_path / "new", shard=(1, 2)), tmp_path, "not be merged")
 
 
 def test_a_mended_method_is_refused_until_its_failures_are_deleted(tmp_path):
@@ -147,6 +150,43 @@ def test_shards_of_two_methods_are_not_merged(tmp_path):
     shutil.rmtree(tmp_path / "shard-2-of-3")
     run(one, tmp_path, 1)
     assert dsurv.merge_results(tmp_path).counts()["done"] == 8
+    scale[0] = 3.0
+    assert_refused(lambda: run(one, tmp_path, 9, shard=(1, 3)), tmp_path, "method 'own'")
+
+
+@pytest.mark.parametrize("changed", [20, 25, 31])
+def test_a_change_in_any_one_scenario_is_found(tmp_path, monkeypatch, changed):
+    monkeypatch.setattr("dsurv.study.verification._QUICK", 0)  # as for a slow method
+    odd = [None]
+    one = study(lambda X, y: X[0] + (len(X) == odd[0]), scenarios={"n": list(range(20, 32))})
+    run(one, tmp_path / "whole", 2)
+    run(one, tmp_path / "parts", shard=(1, 2))
+    odd[0] = changed
+    assert_refused(lambda: run(one, tmp_path / "whole"), tmp_path, "method 'own'")
+    run(one, tmp_path / "parts", shard=(2, 2))
+    assert_refused(lambda: dsurv.merge_results(tmp_path / "parts"), tmp_path, "method 'own'")
+
+
+def test_a_method_that_no_longer_fails_now_and_then_is_another(tmp_path, monkeypatch):
+    monkeypatch.setattr("dsurv.study.verification._QUICK", 0)
+    fallback = [None]
+    one = study(lambda X, y: X[0] if X[0, 0] < 1.5 else fallback[0])
+    assert 0 < run(one, tmp_path, 20).counts()["failed"] < 8
+    run(one, tmp_path, 21)
+    fallback[0] = np.zeros(5)
+    assert_refused(lambda: run(one, tmp_path, 40), tmp_path, "no longer fails")
+
+
+def test_what_a_fixed_function_holds_is_checked_in_a_run_of_new_scenarios(tmp_path):
+    def generator(n, effect, random_state):
+        return design(n, [effect()], random_state=random_state)
+
+    def holding(value, n):
+        return study(generator=generator, fixed={"effect": lambda: value}, scenarios={"n": [n]})
+
+    run(holding(1, 60), tmp_path)
+    assert_refused(lambda: run(holding(5, 90), tmp_path), tmp_path, "generator or its arguments")
+    assert run(holding(1, 90), tmp_path).counts()["done"] == 8
 
 
 def functions(*shapes):
@@ -154,7 +194,9 @@ def functions(*shapes):
         return design(50, [shape(1.0)], random_state=random_state)
 
     settings = {"generator": generator, "fixed": {}, "measures": ["estimate_0"]}
-    return study(HazardRegression(), scenarios={"shape": list(shapes)}, **settings)
+    return study(
+        HazardRegression(baseline=PSpline(penalty=1)), scenarios={"shape": list(shapes)}, **settings
+    )
 
 
 def test_a_scenarios_function_is_known_by_its_name_and_judged_by_its_data(tmp_path):
@@ -182,6 +224,16 @@ def test_format_1_resumes_on_its_measures(tmp_path):
     assert len(pd.read_csv(out / "replicates.csv")) == len(after) == len(before) + 4
 
 
+def test_format_1_keeps_the_seeds_of_scenarios_that_hold_code(tmp_path):
+    out = shutil.copytree(FIXTURES / "study-format-1-code", tmp_path / "out")
+    one = functions(lambda x: x, partial(lambda x, k: k * x, k=-1))
+    rows = run(one, out, 4, shard=(2, 2)).replicates()
+    assert one.trial({"shape": one.scenarios[1]["shape"]}, 3, "own").coef == rows["estimate_0"][3]
+    merged = dsurv.merge_results(out)
+    assert merged.counts() == {"done": 8, "failed": 0, "warned": 0, "missing": 0}
+    assert run(one, out, 5).counts() == {"done": 10, "failed": 0, "warned": 0, "missing": 0}
+
+
 def test_format_2_still_opens_and_resumes(tmp_path):
     out = shutil.copytree(FIXTURES / "study-format-2", tmp_path / "out")
     assert run(format_1(HazardLasso(baseline=PSpline())), out, 3).counts()["done"] == 6
@@ -197,10 +249,12 @@ def test_format_2_still_opens_and_resumes(tmp_path):
     ids=["large", "frame", "huge"],
 )
 def test_any_numbers_have_finite_evidence(thing):
-    text = evidence.of_fit(thing)
+    text = evidence.of_fit(thing)[:-1]
     assert np.isfinite(np.array(text.split(), float)).all()
-    assert evidence.agree(text, evidence.of_fit(thing))
-    assert not evidence.agree(text, evidence.of_fit(thing[::-1] if len(thing) != 3 else thing[1:]))
+    assert evidence.agree(text, evidence.of_fit(thing)[:-1])
+    assert not evidence.agree(
+        text, evidence.of_fit(thing[::-1] if len(thing) != 3 else thing[1:])[:-1]
+    )
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])

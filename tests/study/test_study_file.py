@@ -191,6 +191,8 @@ def read_table(folder, lines, options=""):
         ("rownames,age,site", "{0},{1}", ""),
         ("age,site,", "{1},", ""),
         ("age, site", "{1}", ""),
+        ("age,site", "{1},", ""),
+        ("age,site", "{1}\n,", ""),
         ("id,age,site", "{0},{1}", ', index_col = "id"'),
     ],
 )
@@ -210,6 +212,7 @@ def test_a_table_is_read_as_it_was_meant(tmp_path, header, row, options):
         (["age;site", "1;2", "1,5;2,5"], 'sep = ";"'),
         (["age\tsite", *(row.replace(",", "\t") for row in ROWS)], "Add sep"),
         (["id,age,site", *(f"{k},{row}" for k, row in enumerate(ROWS, 1))], "numbers the rows"),
+        (["X,age,site", *(f"{3 * k},{row}" for k, row in enumerate(ROWS))], "numbers the rows"),
         ([",age", "a,1", "a,2"], "has no name"),
     ],
 )

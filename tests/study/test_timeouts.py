@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 
 import numpy as np
 import pytest
@@ -43,6 +44,12 @@ def test_a_fit_is_stopped_even_inside_compiled_code(tmp_path, workers):
     found = results.replicates().query("method != 'hangs'").reset_index(drop=True)
     assert_frame_equal(found, plain)
     assert one.run(tmp_path / "a", 1, n_jobs=None).counts()["failed"] == 1  # and is not tried again
+
+
+def test_a_timeout_can_be_added_to_a_study_whose_slow_fits_are_stored(tmp_path):
+    one = study(own=lambda X, y: (time.sleep(0.6 * (len(X) == 60)), X[0])[1])
+    one.run(tmp_path, 1, n_jobs=None)
+    assert one.run(tmp_path, 2, n_jobs=None, timeout=0.4).counts()["done"] == 4
 
 
 def test_a_death_under_a_timeout_is_that_fits_failure(tmp_path):
