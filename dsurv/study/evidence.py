@@ -17,11 +17,17 @@ from dsurv.study.trial import OUTPUTS
 TOLERANCE = 1e-6  # relative, which allows for another processor
 DRAW, FIT, OUTCOME = "the draw", "the estimates", "whether it fails"
 
-# No pattern in the data follows these, so any change moves its product with them.
-_PROBE = np.sin(np.arange(1.0, 2**14 + 1) ** 2)
 _LARGEST = 1e100
 
 type Row = Mapping[str, Any]  # of the results
+
+
+def _probe(count: int) -> Floats:
+    """No pattern in the data follows these, so any change moves its product with them."""
+    return np.sin(np.arange(1.0, count + 1) ** 2)
+
+
+_PROBE = _probe(2**14)
 
 
 def of_draw(draw: Any) -> str:
@@ -45,13 +51,14 @@ def _summary(*things: Any) -> str:
     parts = [part for thing in things for part in _numbers(thing) if part.size]
     if not parts:
         return ""
-    step = -(-sum(part.size for part in parts) // (len(_PROBE) - min(len(parts), 2**13)))
-    values = np.concatenate([part.flat[::step] for part in parts], dtype=np.float64)
-    values = values[: len(_PROBE)]
+    values = np.concatenate([part.ravel() for part in parts], dtype=np.float64)
     if not (length := math.sqrt(np.vdot(values, values))) < _LARGEST:
         values = np.nan_to_num(values, posinf=1e3, neginf=-1e3).clip(-_LARGEST, _LARGEST)
         length = math.sqrt(values @ values)
-    return f"{length:.9g} {values @ _PROBE[: len(values)]:.9g}"
+    whole = len(values) - len(values) % len(_PROBE)
+    blocks = values[:whole].reshape(-1, len(_PROBE)) @ _PROBE
+    projection = values[whole:] @ _PROBE[: len(values) - whole] + blocks @ _probe(len(blocks))
+    return f"{length:.9g} {projection:.9g}"
 
 
 def _numbers(thing: Any) -> Iterator[Any]:
