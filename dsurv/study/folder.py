@@ -21,7 +21,8 @@ from dsurv.data.checks import MAX_OUTPUT
 from dsurv.study.locking import in_use, locked
 from dsurv.study.manifest import Manifest
 
-MANIFEST, RESULTS, SUMMARY, FIGURE = "study.json", "replicates.csv", "summary.csv", "figure1.png"
+MANIFEST, SUMMARY, FIGURE = "study.json", "summary.csv", "figure1.png"
+RESULTS = "replicates.csv"
 WITNESSES = "witnesses.csv"
 
 _CHUNK_ROWS = 10_000
