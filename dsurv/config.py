@@ -18,6 +18,7 @@ _LIBRARIES = (
     "scikit-learn",
     "joblib",
     "threadpoolctl",
+    "cloudpickle",
     "filelock",
     "tqdm",
     "matplotlib",
